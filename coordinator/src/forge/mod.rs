@@ -1,0 +1,1 @@
+//! The forges, behind one interface.

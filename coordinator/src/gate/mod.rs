@@ -1,0 +1,1 @@
+//! Changed entries and rules become a verdict. No I/O.

@@ -1,0 +1,1 @@
+//! Lanes, harness and ceilings become one resolved plan. No I/O.

@@ -1,0 +1,27 @@
+//! The `gantry.v1` protocol, and the few facts that both of its ends must agree on.
+
+mod connect;
+
+pub use connect::{ConnectError, Connection, Target};
+
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("gantry.v1");
+}
+
+/// The compiled `.proto` files, for server reflection.
+pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.bin"));
+
+/// The worker protocol versions that this build speaks.
+pub const PROTOCOL: std::ops::RangeInclusive<u32> = 1..=1;
+
+/// The most bytes that one part of a streamed upload or download carries.
+pub const CHUNK_BYTES: usize = 1 << 20;
+
+/// Where things are inside a job's container.
+pub mod paths {
+    pub const CHECKOUT: &str = "/checkout";
+    pub const RUN_DIR: &str = "/gantry/run";
+    pub const TASK_FILE: &str = "/gantry/run/task.md";
+    pub const HARNESS: &str = "/gantry/harness";
+}

@@ -1,0 +1,1 @@
+//! Gantry as its users run it.

@@ -1,0 +1,1 @@
+//! A real Gitea and a stand-in for GitHub.

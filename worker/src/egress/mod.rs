@@ -1,0 +1,1 @@
+//! The only way from set-up to package hosts.

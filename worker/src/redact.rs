@@ -1,0 +1,1 @@
+//! Removes known secrets from output.
