@@ -1,1 +1,64 @@
-//! Changed entries and rules become a verdict. No I/O.
+//! Changed entries and rules in; a verdict out. No I/O happens here.
+
+mod verdict;
+
+use bstr::BString;
+
+use crate::policy::plan::compact;
+pub use verdict::{Decision, Finding, Judged, Rule, Status, Verdict, display_path};
+
+compact! {
+    /// A lane's rules. The built-in ones always apply as well.
+    pub struct Rules {
+        pub protected: Vec<String>,
+        /// One list for each layer that has one. A path must match every list.
+        pub allowed: Vec<Vec<String>>,
+        pub append_only: Vec<String>,
+        pub review: Vec<String>,
+        pub max_files: u32 = 5000,
+        /// The most that the added and modified files may hold in all.
+        pub max_bytes: u64 = 64 << 20,
+    }
+}
+
+/// One path that differs between two trees. A rename is a deletion and an addition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub path: BString,
+    pub old: Option<Side>,
+    pub new: Option<Side>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Side {
+    pub mode: Mode,
+    pub id: ObjectId,
+    /// The blob's length; 0 for a gitlink.
+    pub size: u64,
+}
+
+pub type ObjectId = [u8; 20];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    File,
+    Executable,
+    Link,
+    Gitlink,
+}
+
+/// What the gate reads on demand.
+pub trait Contents {
+    type Error;
+
+    /// A blob's exact bytes. Never asked of a gitlink, or of a change that is past its limits.
+    fn blob(&self, id: &ObjectId) -> Result<Vec<u8>, Self::Error>;
+
+    /// The path and blob of every link in the new tree. Asked only when the change touches a link.
+    fn links(&self) -> Result<Vec<(BString, ObjectId)>, Self::Error>;
+}
+
+/// The files that declare or lock dependencies, as globs.
+pub fn dependency_globs() -> Vec<String> {
+    ["go.mod", "go.sum", "Cargo.toml", "Cargo.lock"].iter().map(|name| format!("**/{name}")).collect()
+}

@@ -1,0 +1,487 @@
+//! The resolved plan: all that one item needs, as plain data. It is stored with the item, so its
+//! serialised form leaves out every default.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::presets;
+pub use super::values::Period;
+use crate::gate::Rules;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Declares a struct whose fields are left out of its serialised form while they hold their default.
+macro_rules! compact {
+    ($(#[$meta:meta])* pub struct $name:ident {
+        $($(#[$doc:meta])* pub $field:ident: $type:ty $(= $default:expr)?,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: compact!(@default $($default)?),)* }
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                let (mut map, default) = (serializer.serialize_map(None)?, Self::default());
+                $(if self.$field != default.$field {
+                    map.serialize_entry(stringify!($field), &self.$field)?;
+                })*
+                map.end()
+            }
+        }
+    };
+    (@default) => { Default::default() };
+    (@default $default:expr) => { $default };
+}
+pub(crate) use compact;
+
+compact! {
+    /// One lane after every layer is merged and the ticket's labels are substituted.
+    pub struct Plan {
+        pub lane: String,
+        /// The lane's own telemetry id, if it sets one.
+        pub id: Option<String>,
+        pub kind: Kind,
+        pub harness: Option<HarnessName>,
+        pub runner: Runner,
+        pub environment: Environment,
+        pub budgets: Budgets,
+        /// The harness's command sensors by name, then the lane's `checks` by name.
+        pub checks: Vec<Check>,
+        /// CI results that must be green, besides those that the forge requires.
+        pub required_ci: Vec<RequiredCi>,
+        /// Whether findings that a check already has at the base are forgiven.
+        pub forgive_base_failures: bool,
+        pub changed_tests: ChangedTests,
+        pub rules: Rules,
+        pub reactions: Reactions,
+        pub labels: Labels,
+        pub pacing: Pacing,
+        /// Runs that never report back, before quarantine.
+        pub attempts: u32 = 3,
+        pub retention: Period = Period::from_secs(90 * 86_400),
+        /// `None` waits for CI without a deadline.
+        pub no_ci_after: Option<Period> = Some(Period::from_secs(30 * 60)),
+        pub draft: bool = true,
+        /// The fork, as `OWNER/REPO`, from which tickets written by outsiders are proposed.
+        pub push_to: Option<String>,
+        pub triage: Option<Stage>,
+        pub require_criteria: bool,
+        pub review: Review,
+        pub landing: Landing,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Turns a ticket into a new pull request.
+    #[default]
+    Originate,
+    /// Adds commits to an existing pull request.
+    Adopt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HarnessName {
+    pub name: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runner {
+    Agent(Agent),
+    Command(Command),
+}
+
+impl Default for Runner {
+    fn default() -> Self {
+        Self::Agent(Agent::default())
+    }
+}
+
+impl Runner {
+    /// The model access that a turn gets. A runner with a grant also gets feedback turns.
+    pub fn grant(&self) -> Option<Grant> {
+        match self {
+            Self::Agent(agent) => {
+                Some(Grant { provider: agent.vendor.provider(), model: agent.model.clone() })
+            }
+            Self::Command(command) => command.grant.clone(),
+        }
+    }
+}
+
+compact! {
+    pub struct Agent {
+        pub vendor: Vendor,
+        pub model: Option<String>,
+        pub effort: Option<Effort>,
+        pub tools: Tools,
+        /// The harness's `AGENTS.md`, for the system prompt.
+        pub instructions: String,
+        /// The focus's prompt, or a stage's own. It goes before the ticket.
+        pub prompt: String,
+    }
+}
+
+compact! {
+    pub struct Command {
+        pub argv: Vec<String>,
+        /// A file in the container that holds `{outcome, detail, model, session}`.
+        pub result_file: Option<String>,
+        pub grant: Option<Grant>,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub provider: Provider,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Vendor {
+    #[default]
+    Claude,
+    Codex,
+}
+
+impl Vendor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+        }
+    }
+
+    pub fn provider(self) -> Provider {
+        match self {
+            Self::Claude => Provider::Anthropic,
+            Self::Codex => Provider::Openai,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Provider {
+    Anthropic,
+    Openai,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Anthropic => "anthropic",
+            Self::Openai => "openai",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+}
+
+impl Effort {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tools {
+    #[default]
+    All,
+    Edits,
+    ReadOnly,
+}
+
+compact! {
+    pub struct Environment {
+        pub image: String = presets::DEFAULT_IMAGE.to_owned(),
+        pub image_user: bool,
+        /// Names whose values come from the worker's environment.
+        pub env: Vec<String>,
+        pub setup: Vec<String>,
+        /// The lane's own list; read it through [`Environment::lockfile_globs`].
+        pub lockfiles: Option<Vec<String>>,
+        /// What set-up may reach: lower-case `name` or `*.suffix`, with presets expanded.
+        pub hosts: Vec<String>,
+        pub services: Vec<Service>,
+        pub history: bool,
+        pub allow_dependency_changes: bool,
+        pub worker_labels: Vec<String>,
+    }
+}
+
+impl Environment {
+    /// The files whose content keys the result of set-up.
+    pub fn lockfile_globs(&self) -> Vec<String> {
+        self.lockfiles.clone().unwrap_or_else(crate::gate::dependency_globs)
+    }
+}
+
+compact! {
+    pub struct Service {
+        pub name: String,
+        pub image: String,
+        pub env: BTreeMap<String, String>,
+        pub argv: Vec<String>,
+        pub ready: String,
+    }
+}
+
+compact! {
+    pub struct Budgets {
+        pub turns: u32 = 25,
+        /// Input and output tokens, leaving out cached ones.
+        pub tokens: u64 = 2_000_000,
+        /// Leaves out queueing and set-up.
+        pub wall: Period = Period::from_secs(60 * 60),
+        pub cost_micros: Option<u64>,
+        /// For the whole lane in one day.
+        pub daily_tokens: Option<u64>,
+        pub daily_cost_micros: Option<u64>,
+        pub idle: Period = Period::from_secs(30 * 60),
+    }
+}
+
+compact! {
+    pub struct Check {
+        pub name: String,
+        /// Run by `/bin/sh -c` in the checkout.
+        pub command: String,
+        pub tolerance: Tolerance,
+        /// Whether it also takes tests and fixtures from the base.
+        pub behaviour: bool = true,
+        /// A regular expression that chooses the finding lines of its output.
+        pub matches: Option<String>,
+        pub ratchet: Ratchet,
+        pub version_command: Option<String>,
+        /// Runs only once all the other checks pass.
+        pub verifier: bool,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tolerance {
+    /// A failure stops the change.
+    #[default]
+    Blocking,
+    /// A failure is shown to the agent and in the pull request.
+    Advisory,
+    /// A failure is only recorded.
+    Report,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ratchet {
+    /// No finding may be new.
+    #[default]
+    Fingerprint,
+    /// The number of findings may not grow.
+    Count,
+}
+
+compact! {
+    pub struct RequiredCi {
+        /// A status's context or a check run's name.
+        pub name: String,
+        pub app: Option<String>,
+        /// Whether a head that never reports it can still be green.
+        pub may_be_missing: bool,
+    }
+}
+
+/// What happens to a change that passes as it is and fails with the base's tests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangedTests {
+    /// Tell the agent once, then wait for a person.
+    #[default]
+    Ask,
+    /// Propose it straight away, held.
+    Hold,
+}
+
+/// What a lane can react to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Converged,
+    CiFailed,
+    NoCi,
+    ChangesRequested,
+    #[serde(rename = "outcome.budget")]
+    Budget,
+    #[serde(rename = "outcome.stuck")]
+    Stuck,
+    #[serde(rename = "outcome.tamper")]
+    Tamper,
+    #[serde(rename = "outcome.operator_error")]
+    OperatorError,
+    #[serde(rename = "outcome.error")]
+    Error,
+    #[serde(rename = "outcome.aborted")]
+    Aborted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// `open_pr` in an originate lane, `push_commit` in an adopt lane.
+    Propose,
+    Escalate,
+    Quarantine,
+    /// Comments and leaves the state as it is.
+    Comment,
+    Close,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Evidence {
+    ReviewComments,
+    CiOutput,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reaction {
+    Act(Action),
+    /// Run again this many times.
+    Retry {
+        times: u32,
+        then: Action,
+    },
+    /// Hand the evidence to the agent, at most `max` times.
+    Resume {
+        with: Evidence,
+        max: u32,
+        then: Action,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reactions(pub BTreeMap<Trigger, Reaction>);
+
+impl Reactions {
+    /// Unless the lane says otherwise, converging proposes and everything else escalates.
+    pub fn on(&self, trigger: Trigger) -> Reaction {
+        let default = if trigger == Trigger::Converged { Action::Propose } else { Action::Escalate };
+        self.0.get(&trigger).copied().unwrap_or(Reaction::Act(default))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Moment {
+    #[serde(rename = "on_claim")]
+    Claim,
+    #[serde(rename = "on_propose")]
+    Propose,
+    #[serde(rename = "on_review")]
+    Review,
+    #[serde(rename = "on_escalate")]
+    Escalate,
+    #[serde(rename = "on_done")]
+    Done,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LabelChange {
+    #[serde(skip_serializing_if = "is_default")]
+    pub add: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub remove: Vec<String>,
+}
+
+/// How the ticket's labels change as its item moves.
+pub type Labels = BTreeMap<Moment, LabelChange>;
+
+compact! {
+    pub struct Pacing {
+        /// Higher goes first.
+        pub priority: i32,
+        /// The most items of this lane that run at once.
+        pub concurrency: Option<u32>,
+        pub max_open_proposals: Option<u32>,
+        pub yield_floor: Option<f64>,
+        pub min_sample: u32 = 20,
+    }
+}
+
+compact! {
+    /// Triage or a reviewer: a job whose changes are thrown away. An agent's tools are read-only.
+    pub struct Stage {
+        pub name: String,
+        pub runner: Runner,
+        /// It runs only when a changed path matches. Empty: always.
+        pub paths: Vec<String>,
+        /// Its verdict is recorded, and does not count towards the quorum.
+        pub advisory: bool,
+    }
+}
+
+compact! {
+    pub struct Review {
+        pub reviewers: Vec<Stage>,
+        /// The lane's own number; read it through [`Review::passes_needed`].
+        pub quorum: Option<u32>,
+        /// Failed rounds before a person decides.
+        pub rounds: u32 = 2,
+        pub decision_records: Vec<String>,
+    }
+}
+
+impl Review {
+    /// How many of the `voting` reviewers that ran must pass the change.
+    pub fn passes_needed(&self, voting: usize) -> usize {
+        self.quorum.map_or(voting, |quorum| voting.min(quorum as usize))
+    }
+}
+
+compact! {
+    /// A path that matches none of the three lists is infrastructure.
+    pub struct Landing {
+        pub on_green: bool,
+        pub code: Vec<String>,
+        pub tests: Vec<String>,
+        pub docs: Vec<String>,
+    }
+}
+
+impl From<Period> for Duration {
+    fn from(period: Period) -> Self {
+        period.0
+    }
+}
