@@ -1,17 +1,28 @@
 //! The model gateway: a job's only way out. It adds the key, checks each request and counts the spend.
-#![allow(dead_code, unused_variables)]
 
+mod account;
+mod allowed;
+mod failure;
+mod meter;
+mod relay;
+mod request;
+mod session;
 pub(crate) mod settings;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod upstream;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 
-use gantry_proto::v1::{Allowance, Fault, ModelGrant, Provider, Usage, job_result::End};
+use gantry_proto::v1::{Allowance, Fault, FaultKind, ModelGrant, Provider, Usage};
+use http::HeaderMap;
 use secrecy::SecretString;
+pub use session::Session;
+use settings::Names;
 pub use settings::{Env, ProviderSettings, Providers, process_env};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    time::Instant,
-};
+use upstream::Upstream;
 
 /// The container's loopback port that leads to the gateway. It is below the range of ephemeral ports.
 pub const PORT: u16 = 29417;
@@ -25,62 +36,46 @@ pub trait Ledger: Send + Sync {
 
 /// Shared by all of a worker's jobs. Cheap to clone.
 #[derive(Clone)]
-pub struct Gateway;
+pub struct Gateway {
+    upstreams: Vec<Arc<Upstream>>,
+}
 
 impl Gateway {
     /// Reads the keys; `env` is normally `&process_env`. It opens no connection and loads no certificate.
     pub fn new(providers: &Providers, env: Env) -> anyhow::Result<Self> {
-        todo!()
+        Ok(Self { upstreams: providers.resolve(env)?.into_iter().map(Arc::new).collect() })
     }
 
     /// The providers that jobs can be granted.
     pub fn providers(&self) -> Vec<Provider> {
-        todo!()
+        self.upstreams.iter().map(|upstream| upstream.provider).collect()
     }
 
     /// The keys, to redact and to keep out of containers.
     pub fn secrets(&self) -> Vec<SecretString> {
-        todo!()
+        self.upstreams.iter().filter_map(|upstream| upstream.key.clone()).collect()
     }
 
     /// Opens the gateway for one job. Fails when this worker lacks the granted provider.
     pub fn session(&self, grant: &ModelGrant, ledger: Arc<dyn Ledger>) -> Result<Session, Fault> {
-        todo!()
+        let Some(upstream) = self.upstreams.iter().find(|upstream| upstream.provider == grant.provider())
+        else {
+            let Names { setting, key_env, url_env, .. } = Names::of(grant.provider());
+            let detail = format!(
+                "this worker has no {setting} key: set {key_env}, or {url_env} for a server without keys"
+            );
+            return Err(Fault { kind: FaultKind::Credential.into(), detail });
+        };
+        Ok(Session::new(upstream.clone(), grant, ledger))
     }
 }
 
-/// One job's use of the gateway. Cheap to clone.
-#[derive(Clone)]
-pub struct Session;
+/// Whether `text` is `pattern`, or starts as a pattern that ends in `*` does.
+fn matches(pattern: &str, text: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == text, |prefix| text.starts_with(prefix))
+}
 
-impl Session {
-    /// Serves one connection from the container until it closes. Spawn one task for each.
-    pub async fn serve(self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        todo!()
-    }
-
-    pub fn usage(&self) -> Usage {
-        todo!()
-    }
-
-    /// The model that answered most. Empty before the first answer.
-    pub fn model(&self) -> String {
-        todo!()
-    }
-
-    /// When model traffic last moved, or else when the session was opened.
-    pub fn last_activity(&self) -> Instant {
-        todo!()
-    }
-
-    /// Resolves once the work must be stopped: a cap, a provider's limit or a rejected key. Safe to cancel.
-    pub async fn halted(&self) -> End {
-        todo!()
-    }
-
-    /// Call when the work has ended, before reading `usage`. Counts what is still in flight, and returns how
-    /// the job ends whatever the agent claims, or `None` when the gateway has no objection.
-    pub async fn finish(&self) -> Option<End> {
-        todo!()
-    }
+fn only(headers: &HeaderMap, names: &[&str]) -> HeaderMap {
+    let allowed = headers.iter().filter(|(name, _)| names.contains(&name.as_str()));
+    allowed.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

@@ -9,6 +9,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
+use super::upstream::Upstream;
+
 /// The model providers. One is offered to jobs when it has a key or a base URL.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -95,12 +97,6 @@ impl Names {
     }
 }
 
-pub(super) struct Upstream {
-    pub provider: Provider,
-    pub base_url: Url,
-    pub key: Option<SecretString>,
-}
-
 impl Providers {
     pub(super) fn resolve(&self, env: Env) -> anyhow::Result<Vec<Upstream>> {
         [(Provider::Anthropic, &self.anthropic), (Provider::Openai, &self.openai)]
@@ -128,6 +124,6 @@ impl ProviderSettings {
         }
         let base_url = http_url(base_url.as_deref().unwrap_or(names.default_url))
             .with_context(|| format!("base_url or {}", names.url_env))?;
-        Ok(Some(Upstream { provider, base_url, key }))
+        Ok(Some(Upstream::new(provider, base_url, key)))
     }
 }

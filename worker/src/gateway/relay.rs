@@ -1,0 +1,164 @@
+//! Carries one admitted call to the provider, and its answer back.
+
+use std::{
+    io,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    account::Amount,
+    failure::Failure,
+    meter::{Meter, Tokens},
+    request::{Call, Route},
+    session::{Shared, error_reply, halt_reply},
+    wire::{self, Reply},
+};
+use crate::redact::Redactor;
+
+/// The headers of the provider that an agent sees.
+const ANSWER_HEADERS: [&str; 6] =
+    ["content-type", "request-id", "retry-after", "retry-after-ms", "x-request-id", "x-should-retry"];
+
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+/// How long an answer may go on after the job has ended, for the sake of its token counts.
+const GRACE: Duration = Duration::from_millis(500);
+
+type Frames = mpsc::Sender<io::Result<Frame<Bytes>>>;
+
+pub struct Relay<'a> {
+    pub shared: &'a Shared,
+    pub call: Call,
+    pub held: Amount,
+}
+
+impl Relay<'_> {
+    pub async fn run(self, head: Parts, body: Bytes, reply: oneshot::Sender<Reply>) {
+        let Shared { upstream, ended, .. } = self.shared;
+        let redactor = Redactor::new(upstream.key.as_slice());
+        self.shared.touch();
+        let answer = match ended.run_until_cancelled(upstream.send(self.call.route, &head, body)).await {
+            None => {
+                let (estimate, _) = Meter::new(&self.call, false).finish();
+                return self.settle(Some(estimate), None);
+            }
+            Some(Ok(answer)) => answer,
+            Some(Err(error)) => {
+                let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
+                let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
+                return self.fail(Failure::Outage(why), error, reply);
+            }
+        };
+        self.shared.touch();
+        let mut headers = super::only(answer.headers(), &ANSWER_HEADERS);
+        if headers.values().any(|value| redactor.bytes(value.as_bytes()) != value.as_bytes()) {
+            headers = super::only(&headers, &["content-type"]);
+        }
+        if answer.status().is_success() {
+            self.pass_answer(answer, headers, redactor, reply).await;
+        } else {
+            self.pass_error(answer, headers, redactor, reply).await;
+        }
+    }
+
+    async fn pass_answer(
+        self,
+        answer: reqwest::Response,
+        headers: HeaderMap,
+        mut redactor: Redactor,
+        reply: oneshot::Sender<Reply>,
+    ) {
+        let streamed =
+            headers.get(CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"text/event-stream"));
+        let (frames, received) = mpsc::channel(2);
+        let mut response = Response::new(StreamBody::new(ReceiverStream::new(received)).boxed_unsync());
+        *response.headers_mut() = headers;
+        let _ = reply.send(response);
+
+        let mut meter = Meter::new(&self.call, streamed);
+        let broken = tokio::select! {
+            result = self.pump(answer, &mut meter, &mut redactor, &frames) => result.err().map(wire::describe),
+            () = async { self.shared.ended.cancelled().await; tokio::time::sleep(GRACE).await } => None,
+        };
+        let (tokens, error) = meter.finish();
+        let why = error.as_ref().or(broken.as_ref()).map(|why| redactor.text(why));
+        self.settle(
+            Some(tokens),
+            why.map(|why| Failure::Outage(format!("the answer broke off: {why:.300}"))),
+        );
+        if broken.is_some() {
+            let _ = frames.send(Err(io::ErrorKind::UnexpectedEof.into())).await;
+        }
+    }
+
+    /// Reads to the end even when the client has gone, since the counts come last.
+    async fn pump(
+        &self,
+        mut answer: reqwest::Response,
+        meter: &mut Meter,
+        redactor: &mut Redactor,
+        frames: &Frames,
+    ) -> reqwest::Result<()> {
+        let send = async |piece: Vec<u8>| {
+            if !piece.is_empty() {
+                let _ = frames.send(Ok(Frame::data(piece.into()))).await;
+            }
+        };
+        while let Some(piece) = answer.chunk().await? {
+            self.shared.touch();
+            send(redactor.push(&meter.push(piece))).await;
+        }
+        send(redactor.finish()).await;
+        Ok(())
+    }
+
+    async fn pass_error(
+        self,
+        mut answer: reqwest::Response,
+        headers: HeaderMap,
+        mut redactor: Redactor,
+        reply: oneshot::Sender<Reply>,
+    ) {
+        let mut body = Vec::new();
+        let read = async {
+            while body.len() < MAX_ERROR_BYTES {
+                match answer.chunk().await {
+                    Ok(Some(piece)) => body.extend(redactor.push(&piece)),
+                    Ok(None) => return body.extend(redactor.finish()),
+                    Err(_) => return,
+                }
+            }
+        };
+        self.shared.ended.run_until_cancelled(read).await;
+        let failure = Failure::of(answer.status(), answer.headers(), &body, SystemTime::now());
+        let status = if answer.status().is_redirection() { StatusCode::BAD_GATEWAY } else { answer.status() };
+        let mut error = wire::reply(status, "application/json", body);
+        error.headers_mut().extend(headers);
+        self.fail(failure, error, reply);
+    }
+
+    fn fail(self, failure: Failure, error: Reply, reply: oneshot::Sender<Reply>) {
+        let account = &self.shared.account;
+        self.settle(None, Some(failure));
+        let halt = account.borrow().halt.as_ref().map(halt_reply);
+        let _ = reply.send(halt.unwrap_or(error));
+    }
+
+    fn settle(self, tokens: Option<Tokens>, failure: Option<Failure>) {
+        // Counting tokens is free, and many compatible servers lack the route.
+        let free = self.call.route == Route::CountTokens;
+        self.shared.account.send_modify(|account| {
+            account.release(self.held);
+            if !free || failure == Some(Failure::KeyRejected) {
+                account.record(&self.call.model, tokens, failure);
+            }
+        });
+    }
+}

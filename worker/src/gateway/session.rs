@@ -1,0 +1,233 @@
+//! One job's use of the gateway: admits its requests, and says how its turn must end.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use gantry_proto::v1::{ModelGrant, Usage, job_result::End};
+use http::{HeaderValue, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Body, Incoming};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::{Semaphore, oneshot, watch},
+    time::Instant,
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Ledger,
+    account::{Account, Admission, Amount},
+    relay::Relay,
+    request::{self, Call, Route},
+    upstream::Upstream,
+    wire::{self, Reply},
+};
+
+/// The providers' own limit.
+const MAX_BODY_BYTES: usize = 32 << 20;
+/// Further requests of a job wait, unread.
+const MAX_REQUESTS: usize = 16;
+/// Further connections of a job are closed.
+const MAX_CONNECTIONS: usize = 256;
+const LEDGER_RETRY: Duration = Duration::from_millis(250);
+
+/// One job's use of the gateway. Cheap to clone.
+#[derive(Clone)]
+pub struct Session {
+    shared: Arc<Shared>,
+    /// Ends the calls in flight when a job is dropped without `finish`.
+    _alive: Arc<DropGuard>,
+}
+
+pub(super) struct Shared {
+    pub upstream: Arc<Upstream>,
+    pub account: watch::Sender<Account>,
+    pub ended: CancellationToken,
+    model: String,
+    /// Locked during a report, so that totals and allowances stay in order.
+    ledger: tokio::sync::Mutex<Arc<dyn Ledger>>,
+    last_activity: Mutex<Instant>,
+    connections: Semaphore,
+    requests: Arc<Semaphore>,
+}
+
+impl Session {
+    pub(super) fn new(upstream: Arc<Upstream>, grant: &ModelGrant, ledger: Arc<dyn Ledger>) -> Self {
+        let shared = Shared {
+            upstream,
+            account: watch::Sender::new(Account::new(grant)),
+            ended: CancellationToken::new(),
+            model: grant.model.clone(),
+            ledger: ledger.into(),
+            last_activity: Instant::now().into(),
+            connections: Semaphore::new(MAX_CONNECTIONS),
+            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+        };
+        Self { _alive: Arc::new(shared.ended.clone().drop_guard()), shared: Arc::new(shared) }
+    }
+
+    /// Serves one connection from the container until it closes. Spawn one task for each.
+    pub async fn serve(self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let Ok(_connection) = self.shared.connections.try_acquire() else { return };
+        let shared = self.shared.clone();
+        let serving = wire::serve(io, move |request| shared.clone().answer(request));
+        self.shared.ended.run_until_cancelled(serving).await;
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.shared.account.borrow().usage
+    }
+
+    /// The model that answered most. Empty before the first answer.
+    pub fn model(&self) -> String {
+        self.shared.account.borrow().main_model()
+    }
+
+    /// When model traffic last moved, or else when the session was opened.
+    pub fn last_activity(&self) -> Instant {
+        *self.shared.last_activity.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Resolves once the work must be stopped: a cap, a provider's limit or a rejected key. Safe to cancel.
+    pub async fn halted(&self) -> End {
+        self.shared.when(|account| account.halt.clone()).await
+    }
+
+    /// Call when the work has ended, before reading `usage`. Counts what is still in flight, and returns how
+    /// the job ends whatever the agent claims, or `None` when the gateway has no objection.
+    pub async fn finish(&self) -> Option<End> {
+        self.shared.ended.cancel();
+        self.shared.when(|account| (account.in_flight == 0).then(|| account.verdict())).await
+    }
+}
+
+impl Shared {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
+        let (head, body) = request.into_parts();
+        let route = Route::find(self.upstream.provider, head.uri.path());
+        let Some(route) = route.filter(|_| head.method == Method::POST) else {
+            // This status makes a client that tries a websocket fall back at once.
+            let upgrade = head.headers.contains_key("upgrade");
+            let status = if upgrade { StatusCode::UPGRADE_REQUIRED } else { StatusCode::NOT_FOUND };
+            return refusal(status, "not_found_error", "only the granted provider's inference routes pass");
+        };
+        let permit = self.requests.clone().acquire_owned().await.ok();
+        let fits = body.size_hint().lower() <= MAX_BODY_BYTES as u64;
+        let body = if fits { Limited::new(body, MAX_BODY_BYTES).collect().await.ok() } else { None };
+        let Some(body) = body else {
+            return refusal(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", "a request may hold 32 MiB");
+        };
+        let (call, body) = match request::inspect(route, body.to_bytes(), &self.model) {
+            Ok(allowed) => allowed,
+            Err(why) => return forbidden(route, &why),
+        };
+        let held = match self.admit(&call).await {
+            Ok(held) => held,
+            Err(end) => return halt_reply(&end),
+        };
+        // The call has a task of its own, so that it is counted even when the client hangs up.
+        let (reply, replied) = oneshot::channel();
+        tokio::spawn(async move {
+            Relay { shared: &self, call, held }.run(head, body, reply).await;
+            drop(permit);
+            self.ended.run_until_cancelled(self.report()).await;
+        });
+        replied.await.unwrap_or_else(|_| refusal(StatusCode::GONE, "api_error", "the turn has ended"))
+    }
+
+    async fn admit(&self, call: &Call) -> Result<Amount, End> {
+        let mut ask = self.account.borrow().allowance.shared;
+        loop {
+            let reported = if ask { Some(self.report_until_heard().await) } else { None };
+            let mut admission = Admission::Wait;
+            let mut in_flight = 0;
+            self.account.send_if_modified(|account| {
+                admission = account.admit(call);
+                if let (Admission::Spent(end), true) = (&admission, reported == Some(account.usage)) {
+                    account.halt = Some(end.clone());
+                    admission = Admission::Halted(end.clone());
+                }
+                in_flight = account.in_flight;
+                !matches!(admission, Admission::Wait)
+            });
+            match admission {
+                Admission::Go(held) => return Ok(held),
+                Admission::Halted(end) => return Err(end),
+                Admission::Spent(_) => ask = true,
+                Admission::Wait => {
+                    ask = self
+                        .when(|account| (account.in_flight < in_flight).then_some(account.allowance.shared))
+                        .await;
+                }
+            }
+        }
+    }
+
+    /// While the coordinator is away the request waits: the turn neither fails nor spends unchecked.
+    async fn report_until_heard(&self) -> Usage {
+        loop {
+            if let Some(usage) = self.report().await {
+                return usage;
+            }
+            tokio::time::sleep(LEDGER_RETRY).await;
+        }
+    }
+
+    /// Returns the total that the ledger accepted.
+    async fn report(&self) -> Option<Usage> {
+        let ledger = self.ledger.lock().await;
+        let usage = self.account.borrow().usage;
+        let allowance = ledger.spend(usage).await;
+        let allowance =
+            allowance.inspect_err(|error| tracing::debug!("cannot report spend: {error:#}")).ok()?;
+        self.account.send_modify(|account| account.allowance = allowance);
+        Some(usage)
+    }
+
+    /// Waits until `look` finds something in the account.
+    async fn when<T>(&self, look: impl Fn(&Account) -> Option<T>) -> T {
+        let mut changes = self.account.subscribe();
+        loop {
+            if let Some(found) = look(&changes.borrow_and_update()) {
+                return found;
+            }
+            // The sender is ours, so it cannot be gone.
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub fn touch(&self) {
+        *self.last_activity.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+}
+
+/// The one answer on which both Claude Code and Codex exit at once, keeping their edits.
+pub(super) fn halt_reply(end: &End) -> Reply {
+    let why = match end {
+        End::Stop(stop) => &stop.detail,
+        End::Fault(fault) => &fault.detail,
+        End::ExitCode(_) => "the turn has ended",
+    };
+    refusal(StatusCode::TOO_MANY_REQUESTS, "insufficient_quota", why)
+}
+
+/// Each API's clients give up soonest on a different status.
+fn forbidden(route: Route, why: &str) -> Reply {
+    let status = if route == Route::Responses { StatusCode::BAD_REQUEST } else { StatusCode::FORBIDDEN };
+    refusal(status, "permission_error", why)
+}
+
+fn refusal(status: StatusCode, kind: &str, why: &str) -> Reply {
+    let mut reply = error_reply(status, kind, why);
+    reply.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    reply
+}
+
+/// An error in a form that the clients of all three APIs read.
+pub(super) fn error_reply(status: StatusCode, kind: &str, why: &str) -> Reply {
+    let message = format!("Gantry's gateway: {why}");
+    let body = serde_json::json!({ "type": "error", "error": { "type": kind, "message": message } });
+    wire::reply(status, "application/json", body.to_string())
+}
