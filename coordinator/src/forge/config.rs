@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, ensure};
 use schemars::JsonSchema;
+use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,4 +52,44 @@ pub struct AppConfig {
     pub id: u64,
     /// The PEM file that GitHub generated for the App.
     pub private_key_file: PathBuf,
+}
+
+impl ForgeConfig {
+    /// The web address and the root of the API.
+    pub(super) fn addresses(&self) -> anyhow::Result<(Url, Url)> {
+        let url = address(&self.url).context("`url` is not usable")?;
+        let root = url.as_str().trim_end_matches('/');
+        let api = match (&self.api_url, self.kind, url.host_str().unwrap_or_default()) {
+            (Some(api), ..) => api.clone(),
+            (None, Kind::Gitea, _) => format!("{root}/api/v1"),
+            (None, Kind::GitHub, host) if host == "github.com" || host.ends_with(".ghe.com") => {
+                format!("https://api.{host}")
+            }
+            (None, Kind::GitHub, _) => format!("{root}/api/v3"),
+        };
+        Ok((url, address(&api).context("`api_url` is not usable")?))
+    }
+}
+
+fn address(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.context("it must be an address that starts with https:// or http://")?;
+    ensure!(url.username().is_empty() && url.password().is_none(), "move its credential to `token`");
+    ensure!(url.query().is_none() && url.fragment().is_none(), "remove the part after `?` or `#`");
+    Ok(url)
+}
+
+impl Secret {
+    pub(super) fn read(&self) -> anyhow::Result<SecretString> {
+        let (text, place) = match self {
+            Self::File { file } => {
+                (std::fs::read_to_string(file).map_err(anyhow::Error::from), file.display().to_string())
+            }
+            Self::Env { env } => (std::env::var(env).ok().context("it is not set"), format!("${env}")),
+        };
+        let text = text.with_context(|| format!("cannot read the secret in {place}"))?;
+        let secret = text.trim_start_matches('\u{feff}').trim();
+        ensure!(!secret.is_empty(), "{place} is empty; put the secret there");
+        Ok(secret.into())
+    }
 }

@@ -1,26 +1,30 @@
 //! The forges, behind one interface. This module knows HTTP and nothing of items, lanes, Redis or git.
 
+mod admission;
+mod auth;
+mod ci;
 mod config;
+#[cfg(test)]
+mod contract;
+mod gitea;
+mod github;
+mod host;
+pub mod inert;
+mod query;
+mod registry;
+mod reply;
+mod repository;
 mod types;
+pub mod webhook;
+mod wire;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
 
 pub use config::{AppConfig, ForgeConfig, Kind, Secret};
+pub use query::{Query, QueryError};
+pub use registry::Forges;
 pub use types::*;
-
-// Next in this module, with these signatures:
-//
-// Forges::new(&[ForgeConfig]) -> anyhow::Result<Forges>
-// Forges::from_env() -> anyhow::Result<Forges>              GITHUB_TOKEN, GITEA_URL + GITEA_TOKEN
-// forges.get(name_or_clone_url: &str) -> Option<Arc<dyn Forge>>
-// forges.enrolled() -> Vec<Arc<dyn Forge>>                  those to poll
-// forges.webhook(&http::HeaderMap, body: &[u8]) -> Result<webhook::Delivery, webhook::Refusal>
-// webhook::Delivery { repository: String, url: String, id: String, numbers: Vec<u64>, head: Option<String> }
-// forge.search(&Query, limit: usize) -> Result<Vec<Ticket>>  a trait method; query.closed_since(unix) -> Query for shadow mode
-// Query: FromStr<Err = QueryError>; query.matches(repository: &str, &Ticket) -> bool; query.labels() -> &[String]
-// ci.verdict(own_prefix: &str) -> Verdict
-// inert::{title(&str), markdown(&str), commit_message(&str), code(&str), fence(&str, max_bytes), clip(&str, max_bytes)} -> String
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -51,6 +55,9 @@ pub trait Forge: Send + Sync {
     /// The issues and pull requests, open or closed, that changed since `cursor`; with none, all open ones.
     /// A change may be reported twice. CI results are no such change: ask [`Forge::ci`] again.
     async fn poll(&self, cursor: Option<&Cursor>) -> Result<Changes>;
+
+    /// Up to `limit` tickets that match, newest first.
+    async fn search(&self, query: &Query, limit: usize) -> Result<Vec<Ticket>>;
 
     /// The open pull request from `new.branch`, else the latest closed one, else a new draft.
     async fn open_pull(&self, new: &NewPull) -> Result<Pull>;
@@ -85,6 +92,16 @@ pub trait Forge: Send + Sync {
 
     /// What the forge's last reply said of our quota. It makes no call.
     fn quota(&self) -> Option<Quota>;
+}
+
+/// No critical section in this module can leave its data half-changed, so poison means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Labels, logins and repository names are the same whatever their case.
+fn same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 /// A failure, named by what the caller should do about it.

@@ -1,0 +1,125 @@
+//! From the checks on a commit to a verdict. Pure.
+
+use std::collections::BTreeMap;
+
+use globset::Glob;
+
+use super::{Check, CheckState, Ci, Required, Verdict, Waiting};
+
+impl Ci {
+    /// The required checks decide, or all of them when none is known to be required.
+    /// Checks named `own_prefix/…` or `own_prefix:…` are our own word, and count for nothing.
+    pub fn verdict(&self, own_prefix: &str) -> Verdict {
+        let theirs =
+            |name: &str| !name.strip_prefix(own_prefix).is_some_and(|rest| rest.starts_with(['/', ':']));
+        let checks: Vec<_> = self.checks.iter().filter(|check| theirs(&check.name)).collect();
+        let required: Vec<_> = (self.required.iter().filter(|required| theirs(&required.name)))
+            .map(|required| (&required.name, required.matcher()))
+            .collect();
+        let all_count = required.is_empty() || self.required_unknown;
+        let deciding = |state| {
+            let counts = |check: &Check| all_count || required.iter().any(|(_, matches)| matches(check));
+            checks.iter().copied().filter(|check| check.state == state && counts(check)).collect::<Vec<_>>()
+        };
+        let names = |checks: Vec<&Check>| checks.iter().map(|check| check.name.clone()).collect::<Vec<_>>();
+        let missing: Vec<_> =
+            (required.iter().filter(|(_, matches)| !checks.iter().any(|check| matches(check))))
+                .map(|(name, _)| (*name).clone())
+                .collect();
+
+        let failed = deciding(CheckState::Failed);
+        if !failed.is_empty() {
+            return Verdict::Failed(failed.into_iter().cloned().collect());
+        }
+        // A workflow that awaits approval has no jobs yet, so it may be what a missing check waits for.
+        let unapproved = match missing.is_empty() {
+            true => deciding(CheckState::NeedsApproval),
+            false => {
+                checks.iter().copied().filter(|check| check.state == CheckState::NeedsApproval).collect()
+            }
+        };
+        let running = deciding(CheckState::Running);
+        Verdict::Waiting(if !unapproved.is_empty() {
+            Waiting::Approval(names(unapproved))
+        } else if !running.is_empty() {
+            Waiting::Running(names(running))
+        } else if !missing.is_empty() && !checks.is_empty() {
+            Waiting::Missing(missing)
+        } else if checks.iter().any(|check| check.state == CheckState::Passed) {
+            return Verdict::Green;
+        } else {
+            Waiting::NoChecks
+        })
+    }
+}
+
+impl Required {
+    fn matcher(&self) -> impl Fn(&Check) -> bool {
+        let glob = self.glob.then(|| Glob::new(&self.name).ok()).flatten().map(|glob| glob.compile_matcher());
+        move |check| {
+            let named =
+                check.name == self.name || glob.as_ref().is_some_and(|glob| glob.is_match(&check.name));
+            // A commit status does not say which App set it.
+            named && self.app_id.zip(check.run.as_ref()).is_none_or(|(app_id, run)| app_id == run.app_id)
+        }
+    }
+}
+
+/// Of the runs that share a key, the one with the highest id.
+pub fn newest<T, K: Ord>(mut runs: Vec<T>, id: impl Fn(&T) -> u64, key: impl Fn(&T) -> K) -> Vec<T> {
+    runs.sort_by_key(id);
+    let mut by_key = BTreeMap::new();
+    by_key.extend(runs.into_iter().map(|run| (key(&run), run)));
+    by_key.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use CheckState::*;
+
+    use super::super::CheckRun;
+    use super::*;
+
+    fn ci(checks: &[(&str, CheckState)], required: &[&str]) -> Ci {
+        let run = Some(CheckRun { id: 1, app: "ci".into(), app_id: 1 });
+        let check = |(name, state): &(&str, _)| Check {
+            name: (*name).into(),
+            state: *state,
+            url: None,
+            summary: String::new(),
+            run: run.clone(),
+        };
+        Ci {
+            checks: checks.iter().map(check).collect(),
+            required: required
+                .iter()
+                .map(|name| Required { name: (*name).into(), glob: true, app_id: None })
+                .collect(),
+            required_unknown: false,
+        }
+    }
+
+    #[test]
+    fn green_needs_evidence() {
+        let mut other_app = ci(&[("a", Passed)], &["a"]);
+        other_app.required[0].app_id = Some(2);
+        for (ci, expected) in [
+            (ci(&[], &[]), "Waiting(NoChecks)"),
+            (ci(&[], &["a"]), "Waiting(NoChecks)"),
+            (ci(&[("gantry/gate", Passed)], &[]), "Waiting(NoChecks)"),
+            (ci(&[("a", Skipped)], &["a"]), "Waiting(NoChecks)"),
+            (ci(&[("a", Passed), ("b", Skipped)], &[]), "Green"),
+            (ci(&[("a", Passed), ("b", Running)], &[]), "Waiting(Running([\"b\"]))"),
+            (ci(&[("a", Failed), ("b", Running)], &[]), "Failed([Check { name: \"a\""),
+            (ci(&[("a", Passed), ("b", Failed)], &["a"]), "Green"),
+            (Ci { required_unknown: true, ..ci(&[("a", Passed), ("b", Failed)], &["a"]) }, "Failed"),
+            (ci(&[("a", Passed)], &["a", "b"]), "Waiting(Missing([\"b\"]))"),
+            (ci(&[("a", Passed), ("CI", NeedsApproval)], &["b"]), "Waiting(Approval([\"CI\"]))"),
+            (ci(&[("ci/a", Passed), ("ci/b/c", Failed)], &["ci/*"]), "Failed([Check { name: \"ci/b/c\""),
+            (other_app, "Waiting(Missing([\"a\"]))"),
+        ] {
+            let verdict = format!("{:?}", ci.verdict("gantry"));
+            assert!(verdict.starts_with(expected), "{ci:?} gave {verdict}");
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The connection to one forge: its credential, its rate limit and what it last answered.
+
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use http::{Method, StatusCode, header};
+use lru::LruCache;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::Instant;
+use url::Url;
+
+use super::auth::Credential;
+use super::reply::Reply;
+use super::{Error, ForgeConfig, Kind, Quota, Result, lock};
+
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_CACHE_BYTES: usize = 64 << 20;
+const MAX_REDIRECTS: usize = 3;
+/// Well under GitHub's 100, which several coordinators share.
+const MAX_CALLS_AT_ONCE: usize = 16;
+
+pub struct Host {
+    pub kind: Kind,
+    pub url: Url,
+    api: Url,
+    pub credential: Credential,
+    /// The login that our comments carry.
+    pub login: OnceCell<String>,
+    /// Gitea allows two labels of one name, so they are created one at a time.
+    pub creating_labels: tokio::sync::Mutex<()>,
+    client: OnceCell<reqwest::Client>,
+    calls: Semaphore,
+    limit: Mutex<Limit>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Limit {
+    paused_until: Option<SystemTime>,
+    strikes: u32,
+    quota: Option<Quota>,
+}
+
+struct Cache {
+    replies: LruCache<Url, (Instant, Reply)>,
+    bytes: usize,
+}
+
+impl Host {
+    pub fn new(config: &ForgeConfig) -> anyhow::Result<Self> {
+        let (url, api) = config.addresses()?;
+        Ok(Self {
+            kind: config.kind,
+            url,
+            api,
+            credential: Credential::new(config)?,
+            login: OnceCell::new(),
+            creating_labels: tokio::sync::Mutex::default(),
+            client: OnceCell::new(),
+            calls: Semaphore::new(MAX_CALLS_AT_ONCE),
+            limit: Mutex::default(),
+            cache: Mutex::new(Cache { replies: LruCache::unbounded(), bytes: 0 }),
+        })
+    }
+
+    pub fn quota(&self) -> Option<Quota> {
+        lock(&self.limit).quota
+    }
+
+    /// `path` is below the root of the API, and already escaped.
+    pub fn endpoint(&self, path: &str) -> Result<Url> {
+        let root = self.api.as_str().trim_end_matches('/');
+        let root = if path == "graphql" { root.trim_end_matches("/v3") } else { root };
+        // A URL parser resolves these, which would leave the repository.
+        let climbs = path.split(['/', '?']).any(|segment| matches!(segment, "." | ".."));
+        let url = Url::parse(&format!("{root}/{path}")).ok().filter(|_| !climbs);
+        url.ok_or_else(|| Error::Invalid(format!("`{path}` is not a path of the API")))
+    }
+
+    /// A read. An answer younger than `max_age` is reused, and an older one is revalidated by its ETag.
+    pub async fn get(&self, repository: &str, url: &Url, max_age: Duration) -> Result<Reply> {
+        let cached = match lock(&self.cache).replies.get(url) {
+            Some((at, reply)) if at.elapsed() < max_age => return Ok(reply.clone()),
+            cached => cached.map(|(_, reply)| reply.clone()).filter(|reply| reply.status.is_success()),
+        };
+        // An ETag covers the body only, so a full last page can gain a successor and still match.
+        let etag = cached.as_ref().filter(|reply| !is_full_last_page(reply)).and_then(|r| r.header("etag"));
+        let reply = self.call(repository, &Method::GET, url, None, etag).await?;
+        let reply = cached.filter(|_| reply.status == StatusCode::NOT_MODIFIED).unwrap_or(reply);
+        let lasting = matches!(reply.status.as_u16(), 200 | 403 | 404 | 405);
+        if lasting && (reply.headers.contains_key(header::ETAG) || !max_age.is_zero()) {
+            lock(&self.cache).put(url.clone(), reply.clone());
+        }
+        Ok(reply)
+    }
+
+    /// A call with the repository's token, which is fetched anew if the forge refuses it.
+    pub async fn call(
+        &self,
+        repository: &str,
+        method: &Method,
+        url: &Url,
+        body: Option<&Value>,
+        etag: Option<&str>,
+    ) -> Result<Reply> {
+        let token = self.credential.token(self, repository).await?;
+        let reply = self.send(&token, method, url, body, etag).await?;
+        if reply.status != StatusCode::UNAUTHORIZED {
+            return Ok(reply);
+        }
+        self.credential.forget(repository);
+        let renewed = self.credential.token(self, repository).await?;
+        if renewed.expose_secret() == token.expose_secret() {
+            return Ok(reply);
+        }
+        self.send(&renewed, method, url, body, etag).await
+    }
+
+    /// The only place where a token leaves. A redirect to another origin is returned, not followed.
+    pub async fn send(
+        &self,
+        token: &SecretString,
+        method: &Method,
+        url: &Url,
+        body: Option<&Value>,
+        etag: Option<&str>,
+    ) -> Result<Reply> {
+        let _turn = self.calls.acquire().await;
+        if let Some(until) = lock(&self.limit).paused_until.filter(|until| *until > SystemTime::now()) {
+            return Err(Error::RateLimited { until });
+        }
+        let mut url = url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = self.client().await?.request(method.clone(), url.clone());
+            request = request.bearer_auth(token.expose_secret());
+            if self.kind == Kind::GitHub {
+                request = request.header(header::ACCEPT, "application/vnd.github+json");
+                request = request.header("x-github-api-version", "2022-11-28");
+            }
+            if let Some(etag) = etag {
+                request = request.header(header::IF_NONE_MATCH, etag);
+            }
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            let reply = read(format!("{method} {}", url.path()), request).await?;
+            self.note_limit(&reply)?;
+            let location = reply.header("location").filter(|_| reply.status.is_redirection());
+            match location.and_then(|location| url.join(location).ok()) {
+                Some(next) if next.origin() == self.api.origin() => url = next,
+                _ => return Ok(reply),
+            }
+        }
+        Err(Error::Invalid(format!("{} redirects more than {MAX_REDIRECTS} times", url.path())))
+    }
+
+    /// The last `keep` bytes at a signed address that the forge handed out. No token goes there.
+    pub async fn download_tail(&self, url: &str, keep: usize) -> Result<Vec<u8>> {
+        let response = self.client().await?.get(url).send().await;
+        let mut response = response.and_then(reqwest::Response::error_for_status).map_err(unreachable)?;
+        let mut tail = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            tail.extend_from_slice(&chunk);
+            tail.drain(..tail.len().saturating_sub(keep));
+        }
+        Ok(tail)
+    }
+
+    fn note_limit(&self, reply: &Reply) -> Result<()> {
+        let mut limit = lock(&self.limit);
+        limit.quota = reply.quota().or(limit.quota);
+        let Some(pause) = reply.pause(limit.strikes) else {
+            limit.strikes = 0;
+            return Ok(());
+        };
+        let now = SystemTime::now();
+        // Calls that were in flight together are one strike.
+        limit.strikes += u32::from(limit.paused_until.is_none_or(|until| until <= now));
+        let until = limit.paused_until.unwrap_or(now).max(now + pause);
+        limit.paused_until = Some(until);
+        Err(Error::RateLimited { until })
+    }
+
+    /// Built on first use, because loading the root certificates is slow.
+    async fn client(&self) -> Result<&reqwest::Client> {
+        let build = || async {
+            // It fails only if a provider is installed already.
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(Duration::from_secs(10))
+                .timeout(Duration::from_secs(45));
+            let host = self.api.host_str().unwrap_or_default().trim_matches(['[', ']']);
+            let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+            if local { builder.no_proxy() } else { builder }.build().map_err(unreachable)
+        };
+        self.client.get_or_try_init(build).await
+    }
+}
+
+impl Cache {
+    fn put(&mut self, url: Url, reply: Reply) {
+        let size = |reply: &Reply| reply.body.len() + 2048;
+        self.bytes += size(&reply);
+        self.bytes -= self.replies.put(url, (Instant::now(), reply)).map_or(0, |(_, old)| size(&old));
+        while self.bytes > MAX_CACHE_BYTES
+            && let Some((_, (_, oldest))) = self.replies.pop_lru()
+        {
+            self.bytes -= size(&oldest);
+        }
+    }
+}
+
+fn is_full_last_page(reply: &Reply) -> bool {
+    let entries = || reply.json::<Vec<serde::de::IgnoredAny>>().map_or(0, |page| page.len());
+    reply.next_query().is_none() && entries() >= 100
+}
+
+async fn read(request: String, builder: reqwest::RequestBuilder) -> Result<Reply> {
+    let mut response = builder.send().await.map_err(unreachable)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_REPLY_BYTES {
+            return Err(Error::Invalid(format!("{request} answered with more than {MAX_REPLY_BYTES} bytes")));
+        }
+    }
+    let headers = std::mem::take(response.headers_mut());
+    Ok(Reply { request, status: response.status(), headers, body: body.into() })
+}
+
+fn unreachable(error: reqwest::Error) -> Error {
+    // The rest of an address may hold a signature.
+    let origin = error.url().map(|url| url.origin().ascii_serialization());
+    let cause = anyhow::Error::from(error.without_url());
+    Error::Transient(format!("{}: {cause:#}", origin.as_deref().unwrap_or("HTTP client")))
+}

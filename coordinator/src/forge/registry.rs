@@ -1,0 +1,202 @@
+//! The forges that the operator configured, and the repositories enrolled on them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use http::HeaderMap;
+use url::Url;
+
+use super::host::Host;
+use super::repository::Repository;
+use super::webhook::{self, Delivery, Refusal};
+use super::{Forge, ForgeConfig, Kind, Secret, same_name};
+
+/// Building it makes no call and loads no certificates.
+#[derive(Default)]
+pub struct Forges(Vec<Entry>);
+
+struct Entry {
+    host: Arc<Host>,
+    webhook_secret: Option<Secret>,
+    /// By lower-case name.
+    enrolled: BTreeMap<String, Arc<dyn Forge>>,
+    /// It came from the environment, and serves whichever repository is asked for.
+    serves_any: bool,
+}
+
+impl Forges {
+    pub fn new(configs: &[ForgeConfig]) -> anyhow::Result<Self> {
+        let mut forges = Self::default();
+        for (index, config) in configs.iter().enumerate() {
+            forges.add(config, false).with_context(|| format!("forges[{index}] is not usable"))?;
+        }
+        Ok(forges)
+    }
+
+    /// `GITEA_URL` with `GITEA_TOKEN`, and `GITHUB_TOKEN` with the optional `GITHUB_SERVER_URL`.
+    /// Any repository is served and none is polled, so look up only what an operator named.
+    pub fn from_env() -> anyhow::Result<Self> {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let github = variable("GITHUB_SERVER_URL").unwrap_or_else(|| "https://github.com".into());
+        let mut forges = Self::default();
+        for (kind, url, token) in [
+            (Kind::Gitea, variable("GITEA_URL"), "GITEA_TOKEN"),
+            (Kind::GitHub, Some(github), "GITHUB_TOKEN"),
+        ] {
+            if variable(token).is_some() {
+                let config = ForgeConfig {
+                    kind,
+                    url: url.context("GITEA_TOKEN is set; set GITEA_URL to the server's address too")?,
+                    api_url: None,
+                    token: Some(Secret::Env { env: token.into() }),
+                    app: None,
+                    webhook_secret: None,
+                    repositories: Vec::new(),
+                };
+                forges.add(&config, true).with_context(|| format!("the forge of {token} is not usable"))?;
+            }
+        }
+        Ok(forges)
+    }
+
+    pub(super) fn add(&mut self, config: &ForgeConfig, serves_any: bool) -> anyhow::Result<()> {
+        let host = Arc::new(Host::new(config)?);
+        config.webhook_secret.as_ref().map(Secret::read).transpose()?;
+        let mut enrolled = BTreeMap::new();
+        for name in &config.repositories {
+            let Ok(repository) = Repository::new(host.clone(), name) else {
+                bail!("{name:?} is not a repository; write it as owner/name");
+            };
+            if self.get(name).is_some() {
+                bail!("{name} is enrolled on two forges; keep one");
+            }
+            enrolled.insert(name.to_lowercase(), Arc::new(repository) as _);
+        }
+        self.0.push(Entry { host, webhook_secret: config.webhook_secret.clone(), enrolled, serves_any });
+        Ok(())
+    }
+
+    /// An enrolled repository, by `owner/name` or by its HTTP address, with or without `.git`.
+    pub fn get(&self, name_or_url: &str) -> Option<Arc<dyn Forge>> {
+        let url = Url::parse(name_or_url).ok();
+        self.0.iter().find_map(|entry| {
+            let name = url.as_ref().map_or(Some(name_or_url), |url| entry.name_in(url))?;
+            match entry.enrolled.get(&name.to_lowercase()) {
+                None if entry.serves_any => {
+                    Some(Arc::new(Repository::new(entry.host.clone(), name).ok()?) as _)
+                }
+                enrolled => enrolled.cloned(),
+            }
+        })
+    }
+
+    /// The repositories to poll.
+    pub fn enrolled(&self) -> Vec<Arc<dyn Forge>> {
+        self.0.iter().flat_map(|entry| entry.enrolled.values().cloned()).collect()
+    }
+
+    /// Verifies a delivery. A forge's secret speaks only for the repositories enrolled on that forge.
+    pub fn webhook(&self, headers: &HeaderMap, body: &[u8]) -> Result<Delivery, Refusal> {
+        let mut refusal = Refusal::Signature;
+        for entry in &self.0 {
+            let Some(Ok(secret)) = entry.webhook_secret.as_ref().map(Secret::read) else { continue };
+            match webhook::verify(&secret, headers, body) {
+                Ok(delivery) => match entry.enrolled.get(&delivery.repository.to_lowercase()) {
+                    Some(forge) => {
+                        return Ok(Delivery {
+                            repository: forge.name().into(),
+                            url: forge.clone_url(),
+                            ..delivery
+                        });
+                    }
+                    None => refusal = Refusal::NotEnrolled,
+                },
+                Err(Refusal::Signature) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        Err(refusal)
+    }
+}
+
+impl Entry {
+    fn name_in<'a>(&self, url: &'a Url) -> Option<&'a str> {
+        let root = self.host.url.path().trim_end_matches('/');
+        let (prefix, rest) = url.path().split_at_checked(root.len())?;
+        let name = rest.strip_prefix('/')?.trim_end_matches('/');
+        (url.origin() == self.host.url.origin() && same_name(prefix, root))
+            .then(|| name.strip_suffix(".git").unwrap_or(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn config(changes: Value) -> ForgeConfig {
+        let mut config = json!({ "kind": "gitea", "url": "https://git.invalid/sub/", "token": { "env": "PATH" },
+            "repositories": ["Acme/App"] });
+        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        serde_json::from_value(config).unwrap()
+    }
+
+    #[test]
+    fn only_enrolled_repositories_on_their_own_host_are_found() {
+        let forges = Forges::new(&[config(json!({}))]).unwrap();
+        for name in
+            ["acme/app", "https://git.invalid/sub/Acme/App.git", "https://GIT.invalid:443/sub/acme/app/"]
+        {
+            assert_eq!(forges.get(name).unwrap().clone_url(), "https://git.invalid/sub/Acme/App.git");
+        }
+        for name in [
+            "acme/other",
+            "/acme/app",
+            "http://git.invalid/sub/acme/app",
+            "https://git.invalid/acme/app",
+            "https://git.invalid@other.invalid/sub/acme/app",
+        ] {
+            assert!(forges.get(name).is_none(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_forge_from_the_environment_serves_any_name_and_polls_none() {
+        let mut forges = Forges::default();
+        forges.add(&config(json!({ "repositories": [] })), true).unwrap();
+        assert_eq!(forges.get("any/thing").unwrap().name(), "any/thing");
+        assert!(forges.enrolled().is_empty());
+        assert!(["../app", "./app", "a/b/c", "a/b?c"].iter().all(|name| forges.get(name).is_none()));
+    }
+
+    #[test]
+    fn the_api_is_found_from_the_web_address() {
+        for (url, api) in [
+            ("https://github.com", "https://api.github.com/"),
+            ("https://acme.ghe.com/", "https://api.acme.ghe.com/"),
+            ("https://git.invalid", "https://git.invalid/api/v3"),
+        ] {
+            assert_eq!(config(json!({ "kind": "github", "url": url })).addresses().unwrap().1.as_str(), api);
+        }
+    }
+
+    #[test]
+    fn mistakes_name_their_fix() {
+        let app = json!({ "id": 1, "private_key_file": "Cargo.toml" });
+        for (changes, fix) in [
+            (json!({ "url": "git.invalid" }), "starts with https://"),
+            (json!({ "url": "https://me:pw@git.invalid" }), "move its credential"),
+            (json!({ "token": null }), "exactly one of"),
+            (json!({ "token": { "env": "GANTRY_UNSET" } }), "$GANTRY_UNSET: it is not set"),
+            (json!({ "app": app }), "only GitHub"),
+            (json!({ "kind": "github", "token": null, "app": app }), "holds no RSA key"),
+            (json!({ "repositories": ["app"] }), "owner/name"),
+            (json!({}), "two forges"),
+        ] {
+            let error = Forges::new(&[config(json!({})), config(changes)]).err().unwrap();
+            assert!(format!("{error:#}").contains(fix), "{error:#}");
+        }
+    }
+}
