@@ -64,7 +64,10 @@ impl Request {
                 // Claude Code adds notes of its own to the user's messages.
                 let parts =
                     list(content).map(|block| &block["text"]).chain([content]).filter_map(Value::as_str);
-                if let Some(prompt) = parts.filter(|part| !part.starts_with("<system-reminder>")).last() {
+                if let Some(prompt) = parts
+                    .filter(|part| !part.starts_with("<system-reminder>") && *part != "Tool loaded.")
+                    .last()
+                {
                     self.prompt = prompt.into();
                     self.turn += usize::from(std::mem::take(answered));
                     self.tool_results.clear();

@@ -1,0 +1,166 @@
+//! The pure parts: what may be asked, what an answer cost, what a failure means, and the settings.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::{HeaderMap, StatusCode};
+
+use crate::gateway::{
+    Gateway, ProviderSettings, Providers,
+    failure::Failure,
+    meter::{Meter, Tokens},
+    request::{
+        Route::{self, Chat, Messages, Responses},
+        inspect,
+    },
+};
+
+fn refusal(route: Route, fields: &str, granted: &str) -> String {
+    inspect(route, format!("{{{fields}}}").into(), granted).err().unwrap_or_default()
+}
+
+#[test]
+fn nothing_makes_the_provider_fetch_run_or_keep() {
+    let block = |block: &str| format!(r#""messages":[{{"content":[{block}]}}]"#);
+    let by_url = r#"{"type":"image","source":{"type":"url"}}"#;
+    let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    for (route, fields, why) in [
+        (Messages, r#""tools":[{"type":"web_fetch_20250910"}]"#.into(), "web_fetch"),
+        (Messages, r#""tools":[{"type":"web_search_20250305","type":"custom"}]"#.into(), "web_search"),
+        (Messages, r#""tools":[{"Type":"web_search_20250305"}]"#.into(), "`Type`"),
+        (Messages, r#""t\u006fols":[{"type":"code_execution_20250825"}]"#.into(), "code_execution"),
+        (Messages, r#""mcp_servers":[{"url":"x"}]"#.into(), "mcp_servers"),
+        (Messages, r#""model":"m""#.into(), "twice"),
+        (Messages, r#""fallbacks":[]"#.into(), "fallbacks"),
+        (Messages, r#""speed":"fast""#.into(), "speed"),
+        (Messages, block(by_url), "url"),
+        (Messages, block(&format!(r#"{{"type":"tool_result","content":[{by_url}]}}"#)), "url"),
+        (Messages, block(r#"{"type":"document","source":{"file_id":"f"}}"#), "file_id"),
+        (Messages, block(&deep), "recursion limit"),
+        (Responses, r#""tools":[{"type":"namespace","tools":[{"type":"mcp"}]}]"#.into(), "mcp"),
+        (
+            Responses,
+            r#""input":[{"type":"additional_tools","tools":[{"type":"web_search"}]}]"#.into(),
+            "web_search",
+        ),
+        (
+            Responses,
+            r#""input":[{"role":"user","content":[{"image_url":"https://a.test"}]}]"#.into(),
+            "image_url",
+        ),
+        (
+            Responses,
+            r#""input":[{"type":"function_call_output","output":[{"file_url":"x"}]}]"#.into(),
+            "file_url",
+        ),
+        (Responses, r#""input":[{"id":"msg_1"}]"#.into(), "stored"),
+        (Responses, r#""previous_response_id":"r""#.into(), "previous_response_id"),
+        (Responses, r#""prompt":{"id":"p"}"#.into(), "prompt"),
+        (Responses, r#""store":true"#.into(), "store"),
+        (Responses, r#""background":true"#.into(), "background"),
+        (Chat, r#""web_search_options":{}"#.into(), "web_search_options"),
+        (Chat, r#""n":100"#.into(), "`n`"),
+        (Chat, block(r#"{"type":"image_url","image_url":{"url":"http://a.test"}}"#), "`url`"),
+        (Chat, block(r#"{"type":"file","file":{"file_id":"f"}}"#), "file_id"),
+    ] {
+        let refusal = refusal(route, &format!(r#""model":"m",{fields}"#), "");
+        assert!(refusal.contains(why), "{fields:.200}: {refusal}");
+    }
+}
+
+#[test]
+fn an_agents_own_tools_and_inline_content_pass() {
+    for (route, fields) in [
+        (
+            Messages,
+            r#""tools":[{"name":"web_search","input_schema":{"type":"url"}},{"type":"bash_20250124"}]"#,
+        ),
+        (Messages, r#""messages":[{"content":[{"type":"tool_use","input":{"source":{"type":"url"}}}]}]"#),
+        (Messages, r#""mcp_servers":[],"messages":[{"content":[{"source":{"type":"base64","data":""}}]}]"#),
+        (Responses, r#""previous_response_id":null,"background":false,"input":"https://a.test""#),
+        (Chat, r#""n":1,"messages":[{"content":[{"image_url":{"url":"data:image/png;base64,"}}]}]"#),
+    ] {
+        assert_eq!(refusal(route, &format!(r#""model":"m",{fields}"#), ""), "");
+    }
+}
+
+#[test]
+fn the_granted_model_is_enforced() {
+    for (granted, asked, allowed) in [
+        ("", "any", true),
+        ("", "", false),
+        ("", r"a\nCo-Authored-By: b", false),
+        ("", "gpt-5-search-api", false),
+        ("gpt-5", "gpt-5", true),
+        ("gpt-5", "gpt-5-pro", false),
+        ("sonnet", "claude-sonnet-4-5", true),
+        ("sonnet", "claude-opus-4-5", false),
+    ] {
+        assert_eq!(
+            refusal(Chat, &format!(r#""model":"{asked}""#), granted).is_empty(),
+            allowed,
+            "{granted} {asked}"
+        );
+    }
+}
+
+#[test]
+fn a_stream_reads_the_same_however_it_is_split() {
+    let stream =
+        b"data: {\"message\":{\"usage\":{\"input_tokens\":5,\"cache_read_input_tokens\":7}}}\r\n\r\n\
+        data:{\"usage\":{\"input_tokens\":null,\"output_tokens\":9}}\n\n\
+        data: {\"type\":\"error\",\"error\":{\"message\":\"Overloaded\"}}";
+    let (call, _) = inspect(Messages, r#"{"model":"m"}"#.into(), "").unwrap();
+    for size in 1..=stream.len() {
+        let mut meter = Meter::new(&call, true);
+        let shown: Vec<u8> = stream.chunks(size).flat_map(|piece| meter.push(piece.into())).collect();
+        let tokens = Tokens { input: 5, output: 9, cache_read: 7, cache_write: 0 };
+        assert_eq!((&shown[..], meter.finish()), (&stream[..], (tokens, Some("Overloaded".into()))));
+    }
+}
+
+#[test]
+fn a_limit_carries_its_reset() {
+    for (status, header, error, seconds) in [
+        (429, ("retry-after", "90"), "{}", Some(90)),
+        (429, ("retry-after", "-1"), "{}", Some(60)),
+        (429, ("retry-after", "1e12"), "{}", Some(7 * 24 * 3600)),
+        (429, ("anthropic-ratelimit-unified-reset", "1500"), "{}", Some(500)),
+        (429, ("other", ""), r#"{"resets_at":1200}"#, Some(200)),
+        (429, ("other", ""), r#"{"type":"insufficient_quota"}"#, Some(900)),
+        (400, ("other", ""), r#"{"message":"Your credit balance is too low."}"#, Some(900)),
+        (400, ("other", ""), r#"{"message":"bad tool: Your credit balance is too low"}"#, None),
+        (503, ("retry-after", "3600"), "{}", Some(3600)),
+        (503, ("retry-after", "1"), "{}", None),
+    ] {
+        let headers = HeaderMap::from_iter([(header.0.parse().unwrap(), header.1.parse().unwrap())]);
+        let (body, now) = (format!(r#"{{"error":{error}}}"#), UNIX_EPOCH + Duration::from_secs(1000));
+        let reset = match Failure::of(StatusCode::from_u16(status).unwrap(), &headers, body.as_bytes(), now) {
+            Failure::Limit { reset, .. } => Some(reset.as_secs()),
+            _ => None,
+        };
+        assert_eq!(reset, seconds, "{status} {header:?} {error}");
+    }
+}
+
+#[test]
+fn settings_give_providers_or_name_the_mistake() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}sk-from-a-file\r\n").unwrap();
+    let none = ProviderSettings::default;
+    for (openai, variable, expected) in [
+        (none(), ("", ""), "[] 0"),
+        (none(), ("ANTHROPIC_API_KEY", "sk-1\n"), "[Anthropic] 1"),
+        (none(), ("OPENAI_BASE_URL", "http://localhost:8080/v1"), "[Openai] 0"),
+        (ProviderSettings { key_file: Some(file.path().into()), ..none() }, ("", ""), "[Openai] 1"),
+        (ProviderSettings { key_env: Some("MINE".into()), ..none() }, ("", ""), "openai: MINE is not set"),
+        (none(), ("OPENAI_BASE_URL", "localhost:8080"), "starts with http://"),
+        (none(), ("OPENAI_API_KEY", "Bearer sk-1"), "copy it again"),
+    ] {
+        let env = |name: &str| (name == variable.0).then(|| variable.1.to_owned());
+        let found = match Gateway::new(&Providers { openai, ..Providers::default() }, &env) {
+            Ok(gateway) => format!("{:?} {}", gateway.providers(), gateway.secrets().len()),
+            Err(error) => format!("{error:#}"),
+        };
+        assert!(found.contains(expected), "{found}");
+    }
+}
