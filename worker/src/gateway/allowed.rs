@@ -37,14 +37,16 @@ static BLOCK: Object = object(
             "type",
             Word(
                 "text image document search_result thinking redacted_thinking tool_use tool_result
-                 tool_reference",
+                 tool_reference tool_addition tool_removal",
             ),
         ),
         ("source", Shape::Object(&SOURCE)),
+        ("tool", Shape::Object(&TOOL_REFERENCE)),
         ("content", Shape::Object(&BLOCK)),
     ],
     "*",
 );
+static TOOL_REFERENCE: Object = object(&[("type", Word("tool_reference"))], "name");
 static SOURCE: Object =
     object(&[("type", Word("base64 text content")), ("content", Shape::Object(&BLOCK))], "media_type data");
 static MESSAGES_TOOL: Object = object(&[("type", Word("custom bash_2* text_editor_2* memory_2*"))], "*");

@@ -33,6 +33,7 @@ fn nothing_makes_the_provider_fetch_run_or_keep() {
         (Messages, r#""fallbacks":[]"#.into(), "fallbacks"),
         (Messages, r#""speed":"fast""#.into(), "speed"),
         (Messages, block(by_url), "url"),
+        (Messages, block(r#"{"type":"tool_addition","tool":{"definition":{}}}"#), "definition"),
         (Messages, block(&format!(r#"{{"type":"tool_result","content":[{by_url}]}}"#)), "url"),
         (Messages, block(r#"{"type":"document","source":{"file_id":"f"}}"#), "file_id"),
         (Messages, block(&deep), "recursion limit"),
