@@ -1,10 +1,23 @@
 //! Changed entries and rules in; a verdict out. No I/O happens here.
 
+mod globs;
+mod inline_tests;
+mod judge;
+mod links;
+mod manifests;
+mod markers;
+mod paths;
+mod secrets;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use bstr::BString;
 
 use crate::policy::plan::compact;
+pub use globs::Globs;
+pub use judge::judge;
+pub use paths::{Class, classify, dependency_globs};
 pub use verdict::{Decision, Finding, Judged, Rule, Status, Verdict, display_path};
 
 compact! {
@@ -15,9 +28,22 @@ compact! {
         pub allowed: Vec<Vec<String>>,
         pub append_only: Vec<String>,
         pub review: Vec<String>,
+        /// Scripts that the lane's checks run. They count as check configuration.
+        pub check_scripts: Vec<String>,
         pub max_files: u32 = 5000,
         /// The most that the added and modified files may hold in all.
         pub max_bytes: u64 = 64 << 20,
+    }
+}
+
+impl Rules {
+    /// Like [`classify`], and it also knows this lane's check scripts.
+    pub fn classify(&self, path: &[u8]) -> Class {
+        if self.is_check_script(path) { Class::CheckConfig } else { classify(path) }
+    }
+
+    fn is_check_script(&self, path: &[u8]) -> bool {
+        self.check_scripts.iter().any(|script| script.as_bytes().eq_ignore_ascii_case(path))
     }
 }
 
@@ -56,9 +82,4 @@ pub trait Contents {
 
     /// The path and blob of every link in the new tree. Asked only when the change touches a link.
     fn links(&self) -> Result<Vec<(BString, ObjectId)>, Self::Error>;
-}
-
-/// The files that declare or lock dependencies, as globs.
-pub fn dependency_globs() -> Vec<String> {
-    ["go.mod", "go.sum", "Cargo.toml", "Cargo.lock"].iter().map(|name| format!("**/{name}")).collect()
 }

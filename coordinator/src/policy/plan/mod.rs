@@ -1,8 +1,10 @@
 //! The resolved plan: all that one item needs, as plain data. It is stored with the item, so its
 //! serialised form leaves out every default.
 
+mod reactions;
+mod runner;
+
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::presets;
 pub use super::values::Period;
 use crate::gate::Rules;
+pub use reactions::*;
+pub use runner::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -86,6 +90,12 @@ compact! {
     }
 }
 
+impl Plan {
+    pub fn has_blocking_check(&self) -> bool {
+        self.checks.iter().any(|check| check.tolerance == Tolerance::Blocking)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -100,127 +110,6 @@ pub enum Kind {
 pub struct HarnessName {
     pub name: String,
     pub version: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Runner {
-    Agent(Agent),
-    Command(Command),
-}
-
-impl Default for Runner {
-    fn default() -> Self {
-        Self::Agent(Agent::default())
-    }
-}
-
-impl Runner {
-    /// The model access that a turn gets. A runner with a grant also gets feedback turns.
-    pub fn grant(&self) -> Option<Grant> {
-        match self {
-            Self::Agent(agent) => {
-                Some(Grant { provider: agent.vendor.provider(), model: agent.model.clone() })
-            }
-            Self::Command(command) => command.grant.clone(),
-        }
-    }
-}
-
-compact! {
-    pub struct Agent {
-        pub vendor: Vendor,
-        pub model: Option<String>,
-        pub effort: Option<Effort>,
-        pub tools: Tools,
-        /// The harness's `AGENTS.md`, for the system prompt.
-        pub instructions: String,
-        /// The focus's prompt, or a stage's own. It goes before the ticket.
-        pub prompt: String,
-    }
-}
-
-compact! {
-    pub struct Command {
-        pub argv: Vec<String>,
-        /// A file in the container that holds `{outcome, detail, model, session}`.
-        pub result_file: Option<String>,
-        pub grant: Option<Grant>,
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
-    pub provider: Provider,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub model: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Vendor {
-    #[default]
-    Claude,
-    Codex,
-}
-
-impl Vendor {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-        }
-    }
-
-    pub fn provider(self) -> Provider {
-        match self {
-            Self::Claude => Provider::Anthropic,
-            Self::Codex => Provider::Openai,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Provider {
-    Anthropic,
-    Openai,
-}
-
-impl Provider {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Anthropic => "anthropic",
-            Self::Openai => "openai",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Effort {
-    Low,
-    Medium,
-    High,
-}
-
-impl Effort {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tools {
-    #[default]
-    All,
-    Edits,
-    ReadOnly,
 }
 
 compact! {
@@ -333,101 +222,6 @@ pub enum ChangedTests {
     Hold,
 }
 
-/// What a lane can react to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Trigger {
-    Converged,
-    CiFailed,
-    NoCi,
-    ChangesRequested,
-    #[serde(rename = "outcome.budget")]
-    Budget,
-    #[serde(rename = "outcome.stuck")]
-    Stuck,
-    #[serde(rename = "outcome.tamper")]
-    Tamper,
-    #[serde(rename = "outcome.operator_error")]
-    OperatorError,
-    #[serde(rename = "outcome.error")]
-    Error,
-    #[serde(rename = "outcome.aborted")]
-    Aborted,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    /// `open_pr` in an originate lane, `push_commit` in an adopt lane.
-    Propose,
-    Escalate,
-    Quarantine,
-    /// Comments and leaves the state as it is.
-    Comment,
-    Close,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Evidence {
-    ReviewComments,
-    CiOutput,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reaction {
-    Act(Action),
-    /// Run again this many times.
-    Retry {
-        times: u32,
-        then: Action,
-    },
-    /// Hand the evidence to the agent, at most `max` times.
-    Resume {
-        with: Evidence,
-        max: u32,
-        then: Action,
-    },
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reactions(pub BTreeMap<Trigger, Reaction>);
-
-impl Reactions {
-    /// Unless the lane says otherwise, converging proposes and everything else escalates.
-    pub fn on(&self, trigger: Trigger) -> Reaction {
-        let default = if trigger == Trigger::Converged { Action::Propose } else { Action::Escalate };
-        self.0.get(&trigger).copied().unwrap_or(Reaction::Act(default))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub enum Moment {
-    #[serde(rename = "on_claim")]
-    Claim,
-    #[serde(rename = "on_propose")]
-    Propose,
-    #[serde(rename = "on_review")]
-    Review,
-    #[serde(rename = "on_escalate")]
-    Escalate,
-    #[serde(rename = "on_done")]
-    Done,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LabelChange {
-    #[serde(skip_serializing_if = "is_default")]
-    pub add: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub remove: Vec<String>,
-}
-
-/// How the ticket's labels change as its item moves.
-pub type Labels = BTreeMap<Moment, LabelChange>;
-
 compact! {
     pub struct Pacing {
         /// Higher goes first.
@@ -477,11 +271,5 @@ compact! {
         pub code: Vec<String>,
         pub tests: Vec<String>,
         pub docs: Vec<String>,
-    }
-}
-
-impl From<Period> for Duration {
-    fn from(period: Period) -> Self {
-        period.0
     }
 }

@@ -1,0 +1,113 @@
+//! A lane's doublestar globs. The common shapes are compared directly; the rest are compiled once and kept.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use globset::{Candidate, GlobBuilder, GlobSet};
+use lru::LruCache;
+
+use super::paths::fold;
+
+const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
+const LONGEST: usize = 512;
+const KEPT: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+static COMPILED: LazyLock<Mutex<LruCache<String, Matcher>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(KEPT)));
+
+/// Globs over whole paths: `*` stops at `/`, and `**` spans folders.
+pub struct Globs(Vec<Matcher>);
+
+#[derive(Clone)]
+enum Matcher {
+    Exact(String),
+    Under(String),
+    Named(String),
+    Compiled(Arc<GlobSet>),
+    Broken,
+}
+
+impl Globs {
+    pub fn new(patterns: &[String]) -> Self {
+        Self(patterns.iter().map(|pattern| Matcher::new(pattern)).collect())
+    }
+
+    /// Says what is wrong with a pattern.
+    pub fn validate(pattern: &str) -> Result<(), String> {
+        if pattern.is_empty() || pattern.len() > LONGEST {
+            return Err(format!("a glob has 1 to {LONGEST} bytes"));
+        }
+        if pattern.starts_with('!') {
+            return Err(format!(
+                "{pattern:?}: globs cannot be negated; write \\! for a name that starts with it"
+            ));
+        }
+        GlobBuilder::new(pattern).build().map(drop).map_err(|error| format!("{pattern:?}: {}", error.kind()))
+    }
+
+    pub fn matches(&self, path: &[u8]) -> bool {
+        self.0.iter().any(|matcher| matcher.matches(path) == Some(true))
+    }
+}
+
+/// Globs that restrict, and so match in every doubtful case: another spelling, or a pattern that is broken.
+pub(super) struct Restriction<'a>(Vec<(&'a str, Matcher, String, Matcher)>);
+
+impl<'a> Restriction<'a> {
+    pub(super) fn new(patterns: &'a [String]) -> Self {
+        let compile = |pattern: &'a String| {
+            let folded = fold(tidy(pattern).as_bytes());
+            let folded_matcher = Matcher::new(&folded);
+            (pattern.as_str(), Matcher::new(pattern), folded, folded_matcher)
+        };
+        Self(patterns.iter().map(compile).collect())
+    }
+
+    /// The first pattern that covers a path. A link also stands for all that could be reached through it.
+    pub(super) fn find(&self, path: &[u8], folded: &str, link: bool) -> Option<&'a str> {
+        let found = self.0.iter().find(|(_, exact, folded_pattern, folded_matcher)| {
+            exact.matches(path) != Some(false)
+                || folded_matcher.matches(folded.as_bytes()) == Some(true)
+                || link && folded_pattern.strip_prefix(folded).is_some_and(|rest| rest.starts_with('/'))
+        });
+        found.map(|(pattern, ..)| *pattern)
+    }
+}
+
+/// Reads `/docs/`, `./docs/` and `docs/` as `docs/**`: taken literally they would match nothing.
+fn tidy(pattern: &str) -> String {
+    let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
+    if pattern.is_empty() || pattern.ends_with('/') { format!("{pattern}**") } else { pattern.to_owned() }
+}
+
+impl Matcher {
+    fn new(pattern: &str) -> Self {
+        let pattern = tidy(pattern);
+        let literal = |text: &&str| !text.contains(SPECIAL);
+        if literal(&pattern.as_str()) {
+            Self::Exact(pattern)
+        } else if let Some(folder) = pattern.strip_suffix("/**").filter(literal) {
+            Self::Under(format!("{folder}/"))
+        } else if let Some(name) = pattern.strip_prefix("**/").filter(literal) {
+            Self::Named(format!("/{name}"))
+        } else {
+            let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+            compiled.get_or_insert_ref(&pattern, || Self::compile(&pattern)).clone()
+        }
+    }
+
+    fn compile(pattern: &str) -> Self {
+        let glob = GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build();
+        glob.and_then(|glob| GlobSet::new([glob])).map_or(Self::Broken, |set| Self::Compiled(Arc::new(set)))
+    }
+
+    fn matches(&self, path: &[u8]) -> Option<bool> {
+        Some(match self {
+            Self::Exact(whole) => path == whole.as_bytes(),
+            Self::Under(folder) => path.starts_with(folder.as_bytes()),
+            Self::Named(name) => path.ends_with(name.as_bytes()) || path == &name.as_bytes()[1..],
+            Self::Compiled(set) => set.is_match_candidate(&Candidate::from_bytes(path)),
+            Self::Broken => return None,
+        })
+    }
+}

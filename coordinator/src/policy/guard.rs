@@ -1,0 +1,69 @@
+//! A lane's CEL guard.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use cel::{Context, Env, IdedExpr, RuntimeOptions, Value};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+const LONGEST: usize = 2048;
+const DEEPEST: u16 = 16;
+const MOST_ITERATIONS: u64 = 100_000;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    env.set_options(RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS));
+    Arc::new(env)
+});
+
+/// A CEL expression over `facts` and `item` that gives true or false.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct Guard(Arc<IdedExpr>);
+
+impl TryFrom<String> for Guard {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        if source.len() > LONGEST {
+            return Err(format!("the guard has {} bytes, and the limit is {LONGEST}", source.len()));
+        }
+        let parsed = ENV.parser().max_recursion_depth(DEEPEST).parse(&source);
+        parsed.map(|expression| Self(Arc::new(expression))).map_err(|errors| {
+            let reason = errors.errors.first().map_or("", |error| &error.msg);
+            format!("this is not a CEL expression: {reason}")
+        })
+    }
+}
+
+impl Guard {
+    pub fn evaluate(&self, facts: &Json, item: &Json) -> Result<bool, String> {
+        let mut context = Context::with_env(ENV.clone());
+        context.add_variable_from_value("facts", to_cel(facts));
+        context.add_variable_from_value("item", to_cel(item));
+        match context.resolve(&self.0) {
+            Ok(Value::Bool(eligible)) => Ok(eligible),
+            Ok(_) => Err("guards.eligible gave something other than true or false".to_owned()),
+            Err(error) => Err(format!("guards.eligible could not be evaluated: {error}")),
+        }
+    }
+}
+
+/// The crate's own conversion makes whole numbers unsigned, and CEL then refuses `number % 2`.
+fn to_cel(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(value) => Value::Bool(*value),
+        Json::Number(number) => {
+            number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
+        }
+        Json::String(text) => text.clone().into(),
+        Json::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
+        Json::Object(map) => {
+            map.iter().map(|(key, value)| (key.clone(), to_cel(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}

@@ -1,0 +1,368 @@
+//! A harness: its `plugin.json`, its instructions and what it includes.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Refusal;
+use super::document::{File, Node, Problem, Problems, near_miss};
+use super::format::{Category, Unused, sections};
+use super::plan::{Effort, Period, Ratchet, Tolerance};
+use super::values::{Amount, Count, Either, Name, Pattern, Shell, made_of};
+
+/// Where a manifest is looked for, from the harness's root.
+pub const MANIFEST_PATHS: [&str; 2] = [".agents/harness/plugin.json", ".ynh-plugin/plugin.json"];
+const INSTRUCTIONS: &str = "AGENTS.md";
+const LONGEST_INSTRUCTIONS: usize = 100 << 10;
+const MOST_INCLUDES: usize = 32;
+
+const KEYS: &str = "$schema name version description author keywords default_vendor agent env_passthrough focuses \
+    profiles includes sensors sensor_overrides";
+const KEYS_WITHOUT_EFFECT: &str = "hooks mcp_servers delegates_to reads";
+
+/// A folder of the repository (`.` is its root), or `REPOSITORY@REF` with a tag or a commit.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub enum HarnessRef {
+    /// Empty for the repository's root.
+    Folder(String),
+    Pin {
+        url: String,
+        reference: String,
+    },
+}
+
+impl TryFrom<String> for HarnessRef {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let Some((repository, reference)) = text.rsplit_once('@').filter(|_| !text.starts_with("./")) else {
+            let folder = inside("", &text).filter(|_| !text.is_empty() && !text.contains("://"));
+            return folder
+                .map(Self::Folder)
+                .ok_or(format!("{text:?} is neither a folder of the repository nor REPOSITORY@TAG"));
+        };
+        if !made_of(reference, "._/+-") || reference.starts_with(['/', '+', '-']) || reference.contains("..")
+        {
+            return Err(format!("{text:?} must end with @ and a tag or a commit"));
+        }
+        let host = repository.split('/').next().unwrap_or_default();
+        let url = match repository.split_once("://") {
+            _ if repository.starts_with('-') || repository.contains("::") || repository.contains("..") => {
+                None
+            }
+            _ if repository.contains(|c: char| c.is_whitespace() || c.is_control()) => None,
+            Some((scheme, _)) => {
+                matches!(scheme, "https" | "http" | "ssh" | "git" | "file").then(|| repository.to_owned())
+            }
+            None if repository.starts_with('/') || host.contains(':') => Some(repository.to_owned()),
+            None => (host.contains('.') && host != repository).then(|| format!("https://{repository}")),
+        };
+        let pin = url.map(|url| Self::Pin { url, reference: reference.to_owned() });
+        pin.ok_or(format!("{repository:?} is not a git address such as github.com/acme/harness"))
+    }
+}
+
+/// `path` as seen from `folder`, unless it leaves the root.
+fn inside(folder: &str, path: &str) -> Option<String> {
+    let mut names = Vec::new();
+    for name in folder.split('/').chain(path.split('/')) {
+        match name {
+            "" | "." => {}
+            ".." => drop(names.pop()?),
+            name => names.push(name),
+        }
+    }
+    (!path.starts_with('/')).then(|| names.join("/"))
+}
+
+/// A harness's `plugin.json`. Keys that are not listed here have no effect in Gantry.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(rename = "Harness")]
+pub(super) struct Manifest {
+    pub name: Name,
+    pub version: String,
+    pub default_vendor: Option<String>,
+    #[serde(default)]
+    pub agent: AgentSettings,
+    #[serde(default)]
+    pub env_passthrough: Vec<String>,
+    #[serde(default)]
+    pub focuses: BTreeMap<String, Focus>,
+    #[serde(default)]
+    pub profiles: BTreeMap<String, Profile>,
+    #[serde(default)]
+    includes: Vec<Include>,
+    #[serde(default)]
+    sensors: BTreeMap<String, Sensor>,
+    #[serde(default)]
+    sensor_overrides: BTreeMap<String, Override>,
+}
+
+sections! {
+    #[derive(Default)]
+    pub(super) struct AgentSettings {
+        pub max_turns: Option<Count>,
+        pub max_tokens: Option<Amount>,
+        pub max_wall: Option<Period>,
+        pub effort: Option<Effort>,
+    }
+
+    pub(super) struct Focus {
+        pub prompt: String,
+        pub profile: Option<String>,
+    }
+
+    pub(super) struct Profile {
+        pub env_passthrough: Option<Vec<String>>,
+        #[serde(default)]
+        includes: Vec<Include>,
+        #[serde(rename = "hooks")]
+        _hooks: Option<Unused>,
+        #[serde(rename = "mcp_servers")]
+        _mcp_servers: Option<Unused>,
+    }
+
+    struct Include {
+        git: Option<String>,
+        local: Option<String>,
+        path: Option<String>,
+        #[serde(rename = "ref")]
+        _reference: Option<String>,
+        #[serde(rename = "pick")]
+        _pick: Option<Vec<String>>,
+    }
+
+    struct Override {
+        tolerance: Option<Tolerance>,
+        ratchet: Option<Ratchet>,
+    }
+
+    pub(super) struct Sensor {
+        pub source: Source,
+        #[serde(default)]
+        pub output: Output,
+        #[serde(default)]
+        pub tolerance: Tolerance,
+        pub role: Option<Role>,
+        #[serde(default)]
+        pub ratchet: Ratchet,
+        pub category: Option<Category>,
+        pub version_command: Option<Shell>,
+        #[serde(rename = "observes")]
+        _observes: Option<Vec<String>>,
+        #[serde(rename = "reference")]
+        _reference: Option<Unused>,
+        #[serde(rename = "description")]
+        _description: Option<String>,
+    }
+
+    pub(super) enum Source {
+        Command(Shell),
+        Files(Unused),
+        Focus(Either<String, Focus>),
+        GithubStatus(Ci),
+        GithubCheck(Ci),
+    }
+
+    pub(super) struct Ci {
+        /// A status's `context`, or a check run's `name`.
+        pub context: Option<String>,
+        pub name: Option<String>,
+        pub app: Option<String>,
+        pub require: Option<String>,
+        pub repo: Option<String>,
+        #[serde(rename = "ref")]
+        pub reference: Option<String>,
+        pub on_missing: Option<OnMissing>,
+    }
+
+    #[derive(PartialEq)]
+    pub(super) enum OnMissing {
+        Broken,
+        Fail,
+        Pass,
+    }
+
+    #[derive(Default)]
+    pub(super) struct Output {
+        /// Chooses the lines that are findings.
+        #[serde(rename = "match")]
+        pub matches: Option<Pattern>,
+        #[serde(rename = "format")]
+        _format: Option<String>,
+        #[serde(rename = "channel")]
+        _channel: Option<String>,
+        #[serde(rename = "path")]
+        _path: Option<String>,
+    }
+
+    #[derive(PartialEq)]
+    pub(super) enum Role {
+        Regular,
+        #[serde(rename = "convergence-verifier")]
+        ConvergenceVerifier,
+        #[serde(rename = "stuck-recovery")]
+        StuckRecovery,
+    }
+}
+
+/// Sensors by name, each with the place where it is declared.
+pub(super) type Sensors = BTreeMap<String, (Sensor, String)>;
+
+#[derive(Debug)]
+pub struct Harness {
+    pub(super) manifest: Manifest,
+    pub(super) node: Node,
+    pub(super) instructions: String,
+    /// What has no effect in Gantry.
+    pub(super) notes: Vec<Problem>,
+    /// The sensors with no profile and with each one, or why they cannot all be had.
+    sensors: BTreeMap<Option<String>, Result<Sensors, Problems>>,
+}
+
+impl Harness {
+    /// `read` gives a file by its path from the harness's root.
+    pub fn read(mut read: impl FnMut(&str) -> Option<Vec<u8>>) -> Result<Self, Refusal> {
+        let mut loader = Loader { read: &mut read, notes: Vec::new(), included: 0 };
+        let Some((manifest, node)) = loader.manifest("")? else {
+            let message = "the harness has no such file; `harness` takes a folder of the repository or REPOSITORY@TAG, not an installed id";
+            return Err(Problems::one(MANIFEST_PATHS[0], None, message).into());
+        };
+        let profiles = manifest.profiles.keys().cloned().map(Some).chain([None]);
+        let sensors = profiles.map(|profile| {
+            loader.included = 0;
+            let sensors = loader.sensors("", &manifest, &node, profile.as_deref());
+            (profile, sensors)
+        });
+        let sensors = sensors.collect();
+        let notes = loader.notes;
+
+        let instructions = read(INSTRUCTIONS).unwrap_or_default();
+        if instructions.len() > LONGEST_INSTRUCTIONS {
+            return Err(Problems::one(
+                INSTRUCTIONS,
+                None,
+                format!("the file is past the limit of {LONGEST_INSTRUCTIONS} bytes"),
+            )
+            .into());
+        }
+        let instructions =
+            String::from_utf8_lossy(&instructions).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        Ok(Self { manifest, node, instructions, notes, sensors })
+    }
+
+    /// `None` if there is no such profile.
+    pub(super) fn sensors(&self, profile: Option<&str>) -> Option<&Result<Sensors, Problems>> {
+        self.sensors.get(&profile.map(str::to_owned))
+    }
+}
+
+struct Loader<'a> {
+    read: &'a mut dyn FnMut(&str) -> Option<Vec<u8>>,
+    notes: Vec<Problem>,
+    included: usize,
+}
+
+impl Loader<'_> {
+    fn manifest(&mut self, folder: &str) -> Result<Option<(Manifest, Node)>, Problems> {
+        let mut paths = MANIFEST_PATHS.iter().filter_map(|path| inside(folder, path));
+        let Some((bytes, name)) = paths.find_map(|path| Some(((self.read)(&path)?, path))) else {
+            return Ok(None);
+        };
+        let node = Node::parse(File { name: &name, bytes: &bytes })?;
+
+        // ynh may add keys, so an unknown one is an error only when it looks like a misspelt one.
+        let mut problems = Vec::new();
+        for (key, _) in node.entries().filter(|(key, _)| !KEYS.split(' ').any(|known| known == *key)) {
+            match near_miss(key, KEYS.split(' ')).filter(|_| !KEYS_WITHOUT_EFFECT.contains(key)) {
+                Some(known) => problems.push(node.problem("", key, format!("unknown key `{key}`; did you mean `{known}`?"))),
+                None => self.notes.push(node.problem("", key, "no effect: Gantry runs no hooks, servers or delegates, and reads only the keys that it knows")),
+            }
+        }
+        self.notes.extend(super::lint::harness_notes(&node));
+        match node.decode("") {
+            Ok(manifest) if problems.is_empty() => Ok(Some((manifest, node))),
+            decoded => Err(Problems([problems, decoded.err().unwrap_or_default().0].concat())),
+        }
+    }
+
+    fn sensors(
+        &mut self,
+        folder: &str,
+        manifest: &Manifest,
+        node: &Node,
+        profile: Option<&str>,
+    ) -> Result<Sensors, Problems> {
+        let refuse = |path: &str, message: &str| Problems(vec![node.problem("", path, message)]);
+        let mut lists = vec![("includes".to_owned(), &manifest.includes)];
+        lists.extend(profile.and_then(|name| {
+            Some((format!("profiles.{name}.includes"), &manifest.profiles.get(name)?.includes))
+        }));
+
+        let mut sensors = Sensors::new();
+        for (key, list) in lists {
+            for (index, include) in list.iter().enumerate() {
+                let path = format!("{key}.{index}");
+                let included = self.include(folder, include).map_err(|why| refuse(&path, why))?;
+                let Some((manifest, inner)) = self.manifest(&included)? else {
+                    self.notes.push(node.problem(
+                        "",
+                        &path,
+                        "no effect: the folder has no plugin.json, and Gantry installs no skills",
+                    ));
+                    continue;
+                };
+                for (name, sensor) in self.sensors(&included, &manifest, &inner, None)? {
+                    if sensors.insert(name.clone(), sensor).is_some() {
+                        return Err(refuse(&path, &format!("the sensor `{name}` is included twice")));
+                    }
+                }
+            }
+        }
+        for (name, change) in &manifest.sensor_overrides {
+            match sensors.get_mut(name) {
+                Some((sensor, _)) => {
+                    sensor.tolerance = change.tolerance.unwrap_or(sensor.tolerance);
+                    sensor.ratchet = change.ratchet.unwrap_or(sensor.ratchet);
+                }
+                // The sensor may come with a profile that this lane does not use.
+                None if manifest.profiles.values().any(|profile| !profile.includes.is_empty()) => {}
+                None => {
+                    return Err(refuse(
+                        &format!("sensor_overrides.{name}"),
+                        "no included sensor has this name",
+                    ));
+                }
+            }
+        }
+        let places = node.at("sensors").into_iter().flat_map(Node::entries);
+        for (name, sensor, place) in
+            places.filter_map(|(name, node)| Some((name, manifest.sensors.get(name)?, node.place())))
+        {
+            if sensors.insert(name.to_owned(), (sensor.clone(), place)).is_some() {
+                return Err(refuse(&format!("sensors.{name}"), "an included sensor has the same name"));
+            }
+        }
+        Ok(sensors)
+    }
+
+    /// The folder that an include names.
+    fn include(&mut self, folder: &str, include: &Include) -> Result<String, &'static str> {
+        self.included += 1;
+        match (&include.git, &include.local) {
+            _ if self.included > MOST_INCLUDES => {
+                Err("the includes form a loop, or are past the limit of 32")
+            }
+            (Some(_), _) => Err(
+                "Gantry fetches no git includes, and this one may bring sensors; copy it into the harness and include it with `local`",
+            ),
+            (None, Some(local)) => inside(folder, local)
+                .and_then(|local| inside(&local, include.path.as_deref().unwrap_or_default()))
+                .ok_or("a local include must lie inside the harness"),
+            (None, None) => Err("an include needs `local` or `git`"),
+        }
+    }
+}

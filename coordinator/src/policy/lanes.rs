@@ -1,0 +1,303 @@
+//! A repository's lanes: its file over the operator's, or a submitted one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::document::{File, Node, Problem, Problems, unknown};
+use super::format::{self, Defaults, Document, Pr, RunnerName};
+use super::harness::HarnessRef;
+use super::operator::{Ceiling, RepositoryDefaults};
+use super::plan::{Kind, Period, Trigger};
+use super::values::{Either, Glob, LaneName, texts};
+use super::{Refusal, scope};
+use crate::gate::Rules;
+
+/// Where a lanes file is looked for on the default branch. The first that exists is used.
+pub const LANES_PATHS: [&str; 4] =
+    [".agents/factory/lanes.yaml", ".ynh/ynf/lanes.yaml", ".ynm/ynf/lanes.yaml", ".ynf/lanes.yaml"];
+
+#[derive(Debug)]
+pub struct Lanes {
+    pub(super) lanes: BTreeMap<String, Result<Lane, Problems>>,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What all the lanes of one document have in common.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub root: Node,
+    pub defaults: Defaults,
+    pub operator: RepositoryDefaults,
+    /// For inline lanes: the default branch's `defaults.pr`, which they keep, and where it is written.
+    pub kept: Option<(Pr, Node)>,
+}
+
+#[derive(Debug)]
+pub struct Lane {
+    name: String,
+    intake: Vec<Intake>,
+    pub(super) written: format::Lane,
+    pub(super) node: Node,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// Where a lane's tickets come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Intake {
+    Search { query: String, every: Period },
+    Webhook { labels: Vec<String>, repos: Vec<String> },
+    Schedule { every: Period, title: String, body: String, labels: Vec<String> },
+}
+
+impl Lanes {
+    /// `repository` is the default branch's file. With `inline`, only its `defaults.pr` is used.
+    pub fn read(
+        repository: Option<File>,
+        inline: Option<File>,
+        operator: &RepositoryDefaults,
+    ) -> Result<Self, Refusal> {
+        let underlay = operator.lanes.as_ref().map(|embedded| &embedded.0);
+        let branch = match (repository.map(Node::parse).transpose()?, underlay) {
+            (Some(own), Some(underlay)) => Some(own.over(underlay)),
+            (own, underlay) => own.or_else(|| underlay.cloned()),
+        };
+        let (root, kept) = match (inline, branch) {
+            (Some(inline), branch) => (Node::parse(inline)?, branch.map(kept_rules).transpose()?),
+            (None, Some(branch)) => (branch, None),
+            (None, None) => {
+                let message = "the default branch has no lanes file; run `gantry init` and commit it, or pass --lanes FILE";
+                return Err(Problems::one(LANES_PATHS[0], None, message).into());
+            }
+        };
+
+        let (defaults, mut problems) = match root.decode::<Document<BTreeMap<String, IgnoredAny>>>("") {
+            Ok(document) => (document.defaults, Vec::new()),
+            Err(problems) => (Defaults::default(), problems.0),
+        };
+        let shared = Arc::new(Shared { root, defaults, operator: operator.clone(), kept });
+        let written = shared.root.at("lanes").into_iter().flat_map(Node::entries);
+        let lanes: BTreeMap<_, _> =
+            written.map(|(name, node)| (name.to_owned(), Lane::read(name, node, &shared))).collect();
+        if problems.is_empty() && lanes.is_empty() {
+            problems.push(shared.root.problem("", "lanes", "at least one lane is required"));
+        }
+        if problems.is_empty() {
+            return Ok(Self { lanes, shared });
+        }
+        problems.extend(lanes.into_values().filter_map(Result::err).flat_map(|problems| problems.0));
+        problems.sort();
+        Err(Problems(problems).into())
+    }
+
+    /// In order, broken lanes included.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.lanes.keys().map(String::as_str)
+    }
+
+    pub fn lane(&self, name: &str) -> Result<&Lane, Refusal> {
+        match self.lanes.get(name) {
+            Some(lane) => lane.as_ref().map_err(|problems| problems.clone().into()),
+            None => {
+                let message = format!(
+                    "there is no lane `{name}`; the lanes are {}",
+                    self.names().collect::<Vec<_>>().join(", ")
+                );
+                Err(Problems(vec![self.shared.root.problem("", "lanes", message)]).into())
+            }
+        }
+    }
+}
+
+/// The rest of the default branch's file may be broken. These rules, and the keys that lead to them, may not.
+fn kept_rules(root: Node) -> Result<(Pr, Node), Problems> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Kept {
+        #[serde(default)]
+        defaults: Defaults,
+    }
+    let mut root = root;
+    root.retain(|key| !matches!(key, "$schema" | "version" | "lanes"));
+    Ok((root.decode::<Kept>("")?.defaults.pr, root))
+}
+
+impl Lane {
+    fn read(name: &str, node: &Node, shared: &Arc<Shared>) -> Result<Self, Problems> {
+        let prefix = format!("lanes.{name}");
+        let mut problems: Vec<_> = LaneName::try_from(name.to_owned())
+            .err()
+            .map(|why| node.problem(&prefix, "", why))
+            .into_iter()
+            .collect();
+        let written: format::Lane =
+            node.decode(&prefix).map_err(|more| Problems([problems.clone(), more.0].concat()))?;
+        let mut mistake = |path: &str, message: &str| problems.push(node.problem(&prefix, path, message));
+        check_run(&written.run, &mut mistake);
+        check_reactions_and_stages(&written, &mut mistake);
+        let intake = written.intake.iter().enumerate().filter_map(|(index, entry)| {
+            intake(entry).unwrap_or_else(|message| {
+                mistake(&format!("intake.{index}"), message);
+                None
+            })
+        });
+        let lane = Self {
+            name: name.to_owned(),
+            intake: intake.collect(),
+            written,
+            node: node.clone(),
+            shared: shared.clone(),
+        };
+        if problems.is_empty() { Ok(lane) } else { Err(Problems(problems)) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.written.kind
+    }
+
+    pub fn enabled(&self) -> bool {
+        self.written.enabled.unwrap_or(true)
+    }
+
+    pub fn intake(&self) -> &[Intake] {
+        &self.intake
+    }
+
+    pub fn harness_ref(&self) -> Option<&HarnessRef> {
+        self.written.run.agent()?.harness.as_ref()
+    }
+
+    /// Evaluates `guards.eligible`. A lane with no guard takes every ticket.
+    pub fn eligible(&self, facts: &serde_json::Value, item: &serde_json::Value) -> Result<bool, String> {
+        let guard = self.written.guards.as_ref().and_then(|guards| guards.eligible.as_ref());
+        guard.map_or(Ok(true), |guard| guard.evaluate(facts, item))
+    }
+
+    /// The gate's rules, which need neither the harness nor a ticket.
+    pub fn rules(&self, ceiling: &Ceiling) -> Rules {
+        let (own, defaults) = (&self.written.pr, &self.shared.defaults.pr);
+        let kept = self.shared.kept.as_ref().map(|(pr, _)| pr);
+        let layers = |list: fn(&Pr) -> &Option<Vec<Glob>>| -> Vec<Vec<String>> {
+            let lists =
+                [kept.and_then(|pr| list(pr).as_ref()), list(own).as_ref().or(list(defaults).as_ref())];
+            lists.into_iter().flatten().filter(|list| !list.is_empty()).map(|list| texts(list)).collect()
+        };
+        let limit = |ceiling: u64, limit: fn(&Pr) -> Option<u64>| {
+            [kept.and_then(limit), limit(own).or(limit(defaults))]
+                .into_iter()
+                .flatten()
+                .fold(ceiling, u64::min)
+        };
+        let harness = match self.harness_ref() {
+            Some(HarnessRef::Folder(folder)) if !folder.is_empty() => {
+                vec![format!("{}/**", globset::escape(folder))]
+            }
+            _ => Vec::new(),
+        };
+        let commands = self.written.checks.values().map(|check| match check {
+            Either::Short(command) | Either::Long(format::Check { command, .. }) => command.as_ref(),
+        });
+        let built_in = Rules::default();
+        Rules {
+            protected: [texts(&ceiling.protected_paths), harness, layers(|pr| &pr.protected_paths).concat()]
+                .concat(),
+            allowed: layers(|pr| &pr.allowed_paths),
+            append_only: layers(|pr| &pr.append_only_paths).concat(),
+            review: layers(|pr| &pr.review_paths).concat(),
+            check_scripts: scope::check_scripts(commands),
+            max_files: limit(ceiling.max_files.map_or(built_in.max_files.into(), |n| n.0), |pr| {
+                Some(pr.max_files?.0)
+            }) as u32,
+            max_bytes: limit(ceiling.max_bytes.map_or(built_in.max_bytes, |n| n.0), |pr| {
+                Some(pr.max_bytes?.0)
+            }),
+        }
+    }
+
+    pub(super) fn problem(&self, path: &str, message: impl Into<String>) -> Problem {
+        self.node.problem(&format!("lanes.{}", self.name), path, message)
+    }
+}
+
+fn check_run(run: &format::Run, mistake: &mut impl FnMut(&str, &str)) {
+    match (run.runner, run.agent(), &run.command) {
+        (Some(RunnerName::Command), _, None) => mistake("run.runner", "this runner needs a `command` block"),
+        (Some(RunnerName::Agent | RunnerName::Ynh), None, _) => {
+            mistake("run.runner", "this runner needs an `agent` block")
+        }
+        (None, None, None) => mistake("run", "add `agent: {vendor: claude}`, or `command: {argv: [...]}`"),
+        _ => {}
+    }
+    if run.agent.is_some() && run.ynh.is_some() {
+        mistake("run.ynh", "`agent` and `ynh` are two names for one block; keep one");
+    }
+    if run.command.as_ref().is_some_and(|command| command.argv.first().is_none_or(String::is_empty)) {
+        mistake("run.command.argv", "the list must start with a program");
+    }
+}
+
+fn check_reactions_and_stages(lane: &format::Lane, mistake: &mut impl FnMut(&str, &str)) {
+    for (trigger, reaction) in &lane.when {
+        let Either::Long(repeat) = reaction else { continue };
+        let path = format!("when.{}", trigger.key());
+        match (repeat.retry, repeat.resume_with) {
+            _ if *trigger == Trigger::NoCi => mistake(&path, "this takes a plain action, such as `escalate`"),
+            (Some(_), None) if repeat.then.is_some() && repeat.max.is_none() => {}
+            (None, Some(_)) => {}
+            _ => mistake(
+                &path,
+                "write `{retry: N, then: ACTION}` or `{resume_with: EVIDENCE, max: N, then: ACTION}`",
+            ),
+        }
+    }
+    let reviewers =
+        lane.review.reviewers.iter().map(|(name, stage)| (format!("review.reviewers.{}", name.0), stage));
+    for (path, stage) in reviewers.chain(lane.triage.iter().map(|stage| ("triage".to_owned(), stage))) {
+        let agent = stage.prompt.is_some()
+            || stage.vendor.is_some()
+            || stage.model.is_some()
+            || stage.effort.is_some();
+        if agent && stage.command.is_some() {
+            mistake(
+                &path,
+                "a stage is either a `command`, or an agent with `prompt`, `vendor`, `model` and `effort`",
+            );
+        }
+    }
+    if lane.triage.as_ref().is_some_and(|triage| !triage.paths.is_empty()) {
+        mistake("triage.paths", &unknown("key", "paths", ["prompt", "vendor", "model", "effort", "command"]));
+    }
+}
+
+/// `None` is a source that ynf's format has and Gantry does not read.
+fn intake(entry: &format::Intake) -> Result<Option<Intake>, &'static str> {
+    let format::Intake { search, webhook, schedule, every, jira_search, jira_webhook, topic } = entry.clone();
+    let polled = [search.is_some(), schedule.is_some(), jira_search.is_some()];
+    let pushed = [webhook.is_some(), jira_webhook.is_some(), topic.is_some()];
+    if polled.iter().chain(&pushed).filter(|given| **given).count() != 1 {
+        return Err(
+            "each entry has one of github.search, github.webhook, schedule, jira.search, jira.webhook and topic",
+        );
+    }
+    match every {
+        Some(every) if polled.contains(&true) && every >= Period::from_secs(1) => {
+            let search = search.map(|query| Intake::Search { query, every });
+            Ok(search.or(schedule.map(|format::Schedule { title, body, labels }| Intake::Schedule {
+                every,
+                title,
+                body,
+                labels,
+            })))
+        }
+        None if pushed.contains(&true) => {
+            Ok(webhook.map(|format::Webhook { labels, repos }| Intake::Webhook { labels, repos }))
+        }
+        _ => Err("a search or a schedule needs `every`, of 1s or more, and no other entry takes it"),
+    }
+}

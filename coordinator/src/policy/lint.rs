@@ -1,0 +1,224 @@
+//! Everything that is wrong with a set of lanes, and every key in them that has no effect.
+
+use serde::Serialize;
+
+use super::Refusal;
+use super::document::{Node, Problem};
+use super::format::Action as Written;
+use super::harness::{Harness, HarnessRef};
+use super::lanes::{Lane, Lanes};
+use super::operator::Ceiling;
+use super::plan::{Action, Plan, Runner};
+use super::resolve::environment::GATEWAY_NAMES;
+use super::resolve::reactions::{MOST_RESUMES, action};
+use super::resolve::{Misfit, Resolver};
+use super::values::Either;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Lint {
+    pub errors: Vec<Problem>,
+    pub notes: Vec<Problem>,
+}
+
+const CONTAINER: &str = "every job runs in a container";
+const UNENFORCED: &str = "ynf does not enforce it either";
+const NOT_READ: &str = "Gantry takes tickets from GitHub, Gitea, schedules and its API";
+
+/// Keys of a lane or of `defaults`. `*` stands for every key or item at that level.
+const LANE_KEYS: [(&str, &str); 13] = [
+    ("executor", CONTAINER),
+    ("run.executor", CONTAINER),
+    ("run.ynh.sandbox", CONTAINER),
+    ("run.agent.sandbox", CONTAINER),
+    ("run.ynh.base", "Gantry builds no image; name one in run.image"),
+    ("run.agent.base", "Gantry builds no image; name one in run.image"),
+    ("run.ynh.telemetry_relay", "telemetry is set up by the OTEL_* variables"),
+    ("run.agent.telemetry_relay", "telemetry is set up by the OTEL_* variables"),
+    ("stop.review_time_ceiling", UNENFORCED),
+    ("stop.escaped_defects", UNENFORCED),
+    ("intake.*.jira.search", NOT_READ),
+    ("intake.*.jira.webhook", NOT_READ),
+    ("intake.*.topic", NOT_READ),
+];
+
+const HARNESS_KEYS: [(&str, &str); 9] = [
+    ("profiles.*.hooks", "Gantry runs no hooks"),
+    ("profiles.*.mcp_servers", "Gantry starts no MCP servers"),
+    ("includes.*.pick", "Gantry takes only sensors from an include"),
+    ("sensors.*.source.files", "a git tree has no file ages"),
+    ("sensors.*.source.focus.profile", "a reviewer runs with no profile"),
+    ("sensors.*.observes", "a git tree has no file ages"),
+    ("sensors.*.reference", "Gantry does not calibrate sensors"),
+    ("sensors.*.output.channel", "findings are read from standard output and error together"),
+    ("sensors.*.output.path", "findings are read from standard output and error together"),
+];
+
+/// With no `ceiling`, what the default one would refuse is only a note.
+/// `harness` reads a lane's harness, or gives `None` when it cannot be reached from here.
+pub fn lint(
+    lanes: &Lanes,
+    ceiling: Option<&Ceiling>,
+    mut harness: impl FnMut(&HarnessRef) -> Option<Result<Harness, Refusal>>,
+) -> Lint {
+    let mut lint = Lint::default();
+    lint.notes.extend(
+        lanes
+            .shared
+            .root
+            .at("defaults")
+            .into_iter()
+            .flat_map(|node| without_effect(node, "defaults", &LANE_KEYS)),
+    );
+    for lane in lanes.lanes.values() {
+        match lane {
+            Ok(lane) => lint.lane(lane, ceiling, &mut harness),
+            Err(problems) => lint.errors.extend(problems.0.iter().cloned()),
+        }
+    }
+    for problems in [&mut lint.errors, &mut lint.notes] {
+        problems.sort();
+        problems.dedup();
+    }
+    lint
+}
+
+impl Lint {
+    fn lane(
+        &mut self,
+        lane: &Lane,
+        ceiling: Option<&Ceiling>,
+        read: &mut impl FnMut(&HarnessRef) -> Option<Result<Harness, Refusal>>,
+    ) {
+        let default = Ceiling::default();
+        let (ceiling_known, ceiling) = (ceiling.is_some(), ceiling.unwrap_or(&default));
+        let harness_key = format!("{}.harness", lane.written.run.agent_key());
+        let problems = |refusal| match refusal {
+            Refusal::Invalid(problems) => problems.0,
+            refusal => vec![lane.problem(&harness_key, refusal.to_string())],
+        };
+        let harness =
+            match lane.harness_ref().filter(|harness| ceiling.admit_harness(harness).is_ok()).map(read) {
+                Some(Some(read)) => read.map_err(|refusal| self.errors.extend(problems(refusal))).ok(),
+                Some(None) => {
+                    self.notes.push(lane.problem(
+                        &harness_key,
+                        "the harness was not read, so the lane's fit to it is not checked",
+                    ));
+                    None
+                }
+                None => None,
+            };
+        self.notes.extend(harness.iter().flat_map(|harness| harness.notes.iter().cloned()));
+        self.notes.extend(without_effect(&lane.node, &format!("lanes.{}", lane.name()), &LANE_KEYS));
+
+        let mut resolver = Resolver::new(lane, harness.as_ref(), ceiling, None);
+        match resolver.plan() {
+            Ok(plan) => self.notes.extend(lane_notes(lane, &plan)),
+            Err(refusal) => self.errors.extend(problems(refusal)),
+        }
+        for Misfit { path, why, by_ceiling } in resolver.misfits {
+            if by_ceiling && !ceiling_known {
+                self.notes
+                    .push(lane.problem(&path, format!("the operator must allow this: by default, {why}")));
+            } else {
+                self.errors.push(lane.problem(&path, why));
+            }
+        }
+    }
+}
+
+fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
+    let (run, mut notes) = (&lane.written.run, Vec::new());
+    let mut note = |path: &str, message: &str| notes.push(lane.problem(path, message));
+    if plan.environment.setup.is_empty()
+        && run
+            .egress
+            .as_ref()
+            .or(lane.shared.defaults.egress.as_ref())
+            .is_some_and(|egress| !egress.hosts().is_empty())
+    {
+        note("run.egress", "no effect: only `setup` has a network, and this lane has none");
+    }
+    for name in
+        run.env.iter().filter(|name| plan.runner.grant().is_some() && GATEWAY_NAMES.contains(&name.as_ref()))
+    {
+        note(
+            "run.env",
+            &format!("no effect: {} stays outside the container, and the gateway adds the key", name.0),
+        );
+    }
+    match plan.runner {
+        Runner::Agent(_) if run.command.is_some() => {
+            note("run.command", "no effect: the agent runs, unless `runner: command` is set")
+        }
+        Runner::Command(_) if run.agent().is_some() => {
+            note(run.agent_key(), "the command runs, so only this block's harness, scopes and budgets apply")
+        }
+        _ => {}
+    }
+    if plan.runner.grant().is_some()
+        && !plan.has_blocking_check()
+        && (plan.harness.is_some() || lane.harness_ref().is_none())
+    {
+        note("checks", "the lane has no blocking check, so every change that passes the gate is proposed");
+    }
+    for (trigger, reaction) in &lane.written.when {
+        let path = format!("when.{}", trigger.key());
+        let (written, unbounded) = match reaction {
+            Either::Short(written) => (Some(*written), false),
+            Either::Long(repeat) => (repeat.then, repeat.resume_with.is_some() && repeat.max.is_none()),
+        };
+        if written.is_some_and(|written| {
+            written != Written::Escalate && action(plan.kind, *trigger, written) == Action::Escalate
+        }) {
+            note(
+                &path,
+                "this escalates: only converged work is proposed, by open_pr when originating and push_commit when adopting",
+            );
+        }
+        if unbounded {
+            note(&path, &format!("with no `max`, the agent resumes at most {MOST_RESUMES} times"));
+        }
+    }
+    notes
+}
+
+pub(super) fn harness_notes(manifest: &Node) -> Vec<Problem> {
+    let mut notes = without_effect(manifest, "", &HARNESS_KEYS);
+    for (name, sensor) in manifest.at("sensors").into_iter().flat_map(Node::entries) {
+        let is = |key, value: &str| {
+            sensor.at(key).is_some_and(|node| node.decode::<String>("").is_ok_and(|text| text == value))
+        };
+        let prefix = format!("sensors.{name}");
+        if is("role", "stuck-recovery") {
+            notes.push(sensor.problem(&prefix, "role", "no effect: it runs like any other sensor"));
+        }
+        let on_ci = sensor.at("source.github_status").or(sensor.at("source.github_check")).is_some();
+        if on_ci && (is("tolerance", "advisory") || is("tolerance", "report")) {
+            notes.push(sensor.problem(
+                &prefix,
+                "source",
+                "no effect: only a blocking sensor makes a CI result required",
+            ));
+        }
+    }
+    notes
+}
+
+fn without_effect(node: &Node, prefix: &str, keys: &[(&str, &str)]) -> Vec<Problem> {
+    let mut notes = Vec::new();
+    for (pattern, why) in keys {
+        let paths = match pattern.split_once(".*.") {
+            Some((list, key)) => node
+                .at(list)
+                .into_iter()
+                .flat_map(Node::keys)
+                .map(|item| format!("{list}.{item}.{key}"))
+                .collect(),
+            None => vec![(*pattern).to_owned()],
+        };
+        let written = paths.iter().filter(|path| node.at(path).is_some());
+        notes.extend(written.map(|path| node.problem(prefix, path, format!("no effect: {why}"))));
+    }
+    notes
+}
