@@ -107,7 +107,6 @@ sections! {
     }
 
     /// Has no effect: every job runs in a container.
-    #[serde(rename = "Executor")]
     pub enum Executor {
         Docker,
         Process,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 const LONGEST: usize = 2048;
-const DEEPEST: u16 = 16;
+const DEEPEST: u16 = 32;
 const MOST_ITERATIONS: u64 = 100_000;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -31,7 +31,7 @@ impl TryFrom<String> for Guard {
         if source.len() > LONGEST {
             return Err(format!("the guard has {} bytes, and the limit is {LONGEST}", source.len()));
         }
-        let parsed = ENV.parser().max_recursion_depth(DEEPEST).parse(&source);
+        let parsed = on_large_stack(|| ENV.parser().max_recursion_depth(DEEPEST).parse(&source))?;
         parsed.map(|expression| Self(Arc::new(expression))).map_err(|errors| {
             let reason = errors.errors.first().map_or("", |error| &error.msg);
             format!("this is not a CEL expression: {reason}")
@@ -41,15 +41,27 @@ impl TryFrom<String> for Guard {
 
 impl Guard {
     pub fn evaluate(&self, facts: &Json, item: &Json) -> Result<bool, String> {
-        let mut context = Context::with_env(ENV.clone());
-        context.add_variable_from_value("facts", to_cel(facts));
-        context.add_variable_from_value("item", to_cel(item));
-        match context.resolve(&self.0) {
+        let result = on_large_stack(|| {
+            let mut context = Context::with_env(ENV.clone());
+            context.add_variable_from_value("facts", to_cel(facts));
+            context.add_variable_from_value("item", to_cel(item));
+            context.resolve(&self.0)
+        });
+        match result? {
             Ok(Value::Bool(eligible)) => Ok(eligible),
             Ok(_) => Err("guards.eligible gave something other than true or false".to_owned()),
             Err(error) => Err(format!("guards.eligible could not be evaluated: {error}")),
         }
     }
+}
+
+/// Well within its limits, the CEL crate can overflow a thread's usual stack, which would end the process.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| format!("no thread could be started for the guard: {error}"))?;
+        thread.join().map_err(|_| "the CEL interpreter failed on this guard".to_owned())
+    })
 }
 
 /// The crate's own conversion makes whole numbers unsigned, and CEL then refuses `number % 2`.

@@ -16,6 +16,7 @@ pub const MANIFEST_PATHS: [&str; 2] = [".agents/harness/plugin.json", ".ynh-plug
 const INSTRUCTIONS: &str = "AGENTS.md";
 const LONGEST_INSTRUCTIONS: usize = 100 << 10;
 const MOST_INCLUDES: usize = 32;
+const MOST_PROFILES: usize = 64;
 
 const KEYS: &str = "$schema name version description author keywords default_vendor agent env_passthrough focuses \
     profiles includes sensors sensor_overrides";
@@ -231,6 +232,10 @@ impl Harness {
             let message = "the harness has no such file; `harness` takes a folder of the repository or REPOSITORY@TAG, not an installed id";
             return Err(Problems::one(MANIFEST_PATHS[0], None, message).into());
         };
+        if manifest.profiles.len() > MOST_PROFILES {
+            let message = format!("there are more than the limit of {MOST_PROFILES}");
+            return Err(Problems(vec![node.problem("", "profiles", message)]).into());
+        }
         let profiles = manifest.profiles.keys().cloned().map(Some).chain([None]);
         let sensors = profiles.map(|profile| {
             loader.included = 0;

@@ -112,14 +112,13 @@ impl Lanes {
 }
 
 /// The rest of the default branch's file may be broken. These rules, and the keys that lead to them, may not.
-fn kept_rules(root: Node) -> Result<(Pr, Node), Problems> {
+fn kept_rules(mut root: Node) -> Result<(Pr, Node), Problems> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Kept {
         #[serde(default)]
         defaults: Defaults,
     }
-    let mut root = root;
     root.retain(|key| !matches!(key, "$schema" | "version" | "lanes"));
     Ok((root.decode::<Kept>("")?.defaults.pr, root))
 }

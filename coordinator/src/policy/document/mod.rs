@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(super) use decode::Embedded;
-pub use parse::{MAX_BYTES, MAX_DEPTH, MAX_VALUES};
+pub use parse::MAX_BYTES;
 
 /// Reads a whole file. `name` is only for messages.
 pub fn read<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, Problems> {

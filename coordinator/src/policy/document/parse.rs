@@ -9,9 +9,11 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 use super::{File, Node, Problems, Value};
 
 pub const MAX_BYTES: usize = 1 << 20;
-pub const MAX_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// Counts every copy that an anchor or an alias makes.
-pub const MAX_VALUES: usize = 100_000;
+const MAX_VALUES: usize = 100_000;
+/// In one map or list.
+const MAX_ENTRIES: usize = 5000;
 const MAX_EXPANDED_BYTES: usize = 4 * MAX_BYTES;
 
 impl Node {
@@ -122,6 +124,12 @@ impl<'a> Builder<'a> {
             Event::MappingStart(anchor, tag) => (self.map(depth + 1)?, anchor, tag),
             _ => return Err("invalid YAML: the document ends early".to_owned()),
         };
+        if matches!(&value, Value::List(items) if items.len() > MAX_ENTRIES)
+            || matches!(&value, Value::Map(entries) if entries.len() > MAX_ENTRIES)
+        {
+            self.line = line;
+            return Err(format!("this map or list is past the limit of {MAX_ENTRIES} entries"));
+        }
         // Otherwise `! grep TODO` would silently become `grep TODO`.
         let value = match tag.filter(|tag| !tag.is_yaml_core_schema()) {
             Some(_) => Value::Broken("YAML reads a leading `!` as a tag; put the value in quotes".to_owned()),

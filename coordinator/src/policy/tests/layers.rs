@@ -1,0 +1,138 @@
+use super::*;
+
+#[test]
+fn a_lane_that_loosens_a_layer_above_does_not_fit() {
+    let cases = [
+        (
+            "run: {agent: {harness: ., budgets: {max_turns: 20}}}",
+            "",
+            "asks for 20, and the harness allows 12",
+        ),
+        (
+            "run: {agent: {harness: .}}, budgets: {max_wall: 2h}",
+            "",
+            "asks for 2h, and the harness allows 90m",
+        ),
+        (
+            "run: {agent: {}}, budgets: {max_cost: 2.5}",
+            "budgets: {max_cost: 1}",
+            "asks for $2.5, and the operator allows $1",
+        ),
+        ("run: {agent: {}, image: evil/x}", "images: ['golang:*']", "the image evil/x"),
+        ("run: {agent: {}, services: {db: {image: pg}}}", "images: []", "the image pg"),
+        ("run: {agent: {vendor: codex}}", "providers: [anthropic]", "openai is not among"),
+        (
+            "run: {agent: {}}, review: {reviewers: {a: {vendor: codex}}}",
+            "providers: [anthropic]",
+            "openai is not among",
+        ),
+        ("run: {command: {argv: [a], grant: {provider: openai}}}", "providers: []", "openai is not among"),
+        ("run: {agent: {}, env: [HOME]}", "", "HOME is not among"),
+        ("run: {command: {argv: [a]}, env: [OPENAI_API_KEY]}", "", "OPENAI_API_KEY is not among"),
+        ("run: {agent: {harness: .}, env: [CI]}", "env: [CI]", "env_passthrough"),
+        ("run: {agent: {}, setup: a, egress: {allow: [a.example]}}", "", "do not allow a.example"),
+        (
+            "run: {agent: {}, setup: a, egress: {allow: [x.com, ax.com, A.x.com]}}",
+            "setup_hosts: {allow: ['*.x.com']}",
+            "allow ax.com, x.com",
+        ),
+        ("run: {agent: {}, setup: a, egress: {allow: ['*.org']}}", "", "do not allow *.org"),
+        ("run: {agent: {harness: a.b/c@v1}}", "harnesses: ['https://a.b/ours/*']", "operator's `harnesses`"),
+        ("run: {agent: {harness: .}}, checks: {test: 'true'}", "", "cannot replace it"),
+        ("run: {agent: {harness: ., sensor_scope: {test: 'true'}}}", "", "does not narrow"),
+        ("run: {agent: {harness: ., sensor_scope: {tset: 'true'}}}", "", "did you mean `test`?"),
+        ("run: {agent: {harness: ., focus: tiddy}}", "", "did you mean `tidy`?"),
+        ("run: {agent: {harness: ., profile: remote}}", "", "git includes"),
+        ("run: {agent: {harness: ., profile: none}}", "", "unknown profile"),
+        ("run: {ynh: {}, image: baked}", "", "reads none from an image"),
+        ("run: {agent: {vendor: cursor}}", "", "runs claude and codex"),
+        ("run: {agent: {}}, review: {reviewers: {a: {}}, quorum: 2}", "", "quorum is larger"),
+    ];
+    for (lane, ceiling, expected) in cases {
+        match plan(lane, ceiling, &[]) {
+            Err(Refusal::Unfit(why)) => assert!(why.contains(expected), "{why} lacks {expected}"),
+            other => panic!("{lane}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn each_budget_is_the_lowest_that_is_set() {
+    let cases = [
+        ("run: {agent: {}}", "", 25),
+        ("run: {agent: {}}", "budgets: {max_turns: 99}", 25),
+        ("run: {agent: {}}, budgets: {max_turns: 40}", "", 40),
+        ("run: {agent: {harness: .}}", "", 12),
+        ("run: {agent: {harness: .}}", "budgets: {max_turns: 5}", 5),
+        ("run: {agent: {harness: ., budgets: {max_turns: 3}}}, budgets: {max_turns: 9}", "", 3),
+        ("run: {runner: command, command: {argv: [a]}, agent: {harness: .}}", "", 12),
+    ];
+    for (lane, ceiling, turns) in cases {
+        assert_eq!(plan(lane, ceiling, &[]).unwrap().budgets.turns, turns, "{lane}");
+    }
+    assert_eq!(
+        plan("run: {agent: {}}", "budgets: {max_daily_cost: 0.5}", &[]).unwrap().budgets.daily_cost_micros,
+        Some(500_000)
+    );
+}
+
+#[test]
+fn inline_lanes_keep_the_default_branchs_rules() {
+    let branch = "version: 1\ndefaults: {pr: {protected_paths: [a], allowed_paths: [b], draft: true, max_files: 9}}\nlanes: {x: 1}";
+    let inline = one_lane(
+        "run: {agent: {}}, pr: {protected_paths: [], allowed_paths: ['**'], draft: false, max_files: 99}",
+    );
+    let read = |branch| Lanes::read(branch, file(&inline), &RepositoryDefaults::default());
+    let plan = |branch| {
+        resolve(read(branch).unwrap().lane("fix").unwrap(), None, &config("protected_paths: [op]"), None)
+            .unwrap()
+            .plan
+    };
+
+    let Plan { rules, draft, .. } = plan(file(branch));
+    assert_eq!((rules.protected.join(" "), rules.allowed.concat().join(" ")), ("op a".into(), "b **".into()));
+    assert_eq!((rules.max_files, draft), (9, true));
+    assert_eq!(plan(None).rules.protected, ["op"]);
+    for broken in ["defaults: {pr: {protected: [a]}}", "default: {pr: {}}", "a: ["] {
+        assert!(read(file(broken)).is_err(), "{broken}");
+    }
+}
+
+#[test]
+fn the_operators_defaults_lie_underneath() {
+    let entries: Vec<RepositoryDefaults> = config(
+        "\
+- repositories: ['Acme/*']
+  image: ours
+  setup: make deps
+  egress: {presets: [python]}
+  lanes:
+    version: 1
+    lanes:
+      fix:
+        run: {agent: {model: 4.10}}
+        checks: {a: one, b: two}
+",
+    );
+    let defaults = RepositoryDefaults::for_repository(&entries, "acme/App");
+    let lanes = Lanes::read(file("lanes: {fix: {checks: {b: own}}}"), None, defaults).unwrap();
+    let Resolved { plan, origins } =
+        resolve(lanes.lane("fix").unwrap(), None, &config("images: []"), None).unwrap();
+    assert_eq!(plan.runner.grant().unwrap().model.unwrap(), "4.10");
+    assert_eq!(plan.environment.hosts, ["files.pythonhosted.org", "pypi.org"]);
+    let origin = |key| {
+        origins
+            .iter()
+            .find(|origin| origin.key == key)
+            .map(|it| format!("{} from {}", it.value, it.from))
+            .unwrap()
+    };
+    assert_eq!(
+        ["run.image", "checks.a", "checks.b"].map(origin),
+        ["ours from the operator's defaults", "one from config.yaml:10", "own from lanes.yaml:1"]
+    );
+    assert!(Lanes::read(None, None, defaults).is_ok());
+    let refusal =
+        Lanes::read(None, None, RepositoryDefaults::for_repository(&entries, "other/app")).unwrap_err();
+    assert!(refusal.to_string().contains("gantry init"));
+}
