@@ -188,6 +188,7 @@ impl Host {
     async fn client(&self) -> Result<&reqwest::Client> {
         let build = || async {
             // It fails only if a provider is installed already.
+            #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but gRPC already uses it")]
             let _ = rustls::crypto::ring::default_provider().install_default();
             let builder = reqwest::Client::builder()
                 .user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))

@@ -104,11 +104,10 @@ impl Pages<'_> {
         self.entries += page.len() as u64;
         let query = match self.repository.host.kind {
             Kind::GitHub => reply.next_query().map(str::to_owned),
-            // Not every list has links, and a timeline's total is only that of its page.
+            // Not every list has links. One with no total comes whole, and a timeline's total is that of its page.
             Kind::Gitea => {
-                let total =
-                    reply.number("x-total-count").filter(|_| !self.first.path().ends_with("/timeline"));
-                let more = !page.is_empty() && total.is_none_or(|total| self.entries < total);
+                let short = reply.number("x-total-count").is_some_and(|total| self.entries < total);
+                let more = !page.is_empty() && (short || self.first.path().ends_with("/timeline"));
                 let all_but_page_number = self.first.query().unwrap_or_default().trim_end_matches('1');
                 more.then(|| format!("{all_but_page_number}{}", self.read + 1))
             }

@@ -210,7 +210,16 @@ impl Repo {
 fn closed_by(text: &str) -> Vec<String> {
     const KEYWORDS: [&str; 9] =
         ["close", "closes", "closed", "fix", "fixes", "fixed", "resolve", "resolves", "resolved"];
-    let prose = text.replace("```", "`").split('`').step_by(2).collect::<Vec<_>>().join(" ").to_lowercase();
+    let (mut prose, mut fence) = (String::new(), 0);
+    for line in text.to_lowercase().lines() {
+        let ticks = line.len() - line.trim_start_matches('`').len();
+        if ticks >= fence.max(3) {
+            fence = if fence == 0 { ticks } else { 0 };
+        } else if fence == 0 {
+            let spans = line.split(&"`".repeat(ticks.max(1))).step_by(2).collect::<Vec<_>>();
+            prose += &(spans.join(" ") + " ");
+        }
+    }
     let words: Vec<_> = prose.split_whitespace().map(|word| word.trim_end_matches([':', '.', ','])).collect();
     let closing = words.windows(2).filter(|pair| KEYWORDS.contains(&pair[0]));
     closing.filter_map(|pair| pair[1].strip_prefix('#').map(str::to_owned)).collect()

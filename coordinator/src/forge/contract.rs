@@ -1,1 +1,0 @@
-//! One suite for both forges.
