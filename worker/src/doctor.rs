@@ -2,19 +2,24 @@
 
 use gantry_proto::v1::Provider;
 
-use crate::{Settings, StartError};
+use crate::{
+    Settings, StartError,
+    docker::{self, Image},
+    gateway::{Gateway, process_env},
+};
 
 /// The version of the Docker engine.
 pub async fn docker() -> Result<String, StartError> {
-    Err(StartError::Docker("not built yet".into()))
+    let version = docker::connect().await?.version().await.map_err(StartError::docker)?;
+    Ok(version.version.unwrap_or_default())
 }
 
 /// Whether the engine has the image, without pulling it.
-pub async fn has_image(_name: &str) -> Result<bool, StartError> {
-    Err(StartError::Docker("not built yet".into()))
+pub async fn has_image(name: &str) -> Result<bool, StartError> {
+    Ok(Image::inspect(&docker::connect().await?, name).await.map_err(StartError::docker)?.is_some())
 }
 
-/// The providers that have a key.
-pub fn providers(_settings: &Settings) -> Result<Vec<Provider>, StartError> {
-    Ok(Vec::new())
+/// The providers that jobs can be granted.
+pub fn providers(settings: &Settings) -> Result<Vec<Provider>, StartError> {
+    Ok(Gateway::new(&settings.providers, &process_env).map_err(StartError::settings)?.providers())
 }

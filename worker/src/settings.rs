@@ -6,6 +6,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, de};
 
+use crate::{egress, gateway};
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "WorkerSettings")]
@@ -30,6 +32,10 @@ pub struct Settings {
     pub runtime: Option<String>,
     /// The image that supplies the agent CLIs to other images. Default: `gantry/agent`.
     pub agent_image: String,
+    /// Where model calls go, and with which keys.
+    pub providers: gateway::Providers,
+    /// How set-up reaches package hosts.
+    pub egress: egress::Settings,
     /// Other secrets that this process holds, such as forge tokens. They are redacted from
     /// output, and `pass_env` refuses a value that contains one.
     #[serde(skip)]
@@ -52,6 +58,8 @@ impl Default for Settings {
             cache: Size(50 << 30),
             runtime: None,
             agent_image: "gantry/agent".into(),
+            providers: Default::default(),
+            egress: Default::default(),
             secrets: Vec::new(),
         }
     }

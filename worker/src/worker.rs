@@ -1,11 +1,18 @@
 //! The worker as its host program sees it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use gantry_proto::Target;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::Settings;
+use crate::{Settings, budget, job::Runner, session::Session};
+
+/// How long Docker gets to remove what is left when the worker ends.
+const CLEAN_UP: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -20,6 +27,16 @@ pub enum StartError {
     State { path: PathBuf, source: std::io::Error },
 }
 
+impl StartError {
+    pub(crate) fn docker(error: bollard::errors::Error) -> Self {
+        Self::Docker(anyhow::Error::from(error).root_cause().to_string())
+    }
+
+    pub(crate) fn settings(error: anyhow::Error) -> Self {
+        Self::Settings(format!("{error:#}"))
+    }
+}
+
 /// Why a worker gave up. Any other trouble with a coordinator is retried.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
@@ -30,13 +47,19 @@ pub enum RunError {
 }
 
 pub struct Worker {
+    runner: Arc<Runner>,
     welcomed: CancellationToken,
 }
 
 impl Worker {
     /// Locks the state folder, checks Docker and removes what an earlier run left behind.
-    pub async fn start(settings: Settings, _state_dir: &Path) -> Result<Self, StartError> {
-        Err(StartError::Settings(format!("the worker is not built yet {:?}", settings.mistakes())))
+    pub async fn start(settings: Settings, state_dir: &Path) -> Result<Self, StartError> {
+        Ok(Self { runner: Runner::start(settings, state_dir).await?, welcomed: CancellationToken::new() })
+    }
+
+    /// The name under which coordinators know it.
+    pub fn name(&self) -> &str {
+        &self.runner.state.worker
     }
 
     /// Completes once a coordinator has first welcomed this worker.
@@ -45,12 +68,19 @@ impl Worker {
     }
 
     /// Runs jobs until `drain` (finish and report the running ones) or `stop` (abandon them).
+    /// Of what it made in Docker, only the caches outlast it.
     pub async fn run(
         self,
-        _targets: Vec<Target>,
-        _drain: CancellationToken,
-        _stop: CancellationToken,
+        targets: Vec<Target>,
+        drain: CancellationToken,
+        stop: CancellationToken,
     ) -> Result<(), RunError> {
-        Ok(())
+        let keeper = AbortOnDropHandle::new(tokio::spawn(budget::keep(self.runner.clone())));
+        let served = Session::new(self.runner.clone(), self.welcomed, drain).run(&targets, stop).await;
+        drop(keeper);
+        if tokio::time::timeout(CLEAN_UP, self.runner.close()).await.is_err() {
+            tracing::warn!("Docker is slow to remove this worker's containers; the next start will do it");
+        }
+        served
     }
 }

@@ -1,0 +1,122 @@
+//! Finds images by name, without asking the engine again until it tells of a change.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::{Duration, UNIX_EPOCH},
+};
+
+use bollard::{
+    Docker,
+    errors::Error,
+    models::ImageConfig,
+    query_parameters::{CreateImageOptions, EventsOptions, InspectImageOptions},
+};
+use futures::{StreamExt, TryStreamExt};
+use gantry_proto::v1::FaultKind;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{filters, found, login};
+use crate::{fault::Failure, spread::lock};
+
+/// Images that `make images` builds. The same names in a public registry may be anyone's.
+const BUILT_HERE: &str = "gantry/";
+
+pub struct Image {
+    pub id: String,
+    pub size: u64,
+    pub config: ImageConfig,
+}
+
+impl Image {
+    pub async fn inspect(docker: &Docker, name: &str) -> Result<Option<Self>, Error> {
+        let image = found(docker.inspect_image(name, None::<InspectImageOptions>).await)?;
+        Ok(image.map(|image| Self {
+            id: image.id.unwrap_or_default(),
+            size: image.size.unwrap_or(0) as u64,
+            config: image.config.unwrap_or_default(),
+        }))
+    }
+}
+
+type Known = Arc<Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Arc<Image>>>>>>;
+
+pub struct Images {
+    docker: Docker,
+    known: Known,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl Images {
+    pub fn new(docker: Docker) -> Self {
+        let known = Known::default();
+        let watch = tokio::spawn(forget_on_change(docker.clone(), known.clone(), timestamp()));
+        Self { docker, known, _watch: AbortOnDropHandle::new(watch) }
+    }
+
+    /// The image, if the engine has it.
+    pub async fn local(&self, name: &str) -> Result<Option<Arc<Image>>, Error> {
+        let cell = lock(&self.known).entry(name.into()).or_default().clone();
+        let inspect =
+            async || Image::inspect(&self.docker, name).await.map_err(Some)?.map(Arc::new).ok_or(None);
+        match cell.get_or_try_init(inspect).await {
+            Ok(image) => Ok(Some(image.clone())),
+            Err(error) => {
+                lock(&self.known).remove(name);
+                error.map_or(Ok(None), Err)
+            }
+        }
+    }
+
+    /// The image, pulled if need be.
+    pub async fn get(&self, name: &str, progress: impl Fn(String)) -> Result<Arc<Image>, Failure> {
+        let unusable = |why| Failure::new(FaultKind::Image, format!("the image `{name}` {why}"));
+        let is_name_character = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+        if name.is_empty() || name.contains("..") || !name.chars().all(is_name_character) {
+            return Err(unusable("has no valid name; write one like golang:1.25".into()));
+        }
+        match self.local(name).await {
+            Ok(Some(image)) => return Ok(image),
+            Err(error) if super::has_status(&error, 400) => {
+                return Err(unusable(format!("is refused: {error}")));
+            }
+            other => other?,
+        };
+        if name.starts_with(BUILT_HERE) {
+            return Err(unusable("is not on this worker; build it there with `make images`".into()));
+        }
+        progress(format!("pulling {name}"));
+        // Without a tag the engine would pull every tag.
+        let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
+        let tag = (!has_tag).then(|| "latest".into());
+        let options = CreateImageOptions { from_image: Some(name.into()), tag, ..Default::default() };
+        let pull = self.docker.create_image(Some(options), None, login::for_image(name).await);
+        let pulled = pull.try_for_each(async |_| Ok(())).await;
+        self.local(name).await?.ok_or_else(|| {
+            let why = pulled.err().map(|error| format!(" ({error})")).unwrap_or_default();
+            unusable(format!(
+                "could not be pulled{why}; correct its name, or run `docker pull {name}` on the worker"
+            ))
+        })
+    }
+}
+
+async fn forget_on_change(docker: Docker, known: Known, mut since: String) {
+    loop {
+        let options =
+            EventsOptions { since: Some(since), until: None, filters: filters(&[("type", "image")]) };
+        let mut events = docker.events(Some(options));
+        while let Some(Ok(_)) = events.next().await {
+            lock(&known).clear();
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        since = timestamp();
+        lock(&known).clear();
+    }
+}
+
+/// The present, as the engine's event filters take it.
+pub fn timestamp() -> String {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    format!("{}.{:09}", now.as_secs(), now.subsec_nanos())
+}

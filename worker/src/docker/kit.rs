@@ -1,0 +1,225 @@
+//! The read-only volumes that let any image run jobs unchanged.
+
+use std::{
+    io::{self, Read},
+    sync::Arc,
+    time::Duration,
+};
+
+use bollard::{
+    body_full,
+    errors::Error,
+    models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions},
+    query_parameters::{
+        CreateContainerOptions, DownloadFromContainerOptions, ListVolumesOptions, UploadToContainerOptions,
+    },
+};
+use futures::{StreamExt, TryStreamExt};
+use rustix::process::{getegid, geteuid};
+
+use super::{Engine, Image, filters, found, has_status};
+use crate::{
+    agent::{AGENTS_DIR, HOME},
+    checkout::Owner,
+    state::random_name,
+};
+
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
+/// Where the shim is within a kit.
+pub const SHIM_FILE: &str = "gantry-shim";
+const HOSTS: &[u8] = b"127.0.0.1\tlocalhost gantry\n::1\tlocalhost ip6-localhost\n";
+/// Above the ids that people and packages get, and below 65536, so that a user namespace maps it.
+const NOBODY_IN_PARTICULAR: Owner = Owner { uid: 60417, gid: 60417 };
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum User {
+    Known(Owner),
+    /// An image's `USER`, to be looked up in the image.
+    Named(String),
+}
+
+impl User {
+    /// A worker that is not root can only clean up after its own user.
+    pub fn choose(image: &Image, keep_image_user: bool) -> Self {
+        match &image.config.user {
+            _ if !geteuid().is_root() => {
+                Self::Known(Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() })
+            }
+            Some(name) if keep_image_user && !name.is_empty() => Self::Named(name.clone()),
+            _ => Self::Known(NOBODY_IN_PARTICULAR),
+        }
+    }
+}
+
+/// A copy of one image's `/etc`, with the shim, a hosts file and the job's user added.
+///
+/// A container without a network has an empty `/etc/hosts`. This is the cheapest way to fill it.
+pub struct Kit {
+    pub volume: String,
+    pub owner: Owner,
+    engine: Engine,
+}
+
+impl Kit {
+    pub async fn new(engine: &Engine, image: &Image, user: &User) -> anyhow::Result<Arc<Self>> {
+        let volume = format!("gantry-{}", random_name());
+        let filler = filler(engine, image, &volume, "/etc", engine.labels());
+        let filler = engine.docker.create_container(None, filler).await?.id;
+        let mut kit = Self { volume, owner: NOBODY_IN_PARTICULAR, engine: engine.clone() };
+        let filled = kit.fill(&filler, user).await;
+        let kit = Arc::new(kit);
+        let held = kit.clone();
+        engine.chores.spawn(async move { held.engine.remove_container(&filler).await });
+        filled.map(|()| kit)
+    }
+
+    async fn fill(&mut self, filler: &str, user: &User) -> anyhow::Result<()> {
+        let mut passwd = self.read(filler, "/etc/passwd").await?;
+        self.owner = match user {
+            User::Known(owner) => *owner,
+            User::Named(name) => look_up(name, &passwd, &self.read(filler, "/etc/group").await?)
+                .unwrap_or(NOBODY_IN_PARTICULAR),
+        };
+        let Owner { uid, gid } = self.owner;
+        if row(&passwd, &uid.to_string()).is_none() {
+            passwd =
+                format!("{}\ngantry:x:{uid}:{gid}::{HOME}:/bin/sh\n", passwd.trim_end()).trim_start().into();
+        }
+        let files = archive(&[(SHIM_FILE, SHIM), ("hosts", HOSTS), ("passwd", passwd.as_bytes())])?;
+        let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
+        Ok(self.engine.docker.upload_to_container(filler, Some(options), body_full(files.into())).await?)
+    }
+
+    /// Empty if the image lacks the file.
+    async fn read(&self, container: &str, path: &str) -> anyhow::Result<String> {
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let pieces = self.engine.docker.download_from_container(container, Some(options)).take(256);
+        let archive = found(pieces.try_collect::<Vec<_>>().await)?.unwrap_or_default().concat();
+        let mut text = Vec::new();
+        if let Some(file) = tar::Archive::new(&archive[..]).entries()?.next() {
+            file?.read_to_end(&mut text)?;
+        }
+        Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+}
+
+impl Drop for Kit {
+    fn drop(&mut self) {
+        let (engine, volume) = (self.engine.clone(), self.volume.clone());
+        self.engine.later(async move { engine.remove_volume(&volume).await });
+    }
+}
+
+/// The line of a passwd or group file with this name or id.
+fn row<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
+    let mut rows = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    rows.find(|row| row.len() > 3 && (row[0] == key || row[2] == key))
+}
+
+/// Resolves `user` or `user:group`. `None` for root and for a name that the image does not know.
+fn look_up(name: &str, passwd: &str, groups: &str) -> Option<Owner> {
+    let (user, group) = name.split_once(':').map_or((name, None), |(user, group)| (user, Some(group)));
+    let account = row(passwd, user);
+    let uid = account.as_ref().map_or(user, |row| row[2]).parse().ok().filter(|uid| *uid != 0)?;
+    let gid = match group {
+        Some(group) => row(groups, group).map_or(group, |row| row[2]).parse().ok()?,
+        None => account.map_or(Some(uid), |row| row[3].parse().ok())?,
+    };
+    Some(Owner { uid, gid })
+}
+
+/// For a container whose own `/etc` stays writable.
+pub fn hosts_archive() -> io::Result<Vec<u8>> {
+    archive(&[("hosts", HOSTS)])
+}
+
+fn archive(files: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in files {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(content.len() as u64);
+        header.set_mode(if *name == SHIM_FILE { 0o755 } else { 0o644 });
+        archive.append_data(&mut header, name, *content)?;
+    }
+    archive.into_inner()
+}
+
+/// A container that is never started: creating it makes the engine fill the volume from the image.
+fn filler(
+    engine: &Engine,
+    image: &Image,
+    volume: &str,
+    folder: &str,
+    labels: Option<std::collections::HashMap<String, String>>,
+) -> ContainerCreateBody {
+    let mount = Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(volume.into()),
+        target: Some(folder.into()),
+        volume_options: Some(MountVolumeOptions { labels, ..Default::default() }),
+        ..Default::default()
+    };
+    ContainerCreateBody {
+        image: Some(image.id.clone()),
+        entrypoint: Some(vec!["/never-started".into()]),
+        user: Some("0:0".into()),
+        labels: engine.labels(),
+        network_disabled: Some(true),
+        host_config: Some(HostConfig { mounts: Some(vec![mount]), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+/// The volume with the agent CLIs of an image. It is large, so it stays, and the engine's workers share it.
+pub async fn agents_volume(engine: &Engine, name: &str, image: &Image) -> Result<String, Error> {
+    const LABEL: &str = "gantry.agents";
+    let volume = format!("gantry-agents-{}", image.id.trim_start_matches("sha256:"));
+    let filler = filler(engine, image, &volume, AGENTS_DIR, Some([(LABEL.into(), name.into())].into()));
+    // The container's name is a lock between workers. One that can be inspected has finished its copy.
+    let options = CreateContainerOptions { name: Some(volume.clone()), ..Default::default() };
+    let docker = engine.docker.clone().with_timeout(Duration::from_secs(900));
+    let filled = loop {
+        match docker.create_container(Some(options.clone()), filler.clone()).await {
+            Err(error) if has_status(&error, 409) => {
+                match found(docker.inspect_container(&volume, None).await)? {
+                    Some(other) => break other.id.unwrap_or_default(),
+                    None => tokio::time::sleep(Duration::from_millis(200)).await,
+                }
+            }
+            created => break created?.id,
+        }
+    };
+    engine.remove_container(&filled).await?;
+    let same_name = ListVolumesOptions { filters: filters(&[("label", &format!("{LABEL}={name}"))]) };
+    for older in docker.list_volumes(Some(same_name)).await?.volumes.iter().flatten() {
+        if older.name != volume {
+            // One that is still in use is refused, and goes next time.
+            let _ = engine.remove_volume(&older.name).await;
+        }
+    }
+    Ok(volume)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_images_user_is_looked_up_and_is_never_root() {
+        let (passwd, groups) =
+            ("root:x:0:0::/:/bin/sh\ntoor:x:0:0::/:\nnode:x:1000:1001::/:\n", "staff:x:50:\n");
+        for (name, ids) in [
+            ("node", Some((1000, 1001))),
+            ("1000", Some((1000, 1001))),
+            ("node:staff", Some((1000, 50))),
+            ("7:8", Some((7, 8))),
+            ("7", Some((7, 7))),
+            ("root", None),
+            ("toor", None),
+            ("00:50", None),
+            ("ghost", None),
+        ] {
+            assert_eq!(look_up(name, passwd, groups), ids.map(|(uid, gid)| Owner { uid, gid }), "{name}");
+        }
+    }
+}

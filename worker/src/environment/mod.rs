@@ -1,0 +1,131 @@
+//! Environments: an image and a snapshot of ignored files, which set-up makes once and many jobs use.
+
+mod setup;
+
+use std::{fs, io, path::Path, sync::Arc};
+
+use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
+use gantry_proto::v1::{JobResult, Setup};
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    checkout::Snapshot,
+    disk,
+    docker::{self, Image, User},
+    fault::Failure,
+    job::{Link, Runner, mark_used},
+    source::{Id, Repository},
+    spread::blocking,
+};
+
+const IMAGE_NAME: &str = "gantry-environment";
+const FILES: &str = "files";
+/// Written last. A folder without it is not an environment.
+const RECORD: &str = "environment.json";
+
+pub struct Prepared {
+    pub image: Arc<Image>,
+    pub snapshot: Arc<Snapshot>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Record {
+    image: String,
+    /// The tree that set-up saw, and the time that its files had.
+    tree: String,
+    tree_time: i64,
+    /// The snapshot and the image's own layer.
+    pub bytes: u64,
+}
+
+impl Record {
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()
+    }
+}
+
+/// All that goes into an environment. It has no ticket text and no secret.
+pub struct Recipe<'a> {
+    /// The repository's.
+    pub name: &'a str,
+    pub repository: &'a Arc<Repository>,
+    pub image: &'a Arc<Image>,
+    pub user: &'a User,
+    pub setup: &'a Setup,
+    pub commit: Id,
+}
+
+impl Recipe<'_> {
+    /// Runs set-up unless it has run before. Jobs that need the same environment wait for the first.
+    pub async fn prepare(
+        &self,
+        runner: &Runner,
+        link: &dyn Link,
+        result: &mut JobResult,
+    ) -> Result<Arc<Prepared>, Failure> {
+        let parts = format!("{:?}", (self.name, &self.image.id, self.user, &self.setup.key));
+        let key = hex::encode(&digest(&SHA256, parts.as_bytes()).as_ref()[..16]);
+        let (folder, tag) = (runner.state.environments.join(&key), tag(runner, &key));
+        let make = |held: Option<Arc<Prepared>>| async move {
+            if let Some(held) = held
+                && runner.images.local(&held.image.id).await?.is_some()
+            {
+                return Ok(held);
+            }
+            if let Some(saved) = load(runner, &folder).await? {
+                return Ok(saved);
+            }
+            result.ran_setup = true;
+            link.progress("setting up the environment".into());
+            self.set_up(runner, link, &folder, &tag, &mut result.denied_hosts).await?;
+            load(runner, &folder).await?.ok_or_else(|| Failure::worker("the new environment has vanished"))
+        };
+        runner.environments.get(key, make).await
+    }
+}
+
+fn tag(runner: &Runner, key: &str) -> String {
+    format!("{}-{key}", runner.state.worker)
+}
+
+async fn load(runner: &Runner, folder: &Path) -> Result<Option<Arc<Prepared>>, Failure> {
+    let Some(record) = Record::read(folder) else { return Ok(None) };
+    let Some(image) = runner.images.local(&record.image).await? else { return Ok(None) };
+    let folder = folder.to_owned();
+    let snapshot = blocking(move || {
+        mark_used(&folder)?;
+        Snapshot::load(&folder.join(FILES), record.tree.parse()?, record.tree_time)
+    });
+    match snapshot.await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        snapshot => Ok(Some(Arc::new(Prepared { image, snapshot: Arc::new(snapshot?) }))),
+    }
+}
+
+/// Removes an environment unless it is in use, and tells whether it did.
+pub async fn evict(runner: &Runner, key: &str) -> bool {
+    let Some(_unused) = runner.environments.unused(key.into()) else { return false };
+    let (image, folder) = (format!("{IMAGE_NAME}:{}", tag(runner, key)), runner.state.environments.join(key));
+    let removed = runner.pool.yard.engine.docker.remove_image(&image, None::<RemoveImageOptions>, None).await;
+    // The record goes first, so that half a snapshot is never taken for a whole one.
+    let discard = move || {
+        [folder.join(RECORD), folder].iter().for_each(|path| disk::discard(path));
+        Ok(())
+    };
+    docker::found(removed).is_ok() && blocking(discard).await.is_ok()
+}
+
+/// Removes this worker's images whose folders are gone.
+pub async fn evict_orphans(runner: &Runner) {
+    let engine = &runner.pool.yard.engine;
+    let own = ListImagesOptions { filters: engine.own(), ..Default::default() };
+    let prefix = format!("{IMAGE_NAME}:{}", tag(runner, ""));
+    for image in engine.docker.list_images(Some(own)).await.unwrap_or_default() {
+        if let Some(key) = image.repo_tags.iter().find_map(|name| name.strip_prefix(&prefix))
+            && Record::read(&runner.state.environments.join(key)).is_none()
+        {
+            evict(runner, key).await;
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Runs set-up's commands as root, behind the proxy, and keeps what they leave.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use bollard::{
+    models::ContainerConfig,
+    query_parameters::{CommitContainerOptions, InspectImageOptions},
+};
+use futures::future::OptionFuture;
+use gantry_proto::{
+    paths,
+    v1::{FaultKind, job_result::End},
+};
+use tokio::time::Instant;
+
+use super::{FILES, IMAGE_NAME, RECORD, Recipe, Record};
+use crate::{
+    agent::HOME,
+    checkout::{Checkout, Snapshot},
+    disk,
+    docker::Engine,
+    egress,
+    fault::Failure,
+    job::{Link, Output, Runner, Watch, follow, shell},
+    sandbox::{
+        Forward, Role, Sandbox,
+        frame::{Frame, Kind, Step},
+    },
+    source::Revision,
+    spread::blocking,
+    state::random_name,
+};
+
+/// Saving a large layer takes longer than the client's usual patience.
+const MAX_COMMIT: Duration = Duration::from_secs(1800);
+
+/// Set-up's folder and container. Both go when it is dropped, the container first.
+struct Site {
+    engine: Engine,
+    folder: PathBuf,
+    sandbox: Option<Sandbox>,
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let (folder, sandbox) = (self.folder.clone(), self.sandbox.take());
+        self.engine.later(async move {
+            if OptionFuture::from(sandbox.map(Sandbox::end)).await != Some(false) {
+                let _ = tokio::task::spawn_blocking(move || disk::discard(&folder)).await;
+            }
+        });
+    }
+}
+
+impl Recipe<'_> {
+    pub(super) async fn set_up(
+        &self,
+        runner: &Runner,
+        link: &dyn Link,
+        target: &Path,
+        tag: &str,
+        denied: &mut Vec<String>,
+    ) -> Result<(), Failure> {
+        let yard = &runner.pool.yard;
+        let kit = yard.kit(self.image, self.user).await?;
+        let mut site =
+            Site { engine: yard.engine.clone(), folder: yard.scratch.join(random_name()), sandbox: None };
+        let (made, owner) = (site.folder.join("environment"), kit.owner);
+        let revision = Revision::at(self.commit, self.repository)?;
+        // Whole seconds in the past, so that every tool sees its output as newer than the sources.
+        let (tree, tree_time) = (revision.tree, (UNIX_EPOCH.elapsed()?.as_secs() as i64 - 2) * 1_000_000_000);
+
+        fs::create_dir_all(made.join(FILES))?;
+        let nothing_yet = Arc::new(Snapshot::load(&made.join(FILES), tree, tree_time)?);
+        let (mut checkout, repository) =
+            (Checkout::new(&site.folder, owner, Some(nothing_yet))?, self.repository.clone());
+        let mut checkout =
+            blocking(move || checkout.lay_out(&repository, &revision).map(|()| checkout)).await?;
+        let since = checkout.expose();
+        let sandbox = site
+            .sandbox
+            .insert(yard.start(self.image, kit, Role::Setup { checkout: checkout.path() }).await?);
+
+        let wall = Duration::from_millis(self.setup.timeout_ms);
+        let watch = Watch {
+            yard,
+            checkout: checkout.path(),
+            since,
+            writable_root: true,
+            wall,
+            idle: None,
+            gateway: None,
+        };
+        let proxy = runner.egress.session(&self.setup.allow_hosts);
+        let proxy = proxy.map_err(|error| Failure::new(FaultKind::Setup, format!("{error:#}")))?;
+        let ran = self.run_commands(runner, link, sandbox, watch, &proxy).await;
+        *denied = proxy.denied_hosts();
+        ran?;
+
+        sandbox.own(owner, &self.cache_folders()).await?;
+        let (image, layer_bytes) = self.commit_image(&yard.engine, &sandbox.id, tag).await?;
+        let target = target.to_owned();
+        Ok(blocking(move || {
+            checkout.move_ignored(&made.join(FILES))?;
+            let bytes = layer_bytes + disk::written(&made, i64::MIN).bytes;
+            fs::write(
+                made.join(RECORD),
+                serde_json::to_vec(&Record { image, tree: tree.to_string(), tree_time, bytes })?,
+            )?;
+            disk::remove_path(&target)?;
+            fs::rename(made, target)
+        })
+        .await?)
+    }
+
+    async fn run_commands(
+        &self,
+        runner: &Runner,
+        link: &dyn Link,
+        sandbox: &mut Sandbox,
+        watch: Watch<'_>,
+        proxy: &egress::Session,
+    ) -> Result<(), Failure> {
+        for (folder, mode) in [(HOME, 0o755), ("/tmp", 0o1777), (paths::RUN_DIR, 0o755)] {
+            sandbox.put(Frame::new(Kind::Folder, mode, folder)).await?;
+        }
+        for (path, content) in proxy.files() {
+            sandbox.put_file(path, 0o644, &content).await?;
+        }
+        // These are given to each command and not to the container, so the image does not keep them.
+        let mut env = proxy.env();
+        env.push(("GIT_CONFIG_PARAMETERS".into(), "'safe.directory=*'".into()));
+        let (session, started) = (proxy.clone(), Instant::now());
+        let mut forward = Forward::new(sandbox, egress::PORT, move |io| session.clone().serve(io));
+        for command in &self.setup.commands {
+            let step = Step {
+                argv: shell(command),
+                env: env.clone(),
+                folder: paths::CHECKOUT.into(),
+                ..Step::default()
+            };
+            let (mut output, mut show) = (Output::new(&runner.redactor, runner.spool()), follow(link));
+            let keep = |stream, piece: &[u8]| output.push(stream, piece).map(|safe| show(stream, &safe));
+            let left = Watch { wall: watch.wall.saturating_sub(started.elapsed()), ..watch };
+            let what = match left.run(sandbox, &step, Some(&mut forward), keep).await? {
+                End::ExitCode(0) => continue,
+                End::ExitCode(code) => format!("exited with code {code}"),
+                _ if started.elapsed() >= watch.wall => {
+                    format!("passed set-up's limit of {}", humantime::format_duration(watch.wall))
+                }
+                End::Stop(stop) => format!("was stopped: {}", stop.detail),
+                End::Fault(fault) => return Err(Failure(fault)),
+            };
+            output.finish()?;
+            let hint = match proxy.denied_hosts().join(", ") {
+                hosts if hosts.is_empty() => hosts,
+                hosts => format!("; it was refused {hosts} (see `egress.allow`)"),
+            };
+            let detail = format!("the set-up command `{command}` {what}{hint}{}", output.capped.ending());
+            return Err(Failure::new(FaultKind::Setup, detail));
+        }
+        Ok(())
+    }
+
+    /// Where toolchains keep what they download. The job's user must own it, or they cannot use it.
+    fn cache_folders(&self) -> Vec<&str> {
+        let variables =
+            self.image.config.env.iter().flatten().filter_map(|variable| variable.split_once('='));
+        let named = variables.filter(|(name, folder)| {
+            ["_HOME", "CACHE", "_DIR", "GOPATH", "VIRTUAL_ENV"].iter().any(|ending| name.ends_with(ending))
+                && folder.starts_with('/')
+                && folder.len() > 1
+        });
+        [paths::CHECKOUT, HOME].into_iter().chain(named.map(|(_, folder)| folder)).collect()
+    }
+
+    /// Returns the image's id and the size of what set-up added.
+    async fn commit_image(
+        &self,
+        engine: &Engine,
+        container: &str,
+        tag: &str,
+    ) -> Result<(String, u64), Failure> {
+        let (container, repo, tag) = (Some(container.into()), Some(IMAGE_NAME.into()), Some(tag.into()));
+        let options = CommitContainerOptions { container, repo, tag, pause: false, ..Default::default() };
+        let docker = engine.docker.clone().with_timeout(MAX_COMMIT);
+        let image = docker.commit_container(options, ContainerConfig::default()).await?.id;
+        let new = docker.inspect_image(&image, None::<InspectImageOptions>).await?.size.unwrap_or(0);
+        Ok((image, (new as u64).saturating_sub(self.image.size)))
+    }
+}

@@ -1,0 +1,110 @@
+//! What is moved in and out of a job's container apart from the checkout.
+
+use std::io;
+
+use futures::TryStreamExt;
+use gantry_proto::paths;
+
+use super::{Link, output::Spool, retried};
+use crate::{
+    Size,
+    fault::Failure,
+    sandbox::{
+        Sandbox,
+        frame::{Decoder, Frame, Kind, PIECE, malformed},
+    },
+    source::{Id, Mode, Repository},
+};
+
+const MAX_HARNESS: usize = 128 << 20;
+const MAX_CONVERSATION: u32 = 64 << 20;
+const MAX_RESULT_FILE: u32 = 64 << 10;
+
+/// The frames that put a harness's tree in place.
+pub fn harness(repository: &Repository, tree: Id) -> io::Result<Vec<Frame>> {
+    let (mut reader, mut frames, mut bytes) = (repository.reader(), Vec::new(), 0);
+    let mut pending = vec![(paths::HARNESS.as_bytes().to_vec(), Mode::Folder, tree)];
+    while let Some((path, mode, id)) = pending.pop() {
+        let object = reader.read(if mode == Mode::Submodule { Id::EMPTY_TREE } else { id })?;
+        bytes += path.len() + object.data.len();
+        if bytes > MAX_HARNESS {
+            return Err(io::Error::other(format!("the harness is larger than {}", Size(MAX_HARNESS as u64))));
+        }
+        match mode {
+            Mode::Folder | Mode::Submodule => {
+                let entries = object.entries()?.into_iter();
+                pending.extend(
+                    entries.map(|entry| ([&path[..], b"/", entry.name].concat(), entry.mode, entry.id)),
+                );
+                frames.push(Frame::new(Kind::Folder, 0o755, path));
+            }
+            Mode::Link => frames.push(Frame::with_fields(Kind::Link, 0, &[&path, &object.data])),
+            Mode::File | Mode::Executable => {
+                frames.push(Frame::new(Kind::File, mode as u32 & 0o777, path));
+                frames.extend(object.data.chunks(PIECE).map(|piece| Frame::new(Kind::Content, 0, piece)));
+            }
+        }
+    }
+    Ok(frames)
+}
+
+/// A conversation is saved as the shim's own frames. `None` if it is too large.
+pub async fn save_conversation(
+    sandbox: &mut Sandbox,
+    folder: &str,
+    mut spool: Spool,
+) -> Result<Option<Spool>, Failure> {
+    let keep = |frame: Frame| {
+        let mut bytes = Vec::new();
+        frame.encode(&mut bytes);
+        spool.push(&bytes)
+    };
+    // The frames' headers take some of the room.
+    Ok(sandbox.get(folder, MAX_CONVERSATION - (1 << 20), keep).await?.then_some(spool))
+}
+
+pub async fn restore_conversation(
+    sandbox: &mut Sandbox,
+    folder: &str,
+    link: &dyn Link,
+    spool: impl Fn() -> Spool,
+) -> Result<(), Failure> {
+    let download = || async {
+        let (mut pieces, mut spool) = (link.conversation().await?, spool());
+        while let Some(piece) = pieces.try_next().await? {
+            spool.push(&piece)?;
+        }
+        Ok(spool)
+    };
+    let (saved, mut decoder) = (retried(download).await?, Decoder::default());
+    for piece in saved.pieces() {
+        decoder.push(&piece?);
+        while let Some(mut frame) = decoder.pop()? {
+            let is_within =
+                || frame.data.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b".."));
+            match frame.kind {
+                Kind::File if is_within() => frame.data = [folder.as_bytes(), b"/", &frame.data].concat(),
+                Kind::Content => {}
+                _ => return Err(Failure::from(malformed())),
+            }
+            sandbox.put(frame).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Empty if there is no such file, and `None` if it is too large.
+pub async fn result_file(sandbox: &mut Sandbox, path: &str) -> Result<Option<Vec<u8>>, Failure> {
+    let (path, mut content, mut is_file) =
+        (std::path::Path::new(paths::CHECKOUT).join(path), Vec::new(), false);
+    let keep = |frame: Frame| {
+        match frame.kind {
+            // A file within a folder at that path has a name.
+            Kind::File => is_file = frame.data.is_empty(),
+            _ if is_file => content.extend(frame.data),
+            _ => {}
+        }
+        Ok(())
+    };
+    Ok(sandbox.get(&path.to_string_lossy(), MAX_RESULT_FILE, keep).await?.then_some(content))
+}

@@ -1,0 +1,163 @@
+//! One job: lay out a tree, run a program in a new container, and tell what happened.
+
+mod files;
+mod output;
+mod report;
+mod runner;
+mod services;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod work;
+
+use std::{io, sync::Arc, time::Duration};
+
+use futures::future::try_join_all;
+use gantry_proto::v1::{Fault, Job, Stop, fetch_source_request::Objects, job::Work, job_result::End};
+pub use output::Output;
+pub use report::Report;
+pub use runner::{Runner, mark_used};
+pub use watch::Watch;
+pub use work::follow;
+
+use crate::{
+    docker::User,
+    environment,
+    fault::Failure,
+    gateway::Ledger,
+    pool::Place,
+    source::{Download, Id, Revision},
+    spread::blocking,
+};
+
+/// A download fails with this kind of error when the connection is at fault.
+pub const CONNECTION_LOST: io::ErrorKind = io::ErrorKind::ConnectionAborted;
+
+/// What a job needs of the coordinator.
+#[async_trait::async_trait]
+pub trait Link: Ledger {
+    async fn objects(&self, have: Objects) -> io::Result<Download>;
+    async fn conversation(&self) -> io::Result<Download>;
+    fn progress(&self, line: String);
+}
+
+/// Dropping the future ends the job and leaves nothing behind.
+pub async fn run(runner: &Runner, job: &Job, link: Arc<dyn Link>) -> Report {
+    let (mut report, mut output) = (Report::default(), Output::new(&runner.redactor, runner.spool()));
+    let mut end = attempt(runner, job, link, &mut output, &mut report)
+        .await
+        .unwrap_or_else(|failure| End::Fault(failure.0));
+    if let End::Fault(Fault { detail, .. }) | End::Stop(Stop { detail, .. }) = &mut end {
+        *detail = runner.redactor.text(detail);
+    }
+    let result = &mut report.result;
+    (result.lease, result.end) = (job.lease.clone(), Some(end));
+    (result.output, result.output_cut) = (output.capped.bytes().into(), output.capped.is_cut());
+    report.transcript = Some(output.transcript);
+    runner.grown.notify_one();
+    report
+}
+
+async fn attempt(
+    runner: &Runner,
+    job: &Job,
+    link: Arc<dyn Link>,
+    output: &mut Output,
+    report: &mut Report,
+) -> Result<End, Failure> {
+    let (Some(source), Some(wanted), Some(limits)) = (&job.source, &job.environment, job.limits) else {
+        return Err(Failure::worker("the job lacks its source, environment or limits"));
+    };
+    let plan = work::Plan::new(runner, job, &wanted.pass_env, link.clone())?;
+    let revision = Revision::parse(source)?;
+    let harness: Option<Id> =
+        (!source.harness_tree.is_empty()).then(|| source.harness_tree.parse()).transpose()?;
+    let setup = wanted
+        .setup
+        .as_ref()
+        .map(|setup| setup.commit.parse().map(|commit: Id| (setup, commit)))
+        .transpose()?;
+
+    let image = runner.images.get(&wanted.image, |line| link.progress(line)).await?;
+    report.result.image_digest = image.id.clone();
+    let user = User::choose(&image, wanted.image_user);
+    let mut agents = None;
+    if matches!(job.work, Some(Work::Agent(_))) {
+        let supplier = runner.images.get(&runner.settings().agent_image, |line| link.progress(line)).await?;
+        agents = Some(supplier).filter(|supplier| supplier.id != image.id);
+    }
+
+    let repository = runner.repository(&source.repository).await?;
+    let others: Vec<_> = harness.into_iter().chain(setup.map(|(_, commit)| commit)).collect();
+    let fetch = || async {
+        let fetched = retried(|| repository.complete(&revision, &others, |have| link.objects(have))).await;
+        fetched.map_err(|error| Failure::worker(format!("cannot fetch the source: {error}")))
+    };
+    let mut prepared = None;
+    if let Some((setup, commit)) = setup {
+        fetch().await?;
+        let recipe = environment::Recipe {
+            name: &source.repository,
+            repository: &repository,
+            image: &image,
+            user: &user,
+            setup,
+            commit,
+        };
+        prepared = Some(recipe.prepare(runner, &*link, &mut report.result).await?);
+    }
+    // On a cold job the container starts here, while the source is fetched and laid out.
+    let place = Place::new(&source.repository, image, user, agents, prepared);
+    let claim = report.claim.insert(runner.pool.claim(place, revision.tree).await?);
+    fetch().await?;
+    let workplace = claim.enter(repository.clone(), revision).await?;
+
+    if let Some(tree) = harness {
+        for frame in blocking(move || files::harness(&repository, tree)).await? {
+            workplace.sandbox.put(frame).await?;
+        }
+    }
+    let (container, kit) = (workplace.sandbox.id.clone(), workplace.kit.clone());
+    let start = |service| services::Running::start(runner, &*link, service, &container, kit.clone());
+    let services = try_join_all(wanted.services.iter().map(start)).await?;
+
+    let watch = Watch {
+        yard: &runner.pool.yard,
+        checkout: workplace.path,
+        since: workplace.since,
+        writable_root: setup.is_some(),
+        wall: Duration::from_millis(limits.wall_ms),
+        idle: limits.idle_ms.map(Duration::from_millis),
+        gateway: None,
+    };
+    let done = work::Done { output, result: &mut report.result, conversation: &mut report.conversation };
+    let end = plan.carry_out(workplace.sandbox, watch, done).await?;
+
+    // A check that failed without its service has not judged the change.
+    let lost_service = services.into_iter().find_map(services::Running::failure);
+    if let Some(failure) = lost_service.filter(|_| !job.keep_changes && end != End::ExitCode(0)) {
+        return Err(failure);
+    }
+    if job.keep_changes && !matches!(end, End::Fault(_)) {
+        let mut changes = claim.changes(limits).await?;
+        report.result.uncarried = std::mem::take(&mut changes.uncarried);
+        report.changes = Some(changes);
+    }
+    Ok(end)
+}
+
+/// Repeats a download that a lost connection cut short. Each attempt waits for a connection.
+async fn retried<T, F: Future<Output = io::Result<T>>>(download: impl Fn() -> F) -> io::Result<T> {
+    for pause in [50, 200, 500, 1000, 2000, 4000, 8000, 16_000] {
+        match download().await {
+            Err(error) if error.kind() == CONNECTION_LOST => {}
+            result => return result,
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+    download().await
+}
+
+pub fn shell(command: &str) -> Vec<String> {
+    ["/bin/sh", "-c", command].map(String::from).into()
+}

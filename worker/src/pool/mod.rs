@@ -1,0 +1,260 @@
+//! Checkouts, each with a started container waiting on it. A container is used once; its checkout comes back.
+
+mod claim;
+mod place;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+pub use claim::Claim;
+use place::Key;
+pub use place::{Place, Yard};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    checkout::Checkout,
+    disk,
+    fault::Failure,
+    sandbox::Sandbox,
+    source::{Id, Repository, Revision},
+    spread::lock,
+};
+
+const IDLE_LIFE: Duration = Duration::from_secs(600);
+/// Starting a container takes a core for as long as a whole small ticket does. So unless jobs have had
+/// to wait lately, upkeep holds back for a lull, up to a limit.
+const LULL: Duration = Duration::from_millis(40);
+const MAX_HOLD_BACK: Duration = Duration::from_millis(400);
+const LATELY: Duration = Duration::from_secs(2);
+/// A place's first jobs wait whatever the demand is.
+const FIRST_JOBS: usize = 4;
+
+type Starting = AbortOnDropHandle<Result<Sandbox, Failure>>;
+
+#[derive(Clone)]
+struct Folder {
+    path: PathBuf,
+    checkout: Arc<tokio::sync::Mutex<Checkout>>,
+}
+
+impl Folder {
+    fn new(checkout: Checkout) -> Self {
+        Self { path: checkout.path().into(), checkout: Arc::new(checkout.into()) }
+    }
+}
+
+/// What a checkout holds while it waits.
+#[derive(Clone)]
+struct Rest {
+    repository: Arc<Repository>,
+    revision: Revision,
+}
+
+/// It goes on its shelf at once, and gets ready there.
+struct Slot {
+    folder: Folder,
+    sandbox: Starting,
+    tree: Option<Id>,
+    /// Ends the holding back.
+    wanted: CancellationToken,
+}
+
+impl Slot {
+    fn is_ready(&self) -> bool {
+        self.sandbox.is_finished() && self.folder.checkout.try_lock().is_ok()
+    }
+}
+
+struct Shelf {
+    place: Arc<Place>,
+    /// The oldest first.
+    slots: Vec<Slot>,
+    /// Keeps the repository open between jobs.
+    rest: Option<Rest>,
+    claimed: usize,
+    served: usize,
+    used: Instant,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Shelves {
+    by_key: HashMap<Key, Shelf>,
+    /// When a job last had to wait for a slot.
+    starved: Option<Instant>,
+    closed: bool,
+}
+
+pub struct Pool {
+    pub yard: Yard,
+    shelves: Mutex<Shelves>,
+}
+
+impl Pool {
+    pub fn new(yard: Yard) -> Arc<Self> {
+        Arc::new(Self { yard, shelves: Mutex::default() })
+    }
+
+    /// A slot for a job: a ready one if possible, and best of all one that has the job's tree.
+    pub async fn claim(self: &Arc<Self>, place: Place, tree: Id) -> Result<Claim, Failure> {
+        let owner = {
+            let known = lock(&self.shelves).by_key.get(&place.key).map(|shelf| shelf.place.clone());
+            known.as_deref().unwrap_or(&place).owner(&self.yard).await?
+        };
+        let Shelves { by_key, starved, .. } = &mut *lock(&self.shelves);
+        let shelf = by_key.entry(place.key.clone()).or_insert_with(|| {
+            let _expiry =
+                AbortOnDropHandle::new(tokio::spawn(expire(Arc::downgrade(self), place.key.clone())));
+            let (place, used) = (Arc::new(place), Instant::now());
+            Shelf { place, slots: Vec::new(), rest: None, claimed: 0, served: 0, used, _expiry }
+        });
+        let ready = shelf.slots.iter().enumerate().filter(|(_, slot)| slot.is_ready());
+        let best = ready.max_by_key(|(_, slot)| slot.tree == Some(tree)).map(|(at, _)| at);
+        let is_starved = best.is_none() && shelf.served >= FIRST_JOBS;
+        if is_starved {
+            *starved = Some(Instant::now());
+            shelf.slots.iter().for_each(|slot| slot.wanted.cancel());
+        }
+        let slot = match best.or((!shelf.slots.is_empty()).then_some(0)) {
+            Some(at) => shelf.slots.remove(at),
+            None => {
+                self.slot(&shelf.place, Folder::new(shelf.place.new_checkout(&self.yard, owner)?), None, None)
+            }
+        };
+        slot.wanted.cancel();
+        (shelf.claimed, shelf.served, shelf.used) = (shelf.claimed + 1, shelf.served + 1, Instant::now());
+        let has_room = shelf.slots.len() + shelf.claimed < 2 * self.yard.settings.slots.get() as usize;
+        let spare = (has_room && (is_starved || shelf.slots.is_empty())).then_some(owner);
+        Ok(Claim::new(self.clone(), shelf.place.clone(), slot, spare))
+    }
+
+    /// Starts a container on the folder in place of the `used` one, and resets the checkout meanwhile.
+    fn slot(
+        self: &Arc<Self>,
+        place: &Arc<Place>,
+        folder: Folder,
+        used: Option<Sandbox>,
+        rest: Option<Rest>,
+    ) -> Slot {
+        let (wanted, tree) = (CancellationToken::new(), rest.as_ref().map(|rest| rest.revision.tree));
+        // Locked now, so that this reset cannot come after the next job's layout.
+        let reset = rest.zip(folder.checkout.clone().try_lock_owned().ok());
+        let (pool, place, path, is_wanted) =
+            (self.clone(), place.clone(), folder.path.clone(), wanted.clone());
+        let sandbox = AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Some(_used) = used {
+                is_wanted.run_until_cancelled(pool.lull()).await;
+            }
+            if let Some((Rest { repository, revision }, mut checkout)) = reset {
+                // If this fails, the next job's layout starts afresh.
+                pool.yard.engine.chores.spawn_blocking(move || checkout.lay_out(&repository, &revision));
+            }
+            place.start(&pool.yard, &path).await
+        }));
+        Slot { folder, sandbox, tree, wanted }
+    }
+
+    async fn lull(&self) {
+        let started = Instant::now();
+        let is_time = || {
+            let shelves = lock(&self.shelves);
+            shelves.starved.is_some_and(|starved| starved.elapsed() < LATELY)
+                || shelves.by_key.values().all(|shelf| shelf.claimed == 0 && shelf.used.elapsed() >= LULL)
+        };
+        while !is_time() && started.elapsed() < MAX_HOLD_BACK {
+            sleep(LULL / 2).await;
+        }
+    }
+
+    /// Shelves the slot that `make` returns, unless the place is no longer kept.
+    fn shelve(
+        &self,
+        place: &Arc<Place>,
+        folder: Folder,
+        rest: Option<Rest>,
+        make: impl FnOnce(Folder, Option<Rest>) -> Slot,
+    ) {
+        let Shelves { by_key, closed, .. } = &mut *lock(&self.shelves);
+        match by_key.get_mut(&place.key).filter(|shelf| !*closed && Arc::ptr_eq(&shelf.place, place)) {
+            Some(shelf) => {
+                shelf.rest = rest.clone().or(shelf.rest.take());
+                shelf.slots.push(make(folder, rest));
+            }
+            None => return self.discard(folder),
+        }
+        let most = (3 * self.yard.settings.slots.get() as usize).max(24);
+        if by_key.values().map(|shelf| shelf.slots.len()).sum::<usize>() > most {
+            self.evict_from(by_key);
+        }
+    }
+
+    fn release(&self, place: &Arc<Place>) {
+        let mut shelves = lock(&self.shelves);
+        if let Some(shelf) =
+            shelves.by_key.get_mut(&place.key).filter(|shelf| Arc::ptr_eq(&shelf.place, place))
+        {
+            (shelf.claimed, shelf.used) = (shelf.claimed - 1, Instant::now());
+        }
+    }
+
+    /// Gives up the place that has gone unused for longest, and tells whether there was one.
+    pub fn evict(&self) -> bool {
+        self.evict_from(&mut lock(&self.shelves).by_key)
+    }
+
+    fn evict_from(&self, by_key: &mut HashMap<Key, Shelf>) -> bool {
+        let idle = by_key.values().filter(|shelf| shelf.claimed == 0 || !shelf.slots.is_empty());
+        let Some(oldest) = idle.min_by_key(|shelf| shelf.used) else { return false };
+        let key = oldest.place.key.clone();
+        self.clear(by_key.remove(&key));
+        true
+    }
+
+    fn forget(&self, key: &Key) {
+        self.clear(lock(&self.shelves).by_key.remove(key));
+    }
+
+    pub fn close(&self) {
+        let mut shelves = lock(&self.shelves);
+        shelves.closed = true;
+        self.clear(shelves.by_key.drain().map(|(_, shelf)| shelf));
+    }
+
+    fn clear(&self, shelves: impl IntoIterator<Item = Shelf>) {
+        shelves.into_iter().flat_map(|shelf| shelf.slots).for_each(|slot| self.discard(slot.folder));
+    }
+
+    /// No job's process may be left in it.
+    fn discard(&self, folder: Folder) {
+        self.yard.engine.chores.spawn_blocking(move || disk::discard(folder.checkout.blocking_lock().path()));
+    }
+
+    /// The disk space of the waiting checkouts.
+    pub fn bytes(&self) -> u64 {
+        let shelves = lock(&self.shelves);
+        let bytes = |shelf: &Shelf| {
+            let one = shelf.slots.iter().find_map(|slot| slot.folder.checkout.try_lock().ok());
+            one.map_or(0, |checkout| checkout.bytes() * shelf.slots.len() as u64)
+        };
+        shelves.by_key.values().map(bytes).sum()
+    }
+}
+
+async fn expire(pool: Weak<Pool>, key: Key) {
+    let mut deadline = Instant::now() + IDLE_LIFE;
+    loop {
+        sleep_until(deadline).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let last_used = |shelf: &Shelf| if shelf.claimed > 0 { Instant::now() } else { shelf.used };
+        let Some(used) = lock(&pool.shelves).by_key.get(&key).map(last_used) else { return };
+        deadline = used + IDLE_LIFE;
+        if deadline <= Instant::now() {
+            return pool.forget(&key);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! How each kind of container is configured. Every wall is here.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
+    ResourcesUlimits,
+};
+use gantry_proto::paths;
+
+use crate::{
+    Settings,
+    agent::{AGENTS_DIR, HOME},
+    checkout::Owner,
+    docker::{Image, Kit, SHIM_FILE},
+};
+
+/// What package managers and servers need of root: to own files, to change user, and to end their children.
+const ROOT_CAPABILITIES: [&str; 7] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
+/// Where the kit is in a container that keeps its own `/etc`.
+const KIT_FOLDER: &str = "/gantry/kit";
+
+pub enum Role<'a> {
+    /// With `prepared`, the image comes from set-up, and the job may write to its own copy of what that left.
+    Job {
+        checkout: &'a Path,
+        agents: Option<&'a str>,
+        prepared: bool,
+    },
+    Setup {
+        checkout: &'a Path,
+    },
+    /// Joins the loopback of the container with this id.
+    Service {
+        beside: &'a str,
+    },
+}
+
+pub struct Blueprint {
+    pub config: ContainerCreateBody,
+    /// Its volume must last as long as the container.
+    _kit: Arc<Kit>,
+    /// Whether it keeps its own `/etc`, and so needs a hosts file put there.
+    pub own_etc: bool,
+}
+
+impl Blueprint {
+    pub fn new(settings: &Settings, image: &Image, kit: Arc<Kit>, role: Role) -> Self {
+        let Owner { uid, gid } = kit.owner;
+        let memory = i64::try_from(settings.memory.0).unwrap_or(i64::MAX);
+        let in_memory = |mode| format!("exec,size={},uid={uid},gid={gid},mode={mode}", memory / 2);
+        let own_etc = !matches!(role, Role::Job { .. });
+        let kit_folder = if own_etc { KIT_FOLDER } else { "/etc" };
+        let mut mounts = vec![volume(&kit.volume, kit_folder)];
+        let mut tmpfs = HashMap::from([("/gantry".to_owned(), in_memory("755"))]);
+        let mut host = HostConfig {
+            auto_remove: Some(true),
+            cap_drop: Some(vec!["ALL".into()]),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            network_mode: Some("none".into()),
+            ipc_mode: Some("private".into()),
+            memory: Some(memory),
+            memory_swap: Some(memory),
+            cpu_period: Some(100_000),
+            cpu_quota: Some((settings.cpus * 100_000.0) as i64),
+            pids_limit: Some(settings.processes.get().into()),
+            ulimits: Some(vec![ResourcesUlimits { name: Some("core".into()), soft: Some(0), hard: Some(0) }]),
+            // The default driver would copy the attach stream, with all that it carries, to disk.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            runtime: settings.runtime.clone(),
+            init: Some(false),
+            ..Default::default()
+        };
+        let mut config = ContainerCreateBody {
+            image: Some(image.id.clone()),
+            entrypoint: Some(vec![format!("{kit_folder}/{SHIM_FILE}")]),
+            env: Some(vec![format!("HOME={HOME}")]),
+            working_dir: Some("/".into()),
+            hostname: Some("gantry".into()),
+            // Loopback stays, and starting takes half the time of network mode `none` alone.
+            network_disabled: Some(true),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            ..Default::default()
+        };
+        let root_capabilities = Some(ROOT_CAPABILITIES.map(String::from).into());
+        match role {
+            Role::Job { checkout, agents, prepared } => {
+                config.user = Some(format!("{uid}:{gid}"));
+                host.readonly_rootfs = Some(!prepared);
+                mounts.push(bind(checkout));
+                mounts.extend(agents.map(|agents| volume(agents, AGENTS_DIR)));
+                tmpfs.insert("/tmp".into(), in_memory("1777"));
+                tmpfs.extend((!prepared).then(|| (HOME.into(), in_memory("755"))));
+                // The engine would give each of these a volume, whose size nothing bounds.
+                for folder in image.config.volumes.iter().flatten().map(|folder| folder.trim_end_matches('/'))
+                {
+                    if !mounts.iter().any(|mount| mount.target.as_deref() == Some(folder)) {
+                        tmpfs.entry(folder.into()).or_insert_with(|| in_memory("755"));
+                    }
+                }
+            }
+            Role::Setup { checkout } => {
+                config.user = Some("0:0".into());
+                // However set-up ends, the checkout goes back to a user whose files the worker can remove.
+                config.cmd = Some(vec![uid.to_string(), gid.to_string(), paths::CHECKOUT.into()]);
+                host.cap_add = root_capabilities;
+                mounts.push(bind(checkout));
+            }
+            Role::Service { beside } => {
+                (config.env, config.hostname, config.network_disabled) = (None, None, None);
+                host.network_mode = Some(format!("container:{beside}"));
+                let user = image.config.user.as_deref().and_then(|user| user.split(':').next());
+                host.cap_add = root_capabilities.filter(|_| matches!(user, None | Some("" | "0" | "root")));
+            }
+        }
+        config.host_config = Some(HostConfig { mounts: Some(mounts), tmpfs: Some(tmpfs), ..host });
+        Self { config, _kit: kit, own_etc }
+    }
+}
+
+fn bind(checkout: &Path) -> Mount {
+    let (source, target) = (Some(checkout.to_string_lossy().into()), Some(paths::CHECKOUT.into()));
+    Mount { typ: Some(MountType::BIND), source, target, ..Default::default() }
+}
+
+fn volume(name: &str, target: &str) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(name.into()),
+        target: Some(target.into()),
+        read_only: Some(true),
+        volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,133 @@
+//! The worker's cache of each repository's objects, filled from the coordinator.
+
+mod entry;
+mod object;
+mod pack;
+mod store;
+mod visible;
+
+use std::{
+    io,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use gantry_proto::v1::{Source, fetch_source_request::Objects};
+pub use object::{Hasher, Id, Kind, Mode};
+pub use pack::Pack;
+pub use store::Reader;
+use store::{Fetched, Store};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use visible::Visible;
+
+use crate::spread::blocking;
+
+pub type Download = BoxStream<'static, io::Result<Bytes>>;
+
+/// What a checkout shows. The fields are those of [`Source`].
+#[derive(Clone, PartialEq)]
+pub struct Revision {
+    pub head: Id,
+    pub tree: Id,
+    pub anchor: Id,
+    pub earlier: Vec<Id>,
+    pub history: bool,
+}
+
+impl Revision {
+    pub fn parse(source: &Source) -> io::Result<Self> {
+        Ok(Self {
+            head: source.head.parse()?,
+            tree: source.tree.parse()?,
+            anchor: source.anchor.parse()?,
+            earlier: source.earlier.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
+            history: source.history,
+        })
+    }
+
+    /// A commit as it stands, with no history.
+    pub fn at(commit: Id, repository: &Repository) -> io::Result<Self> {
+        let tree = repository.reader().read(commit)?.tree()?;
+        Ok(Self { head: commit, tree, anchor: commit, earlier: Vec::new(), history: false })
+    }
+}
+
+pub struct Repository {
+    store: Store,
+    visible: Visible,
+    /// Jobs that start together mostly lack the same objects, so one fetches while the others wait.
+    fetching: tokio::sync::Mutex<()>,
+    damaged: AtomicBool,
+}
+
+impl Repository {
+    pub fn open(folder: PathBuf, scratch: PathBuf) -> io::Result<Self> {
+        let (store, visible) = (Store::open(&folder)?, Visible::new(scratch));
+        Ok(Self { store, visible, fetching: Default::default(), damaged: false.into() })
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        self.store.reader()
+    }
+
+    pub fn has(&self, id: Id) -> bool {
+        self.store.has(id)
+    }
+
+    /// The packs for the `.git` of a job at this revision.
+    pub fn packs(&self, revision: &Revision) -> io::Result<[Arc<Pack>; 2]> {
+        self.visible.packs(&mut self.reader(), revision)
+    }
+
+    /// Makes sure of the revision and of the snapshots of `others`, with at most one download.
+    pub async fn complete<F: Future<Output = io::Result<Download>>>(
+        self: &Arc<Self>,
+        revision: &Revision,
+        others: &[Id],
+        download: impl FnOnce(Objects) -> F,
+    ) -> io::Result<()> {
+        if self.request(revision, others).is_none() {
+            return Ok(());
+        }
+        let _fetching = self.fetching.lock().await;
+        let Some(request) = self.request(revision, others) else { return Ok(()) };
+        let pack = SyncIoBridge::new(StreamReader::new(download(request).await?));
+        let commit = if revision.history { revision.head } else { revision.anchor };
+        let (this, fetched) = (self.clone(), Fetched { commit, with_history: revision.history });
+        blocking(move || this.store.add(pack, fetched)).await
+    }
+
+    /// `None` when nothing is missing.
+    fn request(&self, revision: &Revision, others: &[Id]) -> Option<Objects> {
+        let named = [revision.anchor, revision.head, revision.tree].into_iter().chain(others.iter().copied());
+        let (mut have, missing): (Vec<_>, Vec<_>) = named.partition(|id| self.has(*id));
+        let fetched = self.store.fetched();
+        let histories: Vec<_> =
+            fetched.iter().filter(|old| old.with_history && revision.history).map(|old| old.commit).collect();
+        if missing.is_empty() && (!revision.history || histories.contains(&revision.head)) {
+            return None;
+        }
+        if missing.contains(&revision.anchor) {
+            let older = revision.earlier.iter().copied().chain(fetched.iter().map(|old| old.commit));
+            have.splice(..0, older.filter(|id| self.has(*id)).take(4));
+        }
+        let mut seen = std::collections::HashSet::from([Id::EMPTY_TREE]);
+        have.retain(|id| seen.insert(*id));
+        let digits = |ids: Vec<Id>| ids.iter().map(Id::to_string).collect();
+        Some(Objects { have: digits(have), have_history: digits(histories) })
+    }
+
+    /// Takes note of an error from reading the objects, so that a damaged cache is fetched anew.
+    pub fn suspect(&self, error: &io::Error) {
+        self.damaged.fetch_or(error.kind() == io::ErrorKind::InvalidData, Ordering::Relaxed);
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed)
+    }
+}
