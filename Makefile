@@ -1,11 +1,11 @@
 # Programs on PATH win over those that scripts/install downloads.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test bench images test-images tools
+.PHONY: demo test bench images test-images tools schemas
 
 demo: tools images
 	cargo build --workspace
-	demo/run
+	@target/debug/gantry-demo
 
 test: tools images test-images
 	@scripts/install gitea
@@ -13,7 +13,7 @@ test: tools images test-images
 
 bench: tools images
 	cargo build --release --workspace
-	target/release/gantry-bench
+	target/release/gantry-bench $(ONLY)
 
 images:
 	@images/agent.sh
@@ -21,6 +21,9 @@ images:
 test-images:
 	@images/test-busybox.sh
 	@images/test-toolchains.sh
+
+schemas:
+	for name in lanes plugin config; do cargo run -q -p gantry -- schema $$name > docs/schemas/$$name.schema.json; done
 
 tools:
 	@scripts/install cc git redis

@@ -1,1 +1,73 @@
-fn main() {}
+//! The `gantry` command.
+
+mod args;
+mod client;
+mod config;
+mod doctor;
+mod failure;
+mod follow;
+mod home;
+mod items;
+mod lanes;
+mod output;
+mod parts;
+mod redis;
+mod run;
+mod serve;
+mod setup;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use tracing::level_filters::LevelFilter;
+
+use args::{Cli, Command};
+use config::Context;
+use failure::{Exit, Result};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = if cli.command.serves() { LevelFilter::INFO } else { LevelFilter::WARN };
+    tracing_subscriber::fmt()
+        .with_max_level(cli.global.log.unwrap_or(level))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    let is_gate = matches!(cli.command, Command::Gate(_));
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(execute(cli));
+        // A silent connection or a slow disk must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    let exit = result.unwrap_or_else(|failure| {
+        output::note(format!("gantry: {}", failure.message));
+        if is_gate { Exit::Usage } else { failure.exit }
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn execute(cli: Cli) -> Result<Exit> {
+    let context = || Context::load(&cli.global);
+    match cli.command {
+        Command::Up(listen) => serve::up(context()?, listen).await,
+        Command::Coordinator(listen) => serve::coordinator(context()?, listen).await,
+        Command::Worker(worker) => serve::worker(context()?, worker).await,
+        Command::Run(run) => run::run(context()?, *run).await,
+        Command::Items(command) => items::execute(context()?, command).await,
+        Command::Gate(gate) => lanes::gate(&context()?, &gate),
+        Command::Lanes(command) => lanes::execute(context()?, command).await,
+        Command::Doctor => doctor::doctor(context()?).await,
+        Command::Init => setup::init(),
+        Command::Image => setup::image(),
+        Command::Schema { of } => setup::schema(of),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gantry", &mut script);
+            output::raw(&script);
+            Ok(Exit::Success)
+        }
+    }
+}

@@ -1,1 +1,22 @@
-//! Gantry as its users run it.
+//! Gantry as its users run it: the real program on real Redis, Docker, git and Gitea, with the real agent
+//! CLIs. Only the model and GitHub are stand-ins.
+
+// Outside a test function too, a fixture that fails should stop its test at once.
+#![allow(clippy::unwrap_used)]
+
+mod agents;
+mod api;
+mod carrying;
+mod checks;
+mod containers;
+mod fixture;
+mod following;
+mod gate;
+mod intake;
+mod leases;
+mod main_job;
+mod mistakes;
+mod policy;
+mod review;
+mod setup;
+mod walls;

@@ -6,3 +6,34 @@
 pub mod forges;
 pub mod model;
 pub mod packages;
+mod process;
+mod repo;
+mod simulated;
+mod site;
+
+pub use process::{Process, Redis};
+pub use repo::Repo;
+pub use simulated::SimulatedWorker;
+pub use site::{Output, Site};
+
+use std::time::Duration;
+
+/// Far beyond what any step takes, so that only a hang meets it.
+pub const DEADLINE: Duration = Duration::from_secs(120);
+
+pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+}
+
+/// For state that sends no event, such as a forge's: looks until `probe` finds something.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    in_time(what, async {
+        loop {
+            match probe().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(40)).await,
+            }
+        }
+    })
+    .await
+}

@@ -1,0 +1,128 @@
+//! One coordinator under load from simulated workers, and real parts at rest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use gantry_testkit::{Redis, SimulatedWorker, Site};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::measure::{cpu_seconds, median, megabytes, row, site, time};
+use crate::sample::{self, TURN, lane, repository};
+
+const WORKERS: usize = 1000;
+const TIMED_JOBS: usize = 20_000;
+
+pub async fn idle() {
+    const SPAN: Duration = Duration::from_secs(20);
+    let (redis, repo) = (Redis::start().await, repository(1500, 1, &lane(TURN)));
+    let site = site().env("GANTRY_REDIS_URL", redis.url());
+    let parts =
+        [("coordinator", site.start(&["coordinator"]).await), ("worker", site.start(&["worker"]).await)];
+    crate::tickets::run(&site, &repo).await;
+    tokio::time::sleep(SPAN / 10).await;
+    let before = parts.each_ref().map(|(_, process)| cpu_seconds(process.id()));
+    tokio::time::sleep(SPAN).await;
+    for ((name, process), before) in parts.iter().zip(before) {
+        let (memory, load) = (
+            megabytes(process.id(), "VmRSS"),
+            (cpu_seconds(process.id()) - before) / SPAN.as_secs_f64() * 100.0,
+        );
+        row(
+            &format!("Idle {name}"),
+            format!("{memory:.0} MB, {load:.2}% of a core"),
+            "",
+            "40 MB, 0.5%",
+            memory < 40.0 && load < 0.5,
+        );
+    }
+}
+
+async fn submit(site: &Site, request: &gantry_proto::v1::SubmitRequest, items: usize) -> f64 {
+    let operator = site.operator().await;
+    let one = async |_| operator.clone().submit(request.clone()).await.unwrap();
+    items as f64 * 1e3 / time(stream::iter(0..items).map(one).buffer_unordered(128).count()).await
+}
+
+/// Each job is a turn that changes nothing, so its item is gated and finished too.
+pub async fn throughput() {
+    let mut finishing = lane(TURN);
+    finishing["when"] = serde_json::json!({ "converged": "close" });
+    let repo = repository(100, 1, &finishing);
+    let request = sample::request(&repo);
+    let redis = Redis::start().await;
+    let site = site().env("GANTRY_REDIS_URL", redis.url());
+    let coordinator = site.start(&["coordinator"]).await;
+    let (allowed, done) = (watch::Sender::new(false), Arc::new(watch::Sender::new(0)));
+    let mut workers = JoinSet::new();
+    for number in 0..WORKERS {
+        let mut worker = SimulatedWorker::join(&site.target(), SimulatedWorker::hello(&format!("w{number}")))
+            .await
+            .unwrap();
+        let (mut allowed, done) = (allowed.subscribe(), done.clone());
+        workers.spawn(async move {
+            loop {
+                let job = worker.next_job().await;
+                while tokio::time::timeout(Duration::from_secs(20), allowed.wait_for(|allowed| *allowed))
+                    .await
+                    .is_err()
+                {
+                    worker.renew(&job);
+                }
+                worker.report(&job, &[]).await.unwrap();
+                done.send_modify(|done| *done += 1);
+                worker.credit();
+            }
+        });
+    }
+    let work_off = async |jobs: usize| {
+        let goal = *done.borrow() + jobs;
+        allowed.send_replace(true);
+        let elapsed = time(async { done.subscribe().wait_for(|done| *done >= goal).await.map(drop) }).await;
+        allowed.send_replace(false);
+        elapsed
+    };
+
+    // The workers hold a thousand jobs, and a thousand more are queued.
+    let mut elapsed = 0.0;
+    for _ in 0..TIMED_JOBS / (2 * WORKERS) {
+        submit(&site, &request, 2 * WORKERS).await;
+        elapsed += work_off(2 * WORKERS).await;
+    }
+    let shallow = TIMED_JOBS as f64 * 1e3 / elapsed;
+    let submissions = submit(&site, &request, 100_000 + TIMED_JOBS).await;
+    let deep = TIMED_JOBS as f64 * 1e3 / work_off(TIMED_JOBS).await;
+    let memory = megabytes(coordinator.id(), "VmHWM");
+    let ours = format!("{deep:.0} jobs a second, {memory:.0} MB");
+    let met = deep >= 2000.0 && deep >= 0.8 * shallow && memory < 300.0;
+    row(
+        "1,000 simulated workers, 100,000 items queued",
+        ours,
+        format!("{shallow:.0} with 1,000 queued"),
+        "2,000, within 20%, 300 MB",
+        met,
+    );
+    let stored = redis.call(&["info", "memory"]);
+    let stored: f64 =
+        stored.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().trim().parse().unwrap();
+    let per_item = stored / (100_000 + 2 * TIMED_JOBS) as f64 / 1e3;
+    println!(
+        "| Submit over gRPC, 128 at a time | {submissions:.0} a second, {per_item:.1} kB of Redis an item | | | |"
+    );
+
+    work_off(70_000).await;
+    for command in [&["items", "ls"][..]] {
+        let took = median(9, Duration::from_millis(200), async |_| {
+            time(async { site.gantry(command).await.exits(0) }).await
+        })
+        .await;
+        row(
+            &format!("`gantry {}`, 100,000 finished items", command.join(" ")),
+            format!("{took:.0} ms"),
+            "",
+            "200 ms",
+            took <= 200.0,
+        );
+    }
+}

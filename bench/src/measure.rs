@@ -1,0 +1,54 @@
+//! Clocks, process statistics and the table's rows.
+
+use std::time::{Duration, Instant};
+
+use gantry_testkit::Site;
+
+/// The `gantry` that was built beside this program.
+pub fn site() -> Site {
+    Site::new(std::env::current_exe().unwrap().with_file_name("gantry"))
+}
+
+pub fn row(work: &str, gantry: impl ToString, baseline: impl ToString, target: &str, met: bool) {
+    println!(
+        "| {work} | {} | {} | {target} | {} |",
+        gantry.to_string(),
+        baseline.to_string(),
+        if met { "met" } else { "**missed**" }
+    );
+}
+
+/// In milliseconds.
+pub async fn time<T>(work: impl Future<Output = T>) -> f64 {
+    let start = Instant::now();
+    work.await;
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+pub fn percentile(samples: &mut [f64], percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() * percent).div_ceil(100) - 1]
+}
+
+/// The median of `runs` samples, each taken once the last one's background work has had `rest` to finish.
+pub async fn median(runs: usize, rest: Duration, mut sample: impl AsyncFnMut(usize) -> f64) -> f64 {
+    let mut samples = Vec::new();
+    for run in 0..runs {
+        tokio::time::sleep(rest).await;
+        samples.push(sample(run).await);
+    }
+    percentile(&mut samples, 50)
+}
+
+/// `VmRSS` for now, or `VmHWM` for the peak.
+pub fn megabytes(process: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn cpu_seconds(process: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}

@@ -1,0 +1,101 @@
+//! The operator's configuration, and what else every command starts from.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use gantry_coordinator::policy::document;
+use gantry_coordinator::repo::Objects;
+use gantry_proto::Target;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::args::{Format, Global};
+use crate::failure::{Exit, Result};
+use crate::home::Home;
+
+/// Past every limit on a file that Gantry reads, so that the limit's own message is the one shown.
+const MOST_FILE_BYTES: u64 = 3 << 20;
+
+/// Gantry's configuration. A coordinator reads one section and a worker the other.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub coordinator: gantry_coordinator::Settings,
+    pub worker: gantry_worker::Settings,
+}
+
+pub struct Context {
+    pub config: Config,
+    /// Whether `config` came from a file.
+    pub is_configured: bool,
+    pub home: Home,
+    pub format: Format,
+    /// The coordinators that were named, if any.
+    pub targets: Vec<Target>,
+}
+
+impl Context {
+    pub fn load(global: &Global) -> Result<Self> {
+        let home = Home::new(global.home.as_deref())?;
+        let file =
+            global.config.clone().or_else(|| Some(home.path("config.yaml")).filter(|file| file.exists()));
+        let config = match &file {
+            Some(file) => document::read(&file.to_string_lossy(), &read(file)?)
+                .map_err(|problems| Exit::Invalid.because(problems))?,
+            None => Config::default(),
+        };
+        let token = std::env::var("GANTRY_TOKEN").ok().filter(|token| !token.is_empty());
+        let target = |url: &String| Target {
+            url: url.clone(),
+            token: token.as_deref().map(|token| token.trim().into()),
+        };
+        Ok(Self {
+            config,
+            is_configured: file.is_some(),
+            home,
+            format: global.format,
+            targets: global.url.iter().filter(|url| !url.is_empty()).map(target).collect(),
+        })
+    }
+}
+
+/// A file that the user named, or standard input for `-`.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => std::io::stdin().take(MOST_FILE_BYTES).read_to_end(&mut bytes),
+        _ => std::fs::File::open(path).and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes)),
+    };
+    read.map(|_| bytes)
+        .map_err(|error| Exit::Invalid.because(format!("cannot read {}: {error}", path.display())))
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    String::from_utf8(read(path)?)
+        .map_err(|_| Exit::Invalid.because(format!("{} is not UTF-8; save it as UTF-8", path.display())))
+}
+
+/// The top of the repository that holds `path`.
+pub fn repository_root(path: &Path) -> Result<PathBuf> {
+    let objects = Objects::discover(path).map_err(|_| {
+        Exit::Invalid.because(format!(
+            "{} is not a git repository; run this in one, or name one with --repo",
+            path.display()
+        ))
+    })?;
+    Ok(objects.root().canonicalize()?)
+}
+
+/// `--repo` as a coordinator needs it: a path is made absolute, and anything else passes as it is.
+pub fn repository_name(given: Option<&str>) -> Result<String> {
+    match given {
+        None => Ok(repository_root(&std::env::current_dir()?)?.to_string_lossy().into_owned()),
+        Some(name) if Path::new(name).exists() => {
+            Ok(Path::new(name).canonicalize()?.to_string_lossy().into_owned())
+        }
+        Some(name) if name.starts_with('.') => {
+            Err(Exit::Invalid.because(format!("there is no repository at {name}; check --repo")))
+        }
+        Some(name) => Ok(name.to_owned()),
+    }
+}

@@ -1,0 +1,137 @@
+//! `gantry doctor`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use gantry_coordinator::doctor::{self as coordinator, Health};
+use gantry_coordinator::offline::LanesReport;
+use gantry_proto::v1::Provider;
+use gantry_worker::doctor as worker;
+use serde_json::json;
+
+use crate::args::Format;
+use crate::client::Client;
+use crate::config::{Context, repository_root};
+use crate::failure::{Exit, Result};
+use crate::{lanes, output, redis};
+
+pub async fn doctor(context: Context) -> Result<Exit> {
+    let lanes_file = repository_root(Path::new(".")).ok().and_then(|root| lanes::find_file(&root));
+    let report = lanes_file.map(|file| lanes::report_on_file(&context, &file, None, &[])).transpose()?;
+    let mut found = vec![("git".to_owned(), git().await), ("redis".into(), redis(&context).await)];
+    match worker::docker().await {
+        Ok(version) => {
+            found.push(("docker".into(), Health::Fine(format!("engine {version}"))));
+            found.extend(images(&context, report.as_ref()).await?);
+        }
+        Err(error) => found.push(("docker".into(), Health::Broken(error.to_string()))),
+    }
+    found.push(("model keys".into(), keys(&context, report.as_ref())));
+    found.extend(coordinator::forges(&context.config.coordinator, tempfile::tempdir()?.path()).await);
+    found.push(("lanes".into(), lanes(report.as_ref())));
+    if !context.targets.is_empty() {
+        let listed = async {
+            Ok(Client::standing(&context)
+                .await?
+                .operator
+                .list(gantry_proto::v1::ListRequest::default())
+                .await?)
+        };
+        let health = |listed: Result<_>| {
+            listed
+                .map_or_else(|failure| Health::Broken(failure.message), |_| Health::Fine("reachable".into()))
+        };
+        found.push(("coordinator".into(), health(listed.await)));
+    }
+
+    let healthy = !found.iter().any(|(_, health)| matches!(health, Health::Broken(_)));
+    let row = |(name, health)| match health {
+        Health::Fine(detail) => ["ok".to_owned(), name, detail],
+        Health::Risky(detail) => ["warn".to_owned(), name, detail],
+        Health::Broken(detail) => ["fail".to_owned(), name, detail],
+    };
+    let rows: Vec<_> = found.into_iter().map(row).collect();
+    match context.format {
+        Format::Text => output::table(&rows),
+        Format::Json => output::json(
+            &rows
+                .iter()
+                .map(|[status, name, detail]| json!({ "status": status, "name": name, "detail": detail }))
+                .collect(),
+        ),
+    }
+    Ok(if healthy { Exit::Success } else { Exit::Unsuccessful })
+}
+
+async fn git() -> Health {
+    match tokio::process::Command::new("git").arg("--version").output().await {
+        Ok(output) => Health::Fine(String::from_utf8_lossy(&output.stdout).trim().to_owned()),
+        Err(_) => Health::Broken("git is not on PATH; install it".into()),
+    }
+}
+
+async fn redis(context: &Context) -> Health {
+    match (&context.config.coordinator.redis.url, redis::program()) {
+        (Some(url), _) => coordinator::redis(url).await,
+        (None, Some(program)) => Health::Fine(format!("a private {} will be started", program.display())),
+        (None, None) => Health::Broken(redis::MISSING.into()),
+    }
+}
+
+async fn images(context: &Context, report: Option<&LanesReport>) -> Result<Vec<(String, Health)>> {
+    let agent_image = &context.config.worker.agent_image;
+    let environments =
+        report.iter().flat_map(|report| report.lanes.values()).map(|lane| &lane.plan.environment);
+    let of_lanes =
+        environments.flat_map(|it| it.services.iter().map(|service| &service.image).chain([&it.image]));
+    let mut found = Vec::new();
+    for image in of_lanes.chain([agent_image]).collect::<BTreeSet<_>>() {
+        let health = match worker::has_image(image).await? {
+            true => Health::Fine(format!("{image} is present")),
+            false if image == agent_image => {
+                Health::Broken(format!("{image} is missing; run `gantry image`"))
+            }
+            false => Health::Risky(format!(
+                "{image} is not here yet, so the first job pulls it; `docker pull {image}` does that now"
+            )),
+        };
+        found.push(("image".into(), health));
+    }
+    Ok(found)
+}
+
+fn keys(context: &Context, report: Option<&LanesReport>) -> Health {
+    let offered = match worker::providers(&context.config.worker) {
+        Ok(offered) => offered,
+        Err(error) => return Health::Broken(error.to_string()),
+    };
+    let grants =
+        report.iter().flat_map(|report| report.lanes.values()).filter_map(|lane| lane.plan.runner.grant());
+    match grants.map(|grant| grant.provider).find(|provider| !offered.contains(&Provider::from(*provider))) {
+        Some(missing) => Health::Broken(format!(
+            "a lane needs {0}; set {1}_API_KEY",
+            missing.name(),
+            missing.name().to_uppercase()
+        )),
+        None if offered.is_empty() => Health::Risky(
+            "none, so only command lanes can run; set ANTHROPIC_API_KEY or OPENAI_API_KEY".into(),
+        ),
+        None => Health::Fine(
+            offered
+                .iter()
+                .map(|provider| format!("{provider:?}").to_lowercase())
+                .collect::<Vec<_>>()
+                .join(", "),
+        ),
+    }
+}
+
+fn lanes(report: Option<&LanesReport>) -> Health {
+    match report {
+        None => Health::Risky("no lanes file here; `gantry init` writes one".into()),
+        Some(report) => match report.errors.first() {
+            Some(first) => Health::Broken(format!("{first}; `gantry lanes check` lists every mistake")),
+            None => Health::Fine("valid".into()),
+        },
+    }
+}

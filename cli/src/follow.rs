@@ -1,0 +1,162 @@
+//! Follows an item, across restarts of the coordinator: live on a terminal, and in plain lines elsewhere.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use gantry_proto::v1::watch_response::Update;
+use gantry_proto::v1::{self, Item, ItemRequest, State, WatchRequest};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep};
+
+use crate::args::{Format, Until, Wait};
+use crate::client::Client;
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{self, note, printable};
+
+/// How long a coordinator may stay away before following gives up. The item goes on regardless.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Off a terminal, a wait that lasts this long is worth a line.
+const NOTICEABLE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Submitted,
+    Existing,
+}
+
+/// Passes on each update until the item gets as far as `until`.
+pub async fn watch(
+    client: &mut Client,
+    id: &str,
+    until: v1::Until,
+    mut on: impl FnMut(Update),
+) -> Result<()> {
+    let (mut skip, mut heard) = (0, None);
+    loop {
+        let attempt = async {
+            let request = WatchRequest { id: id.to_owned(), skip, until: until.into() };
+            let mut updates = client.operator.watch(request).await?.into_inner();
+            while let Some(message) = updates.message().await.inspect_err(|_| heard = Some(Instant::now()))? {
+                skip += u32::from(matches!(message.update, Some(Update::Entry(_))));
+                message.update.map(&mut on);
+            }
+            Ok::<_, tonic::Status>(())
+        };
+        match attempt.await.map_err(Failure::from) {
+            Err(failure)
+                if failure.exit == Exit::Unreachable
+                    && heard.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+            {
+                sleep(Duration::from_millis(200)).await;
+                client.reconnect().await;
+            }
+            ended => return ended,
+        }
+    }
+}
+
+/// Follows an item to its end, prints it, and gives the exit code of `gantry run`.
+pub async fn settle(
+    client: &mut Client,
+    mut item: Item,
+    start: Start,
+    wait: Wait,
+    format: Format,
+) -> Result<Exit> {
+    let until = match wait.until {
+        Until::Proposed => v1::Until::Proposed,
+        Until::Green => v1::Until::Green,
+        Until::Done => v1::Until::Done,
+    };
+    let (id, mut terminate) = (item.id.clone(), signal(SignalKind::terminate())?);
+    let display = Display::new(&item);
+    let (latest, seen) = tokio::sync::watch::channel(item.clone());
+    let watched = watch(client, &id, until, |update| match update {
+        Update::Entry(entry) => display.line(&entry.message),
+        Update::Progress(text) => display.progress(&text),
+        Update::Item(item) => drop(latest.send_replace(item)),
+    });
+    let cut_short = tokio::select! {
+        watched = watched => watched.map(|()| None)?,
+        never = display.waits(seen.clone()) => never,
+        () = sleep(wait.timeout.unwrap_or(Duration::MAX)) => Some(Exit::TimedOut),
+        _ = tokio::signal::ctrl_c() => Some(Exit::Interrupted),
+        _ = terminate.recv() => Some(Exit::Interrupted),
+    };
+    drop(display);
+    item = seen.borrow().clone();
+    if cut_short.is_some() {
+        // Left open, it would start up unasked in the middle of the next command.
+        if client.is_own && start == Start::Submitted && matches!(item.state(), State::Ready | State::Running)
+        {
+            item = client.operator.cancel(ItemRequest { id }).await.map_or(item, tonic::Response::into_inner);
+        } else {
+            note(format!(
+                "stopped following; `gantry items wait {id}` goes on, and `gantry items cancel {id}` stops the item"
+            ));
+        }
+    }
+    output::item(&item, format);
+    Ok(cut_short.unwrap_or(match item.state() {
+        State::Proposed | State::InReview | State::Done => Exit::Success,
+        State::Ignored => Exit::StartRefused,
+        _ => Exit::Unsuccessful,
+    }))
+}
+
+/// A spinner under the log's lines, when standard error is a terminal.
+struct Display(Option<ProgressBar>);
+
+impl Display {
+    fn new(item: &Item) -> Self {
+        note(format!("item {}", item.id));
+        Self(std::io::stderr().is_terminal().then(|| {
+            let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3.dim} {wide_msg}");
+            let spinner = ProgressBar::new_spinner()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner
+        }))
+    }
+
+    fn line(&self, message: &str) {
+        let text = format!("  {}", output::headline(message, 200));
+        match &self.0 {
+            Some(spinner) => spinner.println(text),
+            None => note(text),
+        }
+    }
+
+    fn progress(&self, text: &str) {
+        match &self.0 {
+            Some(spinner) => spinner.set_message(output::headline(text, 200)),
+            None => self.line(&format!("  {text}")),
+        }
+    }
+
+    /// Shows what the item is waiting for, whenever that changes.
+    async fn waits<Never>(&self, mut item: tokio::sync::watch::Receiver<Item>) -> Never {
+        loop {
+            let waiting = format!("waiting for {}", printable(&item.borrow_and_update().waiting_for));
+            let show = async {
+                if self.0.is_none() {
+                    sleep(NOTICEABLE).await;
+                }
+                self.progress(&waiting);
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = show => {}
+                Ok(()) = item.changed() => {}
+            }
+        }
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.0.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,67 @@
+//! The state folder.
+
+use std::fs::{DirBuilder, File};
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use gantry_proto::Target;
+
+use crate::failure::{Exit, Result};
+
+/// The socket of `gantry up` and `gantry coordinator`.
+pub const STANDING_SOCKET: &str = "gantry.sock";
+
+/// The socket of parts that one command started for itself, and that will not outlive it.
+pub const PASSING_SOCKET: &str = "run.sock";
+
+const LONGEST_SOCKET_PATH: usize = 107;
+
+#[derive(Clone)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn new(given: Option<&Path>) -> Result<Self> {
+        let state = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let default = state
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .map(|state| state.join("gantry"));
+        let path = given
+            .map(Path::to_owned)
+            .or(default)
+            .ok_or_else(|| Exit::Invalid.because("there is no home folder; set GANTRY_HOME"))?;
+        Ok(Self(std::path::absolute(path)?))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// Creates a folder in it that only this user can enter.
+    pub fn private(&self, name: &str) -> Result<PathBuf> {
+        let path = self.path(name);
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| {
+            Exit::Invalid.because(format!(
+                "cannot create {} ({error}); set GANTRY_HOME to a folder of yours",
+                path.display()
+            ))
+        })?;
+        Ok(path)
+    }
+
+    /// A path to a socket that fits a socket address, however long the folder's own path is.
+    pub fn socket(&self, name: &str) -> PathBuf {
+        let path = self.path(name);
+        match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() > LONGEST_SOCKET_PATH) {
+            // The descriptor stays open for as long as the process runs.
+            Some((folder, name)) if let Ok(folder) = File::open(folder) => {
+                Path::new("/proc/self/fd").join(folder.into_raw_fd().to_string()).join(name)
+            }
+            _ => path,
+        }
+    }
+
+    pub fn target(&self, socket: &str) -> Target {
+        Target { url: format!("unix://{}", self.socket(socket).display()), token: None }
+    }
+}

@@ -1,0 +1,143 @@
+//! A coordinator, its Redis and perhaps a worker, in this process.
+
+use std::fs::File;
+use std::time::Duration;
+
+use gantry_coordinator::{Coordinator, Host};
+use gantry_proto::Target;
+use gantry_worker::{RunError, Worker};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Config, Context};
+use crate::failure::{Exit, Failure, Result};
+use crate::home::{Home, PASSING_SOCKET, STANDING_SOCKET};
+use crate::redis::PrivateRedis;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// `gantry up`.
+    Serve,
+    /// To take one item as far as it goes.
+    Work,
+    /// To answer one question, which needs no Docker.
+    Answer,
+}
+
+pub struct Parts {
+    pub target: Target,
+    pub coordinator: Coordinator,
+    pub worker: Option<RunningWorker>,
+    redis: Option<PrivateRedis>,
+    _lock: File,
+}
+
+/// The right to start parts in a state folder, unless another process has it.
+pub fn try_lock(home: &Home) -> Result<Option<File>> {
+    let lock = File::create(home.private("")?.join("parts.lock"))?;
+    Ok(lock.try_lock().is_ok().then_some(lock))
+}
+
+/// How often to look whether another process has let go of the state folder.
+pub const LOCK_RETRY: Duration = Duration::from_millis(25);
+
+impl Parts {
+    pub async fn start(context: &Context, purpose: Purpose, lock: File) -> Result<Self> {
+        let Config { mut coordinator, mut worker } = context.config.clone();
+        let home = &context.home;
+        worker.secrets = coordinator.secrets();
+        let providers = gantry_worker::doctor::providers(&worker)?;
+        coordinator.listen = coordinator.listen.filter(|_| purpose == Purpose::Serve);
+        let start_redis = async {
+            match coordinator.redis.url {
+                Some(_) => Ok(None),
+                None => PrivateRedis::start(home, lock.try_clone()?).await.map(Some),
+            }
+        };
+        let start_worker = async {
+            match purpose {
+                Purpose::Answer => Ok::<_, Failure>(None),
+                Purpose::Serve | Purpose::Work => {
+                    Ok(Some(Worker::start(worker, &home.private("worker")?).await?))
+                }
+            }
+        };
+        let (worker, redis) = tokio::try_join!(start_worker, start_redis)?;
+
+        let socket = if purpose == Purpose::Serve { STANDING_SOCKET } else { PASSING_SOCKET };
+        let host = Host {
+            state_dir: home.private("coordinator")?,
+            socket: home.socket(socket),
+            only_providers: (redis.is_some() && coordinator.listen.is_none()).then_some(providers),
+            intake: purpose == Purpose::Serve,
+        };
+        coordinator.redis.url = coordinator.redis.url.or(redis.as_ref().map(|redis| redis.url.clone()));
+        let coordinator = Coordinator::start(coordinator, host).await?;
+        let target = home.target(socket);
+        let worker = worker.map(|worker| RunningWorker::start(worker, vec![target.clone()]));
+        Ok(Self { target, coordinator, worker, redis, _lock: lock })
+    }
+
+    /// Completes when the worker has drained, or with the reason why the parts cannot go on.
+    pub async fn ended(&mut self) -> Result<()> {
+        let worker = async { Some(self.worker.as_mut()?.ended().await) };
+        let redis = async { Some(self.redis.as_mut()?.exited().await) };
+        tokio::select! {
+            Some(ended) = worker => ended,
+            Some(()) = redis => Err(Exit::Unreachable.because("the private redis-server stopped; start Gantry again, and no work is lost")),
+            else => std::future::pending().await,
+        }
+    }
+
+    pub async fn stop(self) {
+        if let Some(worker) = self.worker {
+            worker.stop().await;
+        }
+        drop(self.coordinator);
+        if let Some(redis) = self.redis {
+            redis.stop().await;
+        }
+    }
+}
+
+pub struct RunningWorker {
+    /// Cancelled once a coordinator has welcomed the worker.
+    pub welcomed: CancellationToken,
+    /// Cancel it to have the worker finish its jobs and take no more.
+    pub drain: CancellationToken,
+    stop: CancellationToken,
+    task: Option<JoinHandle<Result<(), RunError>>>,
+}
+
+/// Past this, a Docker that does not answer is left to remove the containers, which end with this process.
+const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+impl RunningWorker {
+    pub fn start(worker: Worker, targets: Vec<Target>) -> Self {
+        let (welcomed, drain, stop) =
+            (CancellationToken::new(), CancellationToken::new(), CancellationToken::new());
+        let (greeting, greeted) = (worker.welcomed(), welcomed.clone());
+        tokio::spawn(async move {
+            greeting.await;
+            greeted.cancel();
+        });
+        Self {
+            task: Some(tokio::spawn(worker.run(targets, drain.clone(), stop.clone()))),
+            welcomed,
+            drain,
+            stop,
+        }
+    }
+
+    pub async fn ended(&mut self) -> Result<()> {
+        let Some(task) = &mut self.task else { return Ok(()) };
+        let ended = task.await;
+        self.task = None;
+        Ok(ended.map_err(|panic| Exit::Unsuccessful.because(panic))??)
+    }
+
+    pub async fn stop(mut self) {
+        self.stop.cancel();
+        let _ = tokio::time::timeout(STOP_DEADLINE, self.ended()).await;
+    }
+}

@@ -1,0 +1,78 @@
+//! The private `redis-server` of `gantry up`.
+
+use std::fs::File;
+use std::process::Stdio;
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::failure::{Exit, Result};
+use crate::home::Home;
+
+const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
+pub const MISSING: &str = "redis-server is not on PATH; install it (`apt-get install redis-server`), or name a Redis with GANTRY_REDIS_URL";
+
+pub struct PrivateRedis {
+    pub url: String,
+    server: Child,
+}
+
+pub fn program() -> Option<std::path::PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    PROGRAMS.iter().find_map(|name| {
+        std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file())
+    })
+}
+
+impl PrivateRedis {
+    /// The server inherits `lock`, so that no second one opens its files while it is still shutting down.
+    /// Call this on the main thread: the server is told to stop when the thread that started it ends.
+    pub async fn start(home: &Home, lock: File) -> Result<Self> {
+        let mut command = Command::new(program().ok_or_else(|| Exit::Unreachable.because(MISSING))?);
+        command
+            .args(["--port", "0", "--unixsocket", "redis.sock", "--unixsocketperm", "600"])
+            .args(["--appendonly", "yes", "--appendfsync", "always", "--save", ""])
+            .current_dir(home.private("redis")?)
+            .env_clear()
+            .stdin(lock)
+            .stdout(Stdio::piped())
+            // Ctrl-C must reach it only after the coordinator has stopped.
+            .process_group(0);
+        #[allow(unsafe_code)]
+        // SAFETY: the closure makes one system call and allocates nothing, as code between fork and exec must.
+        unsafe {
+            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?));
+        }
+        let mut server = command
+            .spawn()
+            .map_err(|error| Exit::Unreachable.because(format!("cannot start redis-server: {error}")))?;
+        let mut log = BufReader::new(
+            server.stdout.take().ok_or_else(|| Exit::Unreachable.because("redis-server has no output"))?,
+        )
+        .lines();
+        let mut last_words = String::new();
+        while let Some(line) = log.next_line().await? {
+            if line.to_lowercase().contains("ready to accept connections") {
+                tokio::spawn(
+                    async move { tokio::io::copy(&mut log.into_inner(), &mut tokio::io::sink()).await },
+                );
+                return Ok(Self {
+                    url: format!("unix://{}", home.socket("redis/redis.sock").display()),
+                    server,
+                });
+            }
+            last_words = line;
+        }
+        Err(Exit::Unreachable.because(format!("redis-server stopped as it started: {last_words}")))
+    }
+
+    pub async fn exited(&mut self) {
+        let _ = self.server.wait().await;
+    }
+
+    pub async fn stop(mut self) {
+        // Every write is already on disk, and a polite stop would only wait for the server's next tick.
+        let _ = self.server.kill().await;
+    }
+}

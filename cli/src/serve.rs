@@ -1,0 +1,121 @@
+//! The commands that run until they are told to stop.
+
+use std::time::Duration;
+
+use gantry_coordinator::{Coordinator, Host};
+use gantry_worker::Worker;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{self, Listen};
+use crate::config::Context;
+use crate::failure::{Exit, Result};
+use crate::home::STANDING_SOCKET;
+use crate::output::note;
+use crate::parts::{LOCK_RETRY, Parts, Purpose, RunningWorker, try_lock};
+
+/// Long enough for the Redis of a killed `gantry up` to let go of the state folder.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+pub async fn up(mut context: Context, listen: Listen) -> Result<Exit> {
+    listen.apply(&mut context);
+    let locked = async {
+        loop {
+            match try_lock(&context.home)? {
+                Some(lock) => return Result::<_>::Ok(lock),
+                None => tokio::time::sleep(LOCK_RETRY).await,
+            }
+        }
+    };
+    let in_use = format!(
+        "Gantry already runs in {}; stop it, or set another GANTRY_HOME",
+        context.home.path("").display()
+    );
+    let lock =
+        tokio::time::timeout(LOCK_PATIENCE, locked).await.map_err(|_| Exit::Invalid.because(in_use))??;
+    let mut parts = Parts::start(&context, Purpose::Serve, lock).await?;
+    let ready = ready_line(&context, &parts.coordinator);
+    let tokens = parts
+        .worker
+        .as_ref()
+        .map(|worker| (worker.welcomed.clone(), worker.drain.clone()))
+        .unwrap_or_default();
+    let ended = until_stopped(parts.ended(), tokens, &ready).await;
+    parts.stop().await;
+    ended
+}
+
+pub async fn coordinator(mut context: Context, listen: Listen) -> Result<Exit> {
+    listen.apply(&mut context);
+    let home = &context.home;
+    let host = Host {
+        state_dir: home.private("coordinator")?,
+        socket: home.socket(STANDING_SOCKET),
+        only_providers: None,
+        intake: true,
+    };
+    let coordinator = Coordinator::start(context.config.coordinator.clone(), host).await?;
+    let (ready, drain) = (CancellationToken::new(), CancellationToken::new());
+    ready.cancel();
+    // A coordinator holds nothing, so it has nothing to drain.
+    let drained = async {
+        drain.cancelled().await;
+        Ok(())
+    };
+    until_stopped(drained, (ready, drain.clone()), &ready_line(&context, &coordinator)).await
+}
+
+pub async fn worker(context: Context, arguments: args::Worker) -> Result<Exit> {
+    let mut settings = context.config.worker;
+    settings.secrets = context.config.coordinator.secrets();
+    settings.slots = arguments.slots.unwrap_or(settings.slots);
+    settings.labels.extend(arguments.labels);
+    let state = context.home.private("worker")?;
+    let targets =
+        if context.targets.is_empty() { vec![context.home.target(STANDING_SOCKET)] } else { context.targets };
+    let mut worker = RunningWorker::start(Worker::start(settings, &state).await?, targets);
+    let tokens = (worker.welcomed.clone(), worker.drain.clone());
+    let ended = until_stopped(worker.ended(), tokens, "gantry: the worker is ready").await;
+    worker.stop().await;
+    ended
+}
+
+impl Listen {
+    fn apply(self, context: &mut Context) {
+        let settings = &mut context.config.coordinator;
+        settings.listen = self.listen.or(settings.listen);
+        settings.redis.url = self.redis.or(settings.redis.url.take());
+    }
+}
+
+fn ready_line(context: &Context, coordinator: &Coordinator) -> String {
+    let tcp = coordinator.address().map(|address| format!(" and http://{address}")).unwrap_or_default();
+    format!("gantry: ready on unix://{}{tcp}", context.home.path(STANDING_SOCKET).display())
+}
+
+/// The first SIGTERM drains. A second one, or Ctrl-C, stops at once.
+async fn until_stopped(
+    ended: impl Future<Output = Result<()>>,
+    (ready, drain): (CancellationToken, CancellationToken),
+    ready_line: &str,
+) -> Result<Exit> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut ended, mut announced) = (std::pin::pin!(ended), false);
+    loop {
+        tokio::select! {
+            ended = &mut ended => return ended.map(|()| Exit::Success),
+            () = ready.cancelled(), if !announced => {
+                announced = true;
+                note(ready_line);
+            }
+            _ = interrupt.recv() => return Ok(Exit::Success),
+            _ = terminate.recv() => {
+                if drain.is_cancelled() {
+                    return Ok(Exit::Success);
+                }
+                note("gantry: stopping once running jobs have finished; signal again to stop now");
+                drain.cancel();
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! gRPC and webhooks. This layer alone knows the wire format, and turns it into domain types at once.
+
+mod auth;
+mod download;
+mod job;
+mod operator;
+mod report;
+mod view;
+mod watch;
+mod webhook;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::Stream;
+use futures::stream::BoxStream;
+use gantry_proto::v1::operator_server::OperatorServer;
+use gantry_proto::v1::worker_server::WorkerServer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tonic::Status;
+use tonic::service::Routes;
+use tonic::transport::server::{Connected, Server};
+
+pub use auth::Door;
+
+use crate::engine::{Engine, Error};
+use crate::ids::Malformed;
+
+type Reply<T> = Result<tonic::Response<T>, Status>;
+type Streamed<T> = BoxStream<'static, Result<T, Status>>;
+
+pub async fn serve<Io>(engine: Arc<Engine>, door: Door, connections: impl Stream<Item = std::io::Result<Io>>)
+where
+    Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+{
+    let served = async {
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(gantry_proto::DESCRIPTOR)
+        };
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health.set_serving::<OperatorServer<operator::Service>>().await;
+        health.set_serving::<WorkerServer<worker::Service>>().await;
+        let guarded = Routes::new(OperatorServer::new(operator::Service(engine.clone())))
+            .add_service(WorkerServer::new(worker::Service(engine.clone())))
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .into_axum_router()
+            .layer(axum::middleware::from_fn_with_state(door, auth::admit));
+        let routes = Routes::from(guarded.merge(webhook::routes(engine.clone()))).add_service(health_service);
+        Server::builder()
+            .accept_http1(true)
+            .http2_keepalive_interval(Some(Duration::from_secs(20)))
+            .add_routes(routes)
+            .serve_with_incoming(connections)
+            .await?;
+        anyhow::Ok(())
+    };
+    if let Err(error) = served.await {
+        tracing::error!("stopped serving: {error:#}");
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        // A status travels in a header, which clients cut off at 8 KiB and which escaping can triple.
+        let message = crate::forge::inert::clip(&error.to_string(), 2500);
+        match error {
+            Error::NotFound(_) => Self::not_found(message),
+            Error::Invalid(_) => Self::invalid_argument(message),
+            Error::Refused(_) => Self::failed_precondition(message),
+            Error::Fenced => Self::aborted(message),
+            Error::Replaced | Error::Unavailable(_) => Self::unavailable(message),
+        }
+    }
+}
+
+impl From<Malformed> for Status {
+    fn from(error: Malformed) -> Self {
+        Self::invalid_argument(error.to_string())
+    }
+}
+
+fn unavailable(error: impl Into<anyhow::Error>) -> Status {
+    Error::from(error.into()).into()
+}
+
+/// Bytes of any length, in pieces that fit a message.
+fn in_pieces<T: Send + 'static>(chunks: crate::repo::Chunks, message: fn(bytes::Bytes) -> T) -> Streamed<T> {
+    use futures::{StreamExt, TryStreamExt, stream};
+    let split = move |bytes: bytes::Bytes| {
+        let pieces: Vec<_> = bytes
+            .chunks(gantry_proto::CHUNK_BYTES)
+            .map(|piece| Ok(message(bytes.slice_ref(piece))))
+            .collect();
+        stream::iter(pieces)
+    };
+    chunks.map_err(unavailable).map_ok(split).try_flatten().boxed()
+}

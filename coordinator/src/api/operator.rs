@@ -1,0 +1,158 @@
+//! The service that people and CI systems call.
+
+use std::sync::Arc;
+
+use gantry_proto::v1::{self, submit_request};
+use tonic::{Request, Response, Status};
+
+use super::auth::Caller;
+use super::{Reply, Streamed, download, unavailable, view, watch};
+use crate::engine::{Engine, Submission, TicketSource};
+use crate::flow::{self, Command, Event, State};
+use crate::store::Guard;
+
+const DEFAULT_PAGE: usize = 50;
+const LARGEST_PAGE: usize = 1000;
+const MOST_GUIDANCE_BYTES: usize = 64 << 10;
+
+pub struct Service(pub Arc<Engine>);
+
+impl Service {
+    async fn show(&self, item: &flow::Item) -> Reply<v1::Item> {
+        Ok(Response::new(view::item(&self.0, item).await?))
+    }
+
+    async fn command(&self, caller: Caller, id: &str, command: Command) -> Reply<v1::Item> {
+        let event = Event::Command { by: caller.name, command };
+        self.show(&*self.0.apply(id.parse()?, event, &Guard::Anyone).await?).await
+    }
+}
+
+#[tonic::async_trait]
+impl v1::operator_server::Operator for Service {
+    type WatchStream = Streamed<v1::WatchResponse>;
+    type DownloadStream = Streamed<v1::DownloadResponse>;
+
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Item> {
+        let by = Caller::of(&request)?.name;
+        let v1::SubmitRequest { idempotency_key, repository, lane, lanes_yaml, ticket, criteria } =
+            request.into_inner();
+        let ticket = match ticket {
+            Some(submit_request::Ticket::Number(number)) => TicketSource::Forge(number),
+            Some(submit_request::Ticket::Text(submit_request::Text { title, body, labels })) => {
+                TicketSource::Text { title, body, labels }
+            }
+            None => return Err(Status::invalid_argument("give the ticket, as `number` or `text`")),
+        };
+        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        let submission =
+            Submission { repository, lane: given(lane), inline_lanes: given(lanes_yaml), ticket, criteria };
+        self.show(&*self.0.submit(submission, given(idempotency_key), by).await?).await
+    }
+
+    async fn get(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
+        self.show(&*self.0.item(request.get_ref().id.parse()?).await?).await
+    }
+
+    async fn list(&self, request: Request<v1::ListRequest>) -> Reply<v1::ListResponse> {
+        let request = request.into_inner();
+        let wanted = |state: &State| request.states().any(|wanted| wanted == view::state(*state));
+        let states: Vec<_> = State::ALL.iter().copied().filter(wanted).collect();
+        let before = Some(&request.page_token)
+            .filter(|token| !token.is_empty())
+            .map(|token| token.parse())
+            .transpose()?;
+        let size =
+            if request.page_size == 0 { DEFAULT_PAGE } else { LARGEST_PAGE.min(request.page_size as usize) };
+        let found = self.0.store.list(&states, before, size + 1).await.map_err(unavailable)?;
+        let mut items = Vec::new();
+        for item in found.iter().take(size) {
+            items.push(view::item(&self.0, item).await?);
+        }
+        let next_page_token = view::text(items.last().filter(|_| found.len() > size).map(|last| &last.id));
+        Ok(Response::new(v1::ListResponse { items, next_page_token }))
+    }
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
+        let request = request.into_inner();
+        Ok(Response::new(watch::stream(
+            self.0.clone(),
+            request.id.parse()?,
+            request.skip as usize,
+            request.until(),
+        )))
+    }
+
+    async fn cancel(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
+        self.command(Caller::of(&request)?, &request.get_ref().id, Command::Cancel).await
+    }
+
+    async fn retry(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
+        self.command(Caller::of(&request)?, &request.get_ref().id, Command::Retry).await
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::Item> {
+        let caller = Caller::of(&request)?;
+        let v1::ResumeRequest { id, guidance } = request.into_inner();
+        if guidance.len() > MOST_GUIDANCE_BYTES {
+            return Err(Status::invalid_argument("the guidance is longer than 64 KiB; shorten it"));
+        }
+        self.command(caller, &id, Command::Resume { guidance }).await
+    }
+
+    async fn approve(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
+        self.command(Caller::of(&request)?, &request.get_ref().id, Command::Approve).await
+    }
+
+    async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
+        let id = request.get_ref().id.parse()?;
+        let chunks = match request.get_ref().artifact() {
+            v1::Artifact::Diff => download::diff(&self.0, id).await?,
+            v1::Artifact::Trajectory => download::trajectory(&self.0, id).await?,
+        };
+        Ok(Response::new(super::in_pieces(chunks, |data| v1::DownloadResponse { data })))
+    }
+
+    async fn check_lanes(&self, request: Request<v1::CheckLanesRequest>) -> Reply<v1::CheckLanesResponse> {
+        let v1::CheckLanesRequest { repository, lane, labels } = request.into_inner();
+        let enrolled = || self.0.forges.enrolled().iter().map(|forge| forge.name().to_owned()).collect();
+        let mut reports = Vec::new();
+        for repository in if repository.is_empty() { enrolled() } else { vec![repository] } {
+            let report = self
+                .0
+                .check_lanes(&repository, Some(lane.as_str()).filter(|lane| !lane.is_empty()), &labels)
+                .await;
+            let json = serde_json::to_string(&report).map_err(unavailable)?;
+            reports.push(v1::check_lanes_response::Report { repository, json });
+        }
+        Ok(Response::new(v1::CheckLanesResponse { reports }))
+    }
+
+    async fn pause_lane(&self, request: Request<v1::PauseLaneRequest>) -> Reply<v1::PauseLaneResponse> {
+        let by = Caller::of(&request)?.name;
+        let v1::PauseLaneRequest { repository, lane, paused } = request.into_inner();
+        let lane = flow::lane_key(&self.0.repository(&repository).await?.name, &lane);
+        let store = &self.0.store;
+        if paused {
+            store.pause(&lane, &format!("{by} paused it")).await
+        } else {
+            store.unpause(&lane).await
+        }
+        .map_err(unavailable)?;
+        tracing::info!(lane, by, paused, "a lane's pause was set");
+        Ok(Response::new(v1::PauseLaneResponse {}))
+    }
+
+    async fn accept_harness(
+        &self,
+        request: Request<v1::AcceptHarnessRequest>,
+    ) -> Reply<v1::AcceptHarnessResponse> {
+        let by = Caller::of(&request)?.name;
+        let v1::AcceptHarnessRequest { pin, commit } = request.into_inner();
+        if !self.0.store.trust_commit(&pin, commit.parse()?).await.map_err(unavailable)? {
+            return Err(Status::not_found("no lane has used that pin; copy it from the refusal"));
+        }
+        tracing::info!(pin, commit, by, "a harness's moved tag was accepted");
+        Ok(Response::new(v1::AcceptHarnessResponse {}))
+    }
+}

@@ -1,0 +1,175 @@
+//! Receives a job's report. All of it is hostile, and all of it is stored before the flow hears of it.
+
+use std::io::{Seek, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bstr::ByteSlice;
+use futures::{StreamExt, TryStreamExt};
+use gantry_proto::CHUNK_BYTES;
+use gantry_proto::v1::{self, FaultKind, StopKind, change, job_result::End, report_part::Part};
+use tempfile::{SpooledData, SpooledTempFile};
+use tokio_util::io::ReaderStream;
+use tonic::Streaming;
+
+use crate::engine::{Engine, Error, Incoming, Result};
+use crate::flow::{Conversation, Ending, Item, Report, Role};
+use crate::forge::inert::{clip, tail};
+use crate::gate::display_path;
+use crate::policy::sensor;
+use crate::repo::{Kind, once};
+use crate::store::BlobName;
+
+const MOST_BLOB_BYTES: u64 = 256 << 20;
+const MOST_TEXT_BYTES: usize = 16 << 10;
+const MOST_LISTED: usize = 100;
+const LONGEST_PROVIDER_HOLD: Duration = Duration::from_secs(7 * 86_400);
+
+pub async fn receive(
+    engine: &Engine,
+    item: &Arc<Item>,
+    role: Role,
+    result: v1::JobResult,
+    mut parts: Streaming<v1::ReportPart>,
+) -> Result<Report> {
+    let spool = || SpooledTempFile::new_in(CHUNK_BYTES, &engine.host.state_dir);
+    let (mut changes, mut conversation, mut transcript) = (Incoming::new(spool()), spool(), spool());
+    loop {
+        let part = parts.message().await.context("the report broke off")?.and_then(|message| message.part);
+        match part.context("the report has no end")? {
+            Part::Change(change) if role == Role::Turn => {
+                let kind = match change.kind() {
+                    change::Kind::Deleted => None,
+                    change::Kind::File => Some(Kind::File),
+                    change::Kind::Executable => Some(Kind::Executable),
+                    change::Kind::Link => Some(Kind::Link),
+                };
+                changes.entry(
+                    change.path.to_vec().into(),
+                    kind.map(|kind| (kind, change.size)),
+                    &item.basis.plan.rules,
+                )?;
+            }
+            Part::Content(bytes) if role == Role::Turn => changes.content(&bytes)?,
+            Part::Conversation(bytes) if role == Role::Turn => append(&mut conversation, &bytes)?,
+            Part::Transcript(bytes) => append(&mut transcript, &bytes)?,
+            Part::End(_) => break,
+            _ => {}
+        }
+    }
+    let ending = ending(&result);
+    let reading = async {
+        match ending {
+            Ending::Exited(exit_code) => {
+                engine
+                    .read_check(
+                        item,
+                        role,
+                        sensor::Run { exit_code, output: &result.output, cut: result.output_cut },
+                    )
+                    .await
+            }
+            _ => Ok(None),
+        }
+    };
+    let ((change, mut uncarried), conversation, transcript, reading) = tokio::try_join!(
+        engine.carry(item, changes),
+        store(engine, item, conversation),
+        store(engine, item, transcript),
+        reading
+    )?;
+    uncarried.extend(
+        result.uncarried.iter().map(|entry| format!("{}: {}", display_path(&entry.path), short(&entry.why))),
+    );
+    uncarried.truncate(MOST_LISTED);
+    let claim = match result.result_file.trim_ascii() {
+        b"" => None,
+        json => Some(serde_json::from_slice(json).unwrap_or_else(|error| crate::flow::Claim {
+            outcome: "error".into(),
+            detail: format!("its result file is not the JSON object expected: {error}"),
+            model: String::new(),
+        })),
+    };
+    Ok(Report {
+        ending,
+        tail: tail(&result.output.to_str_lossy(), MOST_TEXT_BYTES),
+        reply: reply(&result.reply, role),
+        usage: result.usage.unwrap_or_default().into(),
+        model: short(&result.model),
+        image: short(&result.image_digest),
+        wall_ms: result.wall_ms,
+        versions: result
+            .versions
+            .iter()
+            .take(MOST_LISTED)
+            .map(|(name, line)| (short(name), short(line)))
+            .collect(),
+        denied_hosts: result.denied_hosts.iter().take(MOST_LISTED).map(|host| short(host)).collect(),
+        ran_setup: result.ran_setup,
+        conversation: conversation
+            .filter(|_| !result.session.is_empty())
+            .map(|saved| Conversation { session: short(&result.session), saved }),
+        transcript,
+        change,
+        uncarried,
+        claim,
+        reading,
+    })
+}
+
+fn short(text: &str) -> String {
+    clip(text, 300)
+}
+
+/// A verdict comes at a reply's end, and a summary at its start.
+fn reply(text: &str, role: Role) -> String {
+    match role {
+        Role::Turn => clip(text, MOST_TEXT_BYTES),
+        _ => tail(text, 4 * MOST_TEXT_BYTES),
+    }
+}
+
+fn append(spool: &mut SpooledTempFile, bytes: &[u8]) -> Result<()> {
+    if spool.stream_position().context("cannot spool a report")? > MOST_BLOB_BYTES {
+        return Err(Error::Invalid("its output or conversation is larger than 256 MiB".into()));
+    }
+    Ok(spool.write_all(bytes).context("cannot spool a report")?)
+}
+
+async fn store(engine: &Engine, item: &Item, mut spool: SpooledTempFile) -> Result<Option<BlobName>> {
+    spool.rewind().context("cannot spool a report")?;
+    let content = match spool.into_inner() {
+        SpooledData::InMemory(bytes) if bytes.get_ref().is_empty() => return Ok(None),
+        SpooledData::InMemory(bytes) => once(bytes.into_inner()),
+        SpooledData::OnDisk(file) => {
+            ReaderStream::with_capacity(tokio::fs::File::from(file), CHUNK_BYTES).err_into().boxed()
+        }
+    };
+    Ok(Some(engine.blobs.put(item.id, content).await?))
+}
+
+fn ending(result: &v1::JobResult) -> Ending {
+    let detail = |text: &str| clip(text, MOST_TEXT_BYTES);
+    match &result.end {
+        Some(End::ExitCode(code)) => Ending::Exited(*code),
+        Some(End::Stop(stop)) => match stop.kind() {
+            StopKind::Wall => Ending::OutOfTime,
+            StopKind::Tokens | StopKind::Cost => Ending::OutOfAllowance,
+            StopKind::Idle => Ending::Idle,
+            StopKind::UnknownPrice => Ending::Misconfigured(detail(&stop.detail)),
+            StopKind::ProviderLimit => Ending::ProviderLimit(
+                Duration::from_millis(stop.retry_after_ms)
+                    .clamp(Duration::from_secs(1), LONGEST_PROVIDER_HOLD),
+            ),
+            StopKind::Resources | StopKind::ProviderError | StopKind::AgentError | StopKind::Unspecified => {
+                Ending::Failed(detail(&stop.detail))
+            }
+        },
+        Some(End::Fault(fault)) if fault.kind() == FaultKind::Worker => {
+            Ending::WorkerFault(detail(&fault.detail))
+        }
+        Some(End::Fault(fault)) => Ending::Misconfigured(detail(&fault.detail)),
+        None => Ending::WorkerFault("its report does not say how it ended".into()),
+    }
+}

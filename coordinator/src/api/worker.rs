@@ -1,0 +1,225 @@
+//! The service that workers call.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use gantry_proto::PROTOCOL;
+use gantry_proto::v1::coordinator_message::Message as Outgoing;
+use gantry_proto::v1::worker_message::Message as Incoming;
+use gantry_proto::v1::{self, fetch_source_request::Want};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Reply, Streamed, in_pieces, job, report, unavailable, view};
+use crate::engine::{Engine, Error, Order, Session};
+use crate::flow::{self, Event, Item, JobEvent, Need};
+use crate::ids::ObjectId;
+use crate::store::{Lease, WorkerRecord};
+
+const MOST_HAVES: usize = 16;
+const MOST_PROGRESS_BYTES: usize = 500;
+
+type Sender = mpsc::UnboundedSender<Result<v1::CoordinatorMessage, Status>>;
+
+pub struct Service(pub Arc<Engine>);
+
+pub fn lease(lease: Option<&v1::Lease>) -> Result<Lease, Status> {
+    let lease = lease.ok_or_else(|| Status::invalid_argument("the call names no lease"))?;
+    Ok(Lease { job: lease.job.parse()?, token: lease.token.clone() })
+}
+
+fn leases(leases: &[v1::Lease]) -> Result<Vec<Lease>, Status> {
+    leases.iter().map(Some).map(lease).collect()
+}
+
+impl From<Lease> for v1::Lease {
+    fn from(lease: Lease) -> Self {
+        Self { job: lease.job.to_string(), token: lease.token }
+    }
+}
+
+fn send(sender: &Sender, message: Outgoing) {
+    let _ = sender.send(Ok(v1::CoordinatorMessage { message: Some(message) }));
+}
+
+impl Service {
+    /// The job behind a lease that still holds.
+    async fn leased(&self, lease: &Lease) -> Result<(Arc<Item>, flow::Job), Error> {
+        self.0.store.holder(lease).await?.ok_or(Error::Fenced)?;
+        self.0.item_with_job(lease.job).await
+    }
+}
+
+#[tonic::async_trait]
+impl v1::worker_server::Worker for Service {
+    type AttendStream = Streamed<v1::CoordinatorMessage>;
+    type FetchSourceStream = Streamed<v1::Chunk>;
+
+    async fn attend(&self, request: Request<Streaming<v1::WorkerMessage>>) -> Reply<Self::AttendStream> {
+        let mut incoming = request.into_inner();
+        let Some(v1::WorkerMessage { message: Some(Incoming::Hello(hello)) }) = incoming.message().await?
+        else {
+            return Err(Status::invalid_argument("a stream starts with Hello"));
+        };
+        let protocol = hello.max_protocol.min(*PROTOCOL.end());
+        if protocol < hello.min_protocol.max(*PROTOCOL.start()) {
+            let theirs = hello.min_protocol..=hello.max_protocol;
+            let why = format!(
+                "the worker speaks protocols {theirs:?} and the coordinator {PROTOCOL:?}; upgrade the older"
+            );
+            return Err(Status::failed_precondition(why));
+        }
+        if hello.worker.is_empty() || hello.worker.len() > 200 || hello.worker.contains(char::is_control) {
+            return Err(Status::invalid_argument("a worker's name is 1 to 200 printable characters"));
+        }
+        let providers: Vec<_> = hello.providers().collect();
+        let offers =
+            view::providers(&providers).map(Need::Provider).chain(hello.labels.into_iter().map(Need::Label));
+        let record = WorkerRecord {
+            name: hello.worker,
+            offers: offers.collect(),
+            slots: hello.slots,
+            paused: String::new(),
+        };
+        let (session, orders) = self.0.join(record, &leases(&hello.running)?).await?;
+
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let renew_every_ms = self.0.settings.lease.0.as_millis() as u64 / 3;
+        send(&sender, Outgoing::Welcome(v1::Welcome { protocol, renew_every_ms }));
+        let engine = self.0.clone();
+        self.0.spawn(async move {
+            let ended = tokio::select! {
+                ended = listen(&engine, &session, incoming) => ended,
+                () = pass_orders(&engine, &session, orders, &sender) => Err(Error::Replaced.into()),
+            };
+            engine.fleet.leave(&session);
+            let _ = ended.map_err(|status| sender.send(Err(status)));
+        });
+        Ok(Response::new(UnboundedReceiverStream::new(receiver).boxed()))
+    }
+
+    async fn fetch_source(&self, request: Request<v1::FetchSourceRequest>) -> Reply<Self::FetchSourceStream> {
+        let request = request.into_inner();
+        let (item, job) = self.leased(&lease(request.lease.as_ref())?).await?;
+        let chunks = match request.want {
+            Some(Want::Objects(have)) => {
+                let repository = self.0.repository_of(&item).await?;
+                let layout = self.0.layout(&repository, &item, job.role).await?;
+                let history = match item.basis.plan.environment.history {
+                    true => repository
+                        .mirror
+                        .history(layout.head, &object_ids(&have.have_history)?)
+                        .await
+                        .map_err(unavailable)?,
+                    false => Vec::new(),
+                };
+                repository.mirror.pack(layout.snapshots(), object_ids(&have.have)?, history).await
+            }
+            Some(Want::Conversation(_)) => {
+                match item.run.conversation.as_ref().filter(|_| job.role == flow::Role::Turn) {
+                    Some(conversation) => self.0.blobs.get(item.id, &conversation.saved).await,
+                    None => return Err(Status::not_found("the job resumes no conversation")),
+                }
+            }
+            None => return Err(Status::invalid_argument("the call wants nothing")),
+        };
+        Ok(Response::new(in_pieces(chunks.map_err(unavailable)?, |data| v1::Chunk { data })))
+    }
+
+    async fn spend(&self, request: Request<v1::SpendRequest>) -> Reply<v1::Allowance> {
+        let lease = lease(request.get_ref().lease.as_ref())?;
+        let event = JobEvent::Spent(request.get_ref().usage.unwrap_or_default().into());
+        let item = self
+            .0
+            .apply(lease.job.item, Event::Job { number: lease.job.number, event }, &lease.guard())
+            .await?;
+        let job = item.job(lease.job.number).ok_or(Error::Fenced)?;
+        Ok(Response::new(job::allowance(&self.0, &item, job).await?))
+    }
+
+    async fn report(&self, request: Request<Streaming<v1::ReportPart>>) -> Reply<v1::ReportResponse> {
+        let mut parts = request.into_inner();
+        let Some(v1::ReportPart { part: Some(v1::report_part::Part::Result(result)) }) =
+            parts.message().await?
+        else {
+            return Err(Status::invalid_argument("a report starts with its result"));
+        };
+        let lease = lease(result.lease.as_ref())?;
+        let (item, job) = self.0.item_with_job(lease.job).await?;
+        let event = match report::receive(&self.0, &item, job.role, result, parts).await {
+            Ok(report) => JobEvent::Reported(Box::new(report)),
+            // Sending it again would change nothing.
+            Err(Error::Invalid(why)) => JobEvent::Lost(why),
+            Err(error) => return Err(error.into()),
+        };
+        self.0.apply(item.id, Event::Job { number: job.number, event }, &lease.guard()).await?;
+        Ok(Response::new(v1::ReportResponse {}))
+    }
+}
+
+fn object_ids(names: &[String]) -> Result<Vec<ObjectId>, Status> {
+    Ok(names.iter().take(MOST_HAVES).map(|name| name.parse()).collect::<Result<_, _>>()?)
+}
+
+async fn listen(
+    engine: &Engine,
+    session: &Session,
+    mut incoming: Streaming<v1::WorkerMessage>,
+) -> Result<(), Status> {
+    while let Some(v1::WorkerMessage { message }) = incoming.message().await? {
+        match message {
+            Some(Incoming::Credit(credit)) => engine.fleet.credit(session, credit.jobs),
+            Some(Incoming::Renew(renew)) => engine.renew(session, &leases(&renew.leases)?).await?,
+            Some(Incoming::Standing(standing)) => engine.set_standing(session, standing.paused).await?,
+            Some(Incoming::Progress(v1::Progress { lease: job, text })) => {
+                let _ = engine
+                    .store
+                    .say(&lease(job.as_ref())?, &text[..text.floor_char_boundary(MOST_PROGRESS_BYTES)])
+                    .await;
+            }
+            Some(Incoming::Hello(_)) | None => {}
+        }
+    }
+    Ok(())
+}
+
+/// Ends when the session is replaced.
+async fn pass_orders(
+    engine: &Arc<Engine>,
+    session: &Session,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    sender: &Sender,
+) {
+    while let Some(order) = orders.recv().await {
+        match order {
+            Order::Kill(lease) => send(sender, Outgoing::Kill(lease.into())),
+            Order::Run { item, lease } => {
+                engine.spawn(hand_over(engine.clone(), session.clone(), item, lease, sender.clone()))
+            }
+        }
+    }
+}
+
+async fn hand_over(engine: Arc<Engine>, session: Session, item: Arc<Item>, lease: Lease, sender: Sender) {
+    // A first fetch of the source can outlast a lease, and the worker cannot renew what it has not got.
+    let keep_leased = async {
+        loop {
+            tokio::time::sleep(engine.settings.lease.0 / 3).await;
+            let _ = engine.renew(&session, std::slice::from_ref(&lease)).await;
+        }
+    };
+    let built = tokio::select! {
+        built = job::build(&engine, &item, &lease) => built,
+        never = keep_leased => never,
+    };
+    match built {
+        Ok(Some(job)) => return send(&sender, Outgoing::Job(job)),
+        Ok(None) => {
+            let event = Event::Job { number: lease.job.number, event: JobEvent::OverDailyCap };
+            let _ = engine.apply(item.id, event, &lease.guard()).await;
+        }
+        Err(error) => engine.give_up(lease, format!("its source could not be prepared: {error}")),
+    }
+    engine.fleet.credit(&session, 1);
+}

@@ -1,0 +1,51 @@
+//! The coordinator's checks for `gantry doctor`. None changes anything on a forge.
+
+use std::path::Path;
+
+use crate::Settings;
+use crate::engine::remote_of;
+use crate::forge::Forge;
+use crate::repo::Mirror;
+use crate::store::Store;
+
+pub enum Health {
+    Fine(String),
+    Risky(String),
+    /// With the cause and the fix.
+    Broken(String),
+}
+
+pub async fn redis(url: &str) -> Health {
+    match Store::open(url).await {
+        Ok(_) => Health::Fine("reachable, and keeps its keys".into()),
+        Err(error) => Health::Broken(error.to_string()),
+    }
+}
+
+/// One finding for each enrolled repository, by name.
+pub async fn forges(settings: &Settings, scratch: &Path) -> Vec<(String, Health)> {
+    let forges = match settings.open_forges() {
+        Ok(forges) => forges,
+        Err(error) => return vec![("forges".into(), Health::Broken(format!("{error:#}")))],
+    };
+    let mut found = Vec::new();
+    for forge in forges.enrolled() {
+        let fix = "check the name, and that the credential can write its code, issues and pull requests";
+        let health = repository(&*forge, scratch)
+            .await
+            .unwrap_or_else(|error| Health::Broken(format!("{error:#}; {fix}")));
+        found.push((forge.name().to_owned(), health));
+    }
+    found
+}
+
+async fn repository(forge: &dyn Forge, scratch: &Path) -> anyhow::Result<Health> {
+    let remote = remote_of(forge).await?;
+    let branch = Mirror::open(scratch, &remote.url)?.remote_head(&remote).await?.name;
+    Ok(match forge.could_merge_unreviewed(&branch).await? {
+        true => Health::Risky(format!(
+            "Gantry's credential could merge into {branch} unreviewed; protect it with a required approval"
+        )),
+        false => Health::Fine(format!("reachable, and {branch} requires review")),
+    })
+}

@@ -1,0 +1,232 @@
+//! The workers that are connected to this coordinator, and the pushing of jobs against their credits.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, timeout};
+
+use super::scheduler::TICK;
+use super::{Engine, Error, Result};
+use crate::flow::{Event, Granted, Item, JobEvent, Need};
+use crate::ids::{self, Time};
+use crate::lock;
+use crate::store::{Guard, Lease, Queued, Store, WorkerRecord};
+
+/// Jobs granted side by side, which lets Redis make them durable in one write.
+const BATCH: usize = 64;
+
+/// How many repositories a worker is taken to have warm.
+const WARM: usize = 4;
+
+pub enum Order {
+    Run { item: Arc<Item>, lease: Lease },
+    Kill(Lease),
+}
+
+/// One connection of one worker.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Session {
+    pub worker: String,
+    token: String,
+}
+
+struct Attendee {
+    session: Session,
+    record: WorkerRecord,
+    credits: u32,
+    warm: VecDeque<String>,
+    orders: mpsc::UnboundedSender<Order>,
+}
+
+/// The whole fleet and its holds, as of a moment ago.
+pub struct Outlook {
+    pub workers: Vec<WorkerRecord>,
+    pub holds: Vec<(Need, Time)>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    attendees: Mutex<HashMap<String, Attendee>>,
+    nudge: Notify,
+    outlook: Mutex<Option<(Instant, Arc<Outlook>)>>,
+}
+
+impl Fleet {
+    pub(super) fn nudge(&self) {
+        self.nudge.notify_one();
+    }
+
+    fn with<T>(&self, session: &Session, act: impl FnOnce(&mut Attendee) -> T) -> Option<T> {
+        lock(&self.attendees)
+            .get_mut(&session.worker)
+            .filter(|attendee| attendee.session == *session)
+            .map(act)
+    }
+
+    pub fn credit(&self, session: &Session, jobs: u32) {
+        self.with(session, |attendee| attendee.credits = attendee.credits.saturating_add(jobs));
+        self.nudge();
+    }
+
+    pub(super) fn kill(&self, worker: &str, lease: Lease) {
+        if let Some(attendee) = lock(&self.attendees).get(worker) {
+            let _ = attendee.orders.send(Order::Kill(lease));
+        }
+    }
+
+    pub fn leave(&self, session: &Session) {
+        let mut attendees = lock(&self.attendees);
+        if attendees.get(&session.worker).is_some_and(|attendee| attendee.session == *session) {
+            attendees.remove(&session.worker);
+        }
+    }
+
+    /// Spends a credit of a worker that fits, and of a warm one if there is one.
+    fn choose(&self, needs: &[Need], repository: &str) -> Option<Session> {
+        let mut attendees = lock(&self.attendees);
+        let free =
+            attendees.values_mut().filter(|attendee| attendee.is_free() && attendee.record.fits(needs));
+        let chosen = free
+            .max_by_key(|attendee| (attendee.warm.iter().any(|warm| warm == repository), attendee.credits))?;
+        chosen.credits -= 1;
+        chosen.warm.retain(|warm| warm != repository);
+        chosen.warm.push_front(repository.to_owned());
+        chosen.warm.truncate(WARM);
+        Some(chosen.session.clone())
+    }
+
+    /// Keeps those jobs that the free workers could take, without counting any credit twice.
+    fn takeable(&self, queued: Vec<Queued>) -> Vec<Queued> {
+        let attendees = lock(&self.attendees);
+        let mut free: Vec<_> =
+            attendees.values().filter(|it| it.is_free()).map(|it| (&it.record, it.credits)).collect();
+        let take = |job: &Queued| {
+            let taker = free.iter_mut().find(|(record, credits)| *credits > 0 && record.fits(&job.needs));
+            taker.map(|(_, credits)| *credits -= 1).is_some()
+        };
+        queued.into_iter().filter(take).take(BATCH).collect()
+    }
+
+    fn free_credits(&self) -> usize {
+        lock(&self.attendees)
+            .values()
+            .filter(|attendee| attendee.is_free())
+            .map(|attendee| attendee.credits as usize)
+            .sum()
+    }
+
+    pub(super) async fn outlook(&self, store: &Store, lease: Duration) -> Result<Arc<Outlook>> {
+        if let Some((_, outlook)) = lock(&self.outlook).as_ref().filter(|(read, _)| read.elapsed() < TICK / 2)
+        {
+            return Ok(outlook.clone());
+        }
+        let (workers, holds) = tokio::try_join!(store.live_workers(lease), store.holds())?;
+        Ok(lock(&self.outlook).insert((Instant::now(), Arc::new(Outlook { workers, holds }))).1.clone())
+    }
+}
+
+impl Attendee {
+    fn is_free(&self) -> bool {
+        self.credits > 0 && self.record.paused.is_empty()
+    }
+}
+
+impl Engine {
+    /// Admits a worker that is running `running`. Whatever else it held is queued again at once.
+    pub async fn join(
+        self: &Arc<Self>,
+        record: WorkerRecord,
+        running: &[Lease],
+    ) -> Result<(Session, mpsc::UnboundedReceiver<Order>)> {
+        let session = Session { worker: record.name.clone(), token: ids::token() };
+        for lease in self.store.begin_session(&record, &session.token).await? {
+            if !running.contains(&lease) {
+                self.give_up(lease, "its worker came back without it");
+            }
+        }
+        let (orders, received) = mpsc::unbounded_channel();
+        let attendee =
+            Attendee { session: session.clone(), record, credits: 0, warm: VecDeque::new(), orders };
+        lock(&self.fleet.attendees).insert(session.worker.clone(), attendee);
+        self.renew(&session, running).await.inspect_err(|_| self.fleet.leave(&session))?;
+        *lock(&self.fleet.outlook) = None;
+        Ok((session, received))
+    }
+
+    pub async fn renew(&self, session: &Session, leases: &[Lease]) -> Result<()> {
+        for lease in self.store.renew(&session.worker, leases, self.settings.lease.0).await? {
+            // If the lease vanished instead of ending, its item has a job to queue again.
+            self.store.wake(&[lease.job.item]).await?;
+            self.fleet.kill(&session.worker, lease);
+        }
+        Ok(())
+    }
+
+    pub async fn set_standing(&self, session: &Session, paused: String) -> Result<()> {
+        let record = self.fleet.with(session, |attendee| {
+            attendee.record.paused = paused;
+            attendee.record.clone()
+        });
+        self.fleet.nudge();
+        Ok(self.store.record_worker(&record.ok_or(Error::Replaced)?).await?)
+    }
+
+    pub(super) async fn dispatch(self: Arc<Self>) {
+        loop {
+            if !self.grant_batch().await.unwrap_or(false) {
+                let _ = timeout(TICK, self.fleet.nudge.notified()).await;
+            }
+        }
+    }
+
+    /// Says whether there may be more to grant.
+    async fn grant_batch(self: &Arc<Self>) -> Result<bool> {
+        let credits = self.fleet.free_credits().min(BATCH);
+        if credits == 0 {
+            return Ok(false);
+        }
+        let batch = self.fleet.takeable(self.store.peek(credits).await?);
+        let outcomes = join_all(batch.iter().map(|queued| self.grant(queued))).await;
+        Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.contains(&true))
+    }
+
+    /// Says whether the job has left its queue, by our hand or another coordinator's.
+    async fn grant(self: &Arc<Self>, queued: &Queued) -> Result<bool> {
+        let job = queued.job;
+        let item = match self.item_with_job(job).await {
+            Err(Error::Fenced) => return Ok(self.store.discard(queued).await.map(|()| true)?),
+            found => found?.0,
+        };
+        let Some(session) = self.fleet.choose(&queued.needs, &item.request.repository) else {
+            return Ok(false);
+        };
+        let lease = Lease { job, token: ids::token() };
+        let grant = Granted { worker: session.worker.clone(), seal: ids::token()[..12].to_owned() };
+        let guard = Guard::Grant {
+            job,
+            token: lease.token.clone(),
+            worker: session.worker.clone(),
+            session: session.token.clone(),
+            term: self.settings.lease.0.as_millis() as u64,
+        };
+        match self
+            .apply(job.item, Event::Job { number: job.number, event: JobEvent::Granted(grant) }, &guard)
+            .await
+        {
+            Ok(item) => {
+                // If the worker has just gone, its next Hello or the lease's end brings the job back.
+                self.fleet
+                    .with(&session, |attendee| attendee.orders.send(Order::Run { item, lease }).is_ok());
+            }
+            Err(Error::Replaced) => self.fleet.leave(&session),
+            Err(error) => {
+                self.fleet.with(&session, |attendee| attendee.credits += 1);
+                return if matches!(error, Error::Fenced) { Ok(true) } else { Err(error) };
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,214 @@
+//! Joins the pure flow to the world: loads an item, steps it, commits it, and runs what is then due.
+
+mod announce;
+mod carry;
+mod evidence;
+mod fleet;
+mod harness;
+mod intake;
+mod layout;
+mod observe;
+mod publish;
+mod repositories;
+mod resolve;
+mod scheduler;
+mod submit;
+mod tasks;
+mod vendored;
+mod watchers;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use carry::Incoming;
+pub use fleet::{Order, Session};
+pub use layout::Layout;
+pub use repositories::{Repository, remote_of};
+pub use submit::{Submission, TicketSource};
+pub use watchers::Notice;
+
+use crate::flow::{self, Event, Item, Need, Rejected};
+use crate::forge::{self, Forges};
+use crate::ids::ItemId;
+use crate::store::{Blobs, Claim, Committed, Guard, Store, Stored};
+use crate::{Host, Settings};
+
+/// A failure, named by what the caller should do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Invalid(String),
+    /// Well-formed, but not as things stand.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the lease is lost")]
+    Fenced,
+    #[error("the worker has connected again")]
+    Replaced,
+    /// Trying again later may work.
+    #[error("{0:#}")]
+    Unavailable(#[from] anyhow::Error),
+}
+
+impl From<forge::Error> for Error {
+    fn from(error: forge::Error) -> Self {
+        match error {
+            forge::Error::NotFound(_) => Self::NotFound(error.to_string()),
+            forge::Error::Invalid(_) => Self::Invalid(error.to_string()),
+            _ => Self::Unavailable(error.into()),
+        }
+    }
+}
+
+impl From<crate::policy::Refusal> for Error {
+    fn from(refusal: crate::policy::Refusal) -> Self {
+        match refusal {
+            crate::policy::Refusal::Label(why) => Self::Refused(why),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+impl Error {
+    /// When the forge said that trying again makes sense.
+    fn retry_at(&self) -> Option<crate::ids::Time> {
+        let Self::Unavailable(error) = self else { return None };
+        let forge::Error::RateLimited { until } = error.downcast_ref()? else { return None };
+        Some((*until).into())
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub struct Engine {
+    pub settings: Settings,
+    pub host: Host,
+    pub store: Store,
+    pub blobs: Blobs,
+    pub forges: Forges,
+    pub fleet: fleet::Fleet,
+    pub watchers: watchers::Watchers,
+    pub stop: CancellationToken,
+    repositories: repositories::Repositories,
+    scheduler: scheduler::Scheduler,
+}
+
+impl Engine {
+    pub fn start(settings: Settings, host: Host, store: Store, blobs: Blobs, forges: Forges) -> Arc<Self> {
+        let engine = Arc::new(Self {
+            repositories: repositories::Repositories::new(host.state_dir.join("mirrors")),
+            settings,
+            host,
+            store,
+            blobs,
+            forges,
+            fleet: Default::default(),
+            watchers: Default::default(),
+            stop: CancellationToken::new(),
+            scheduler: Default::default(),
+        });
+        engine.spawn(engine.clone().listen());
+        engine.spawn(engine.clone().tick());
+        engine.spawn(engine.clone().keep_claims());
+        engine.spawn(engine.clone().dispatch());
+        for forge in engine.forges.enrolled().into_iter().filter(|_| engine.host.intake) {
+            engine.spawn(engine.clone().poll(forge));
+        }
+        engine
+    }
+
+    /// Work may be dropped at any await, as a crash would drop it: the store is all that counts.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    pub async fn item(&self, id: ItemId) -> Result<Arc<Item>> {
+        Ok(self.load(id).await?.item)
+    }
+
+    async fn load(&self, id: ItemId) -> Result<Stored> {
+        self.store.load(id).await?.ok_or_else(|| no_such_item(id))
+    }
+
+    /// The item as it is while it has this job, without a round trip if our copy has it.
+    pub async fn item_with_job(&self, job: crate::ids::JobId) -> Result<(Arc<Item>, flow::Job)> {
+        let with_job = |stored: Stored| stored.item.job(job.number).cloned().map(|job| (stored.item, job));
+        match self.store.cached(job.item).and_then(with_job) {
+            Some(found) => Ok(found),
+            None => self.store.load(job.item).await?.and_then(with_job).ok_or(Error::Fenced),
+        }
+    }
+
+    /// Steps an item and commits it. If a task is then due, this coordinator starts it at once.
+    pub async fn apply(self: &Arc<Self>, id: ItemId, event: Event, guard: &Guard) -> Result<Arc<Item>> {
+        let claim = Claim::fresh();
+        let (item, claimed) = self.advance(id, event, guard, &claim).await?;
+        if claimed {
+            self.drive(item.clone(), claim);
+        }
+        Ok(item)
+    }
+
+    async fn advance(
+        &self,
+        id: ItemId,
+        event: Event,
+        guard: &Guard,
+        claim: &Claim,
+    ) -> Result<(Arc<Item>, bool)> {
+        let mut cached = self.store.cached(id);
+        loop {
+            let is_fresh = cached.is_none();
+            let stored = match cached.take() {
+                Some(stored) => stored,
+                None => self.load(id).await?,
+            };
+            let transition = match flow::step(&stored.item, event.clone(), self.store.now()) {
+                Ok(transition) => transition,
+                Err(_) if !is_fresh => continue,
+                Err(Rejected::NoSuchJob) => return Err(Error::Fenced),
+                Err(Rejected::NotNow(why)) => return Err(Error::Refused(why)),
+            };
+            match self.store.commit(Some(&stored), transition, guard, claim).await? {
+                Committed::Done { item, claimed } => return Ok((item, claimed)),
+                Committed::Conflict => {}
+                Committed::Replaced => return Err(Error::Replaced),
+                Committed::Fenced | Committed::Exists(_) => return Err(Error::Fenced),
+            }
+        }
+    }
+
+    /// What must happen next, with what the fleet adds to the item's own account.
+    pub async fn waiting_for(&self, item: &Item) -> Result<String> {
+        let Some(job) = item.jobs().iter().find(|job| job.grant.is_none()) else {
+            return Ok(flow::proposal::next_step(item));
+        };
+        let needs = job.role.needs(item);
+        let outlook = self.fleet.outlook(&self.store, self.settings.lease.0).await?;
+        if let Some((need, until)) = outlook.holds.iter().find(|(need, _)| needs.contains(need)) {
+            return Ok(format!("{need}, which is used up until {until}"));
+        }
+        let fitting: Vec<_> = outlook.workers.iter().filter(|worker| worker.fits(&needs)).collect();
+        Ok(match fitting.first() {
+            None if outlook.workers.is_empty() => "a worker; none is connected".into(),
+            None => {
+                let wanted = needs.iter().filter(|need| !matches!(need, Need::DailyBudget(_)));
+                format!(
+                    "a worker with {}; none fits",
+                    wanted.map(Need::to_string).collect::<Vec<_>>().join(" and ")
+                )
+            }
+            Some(one) if fitting.iter().all(|worker| !worker.paused.is_empty()) => {
+                format!("a worker; {} takes no jobs: {}", one.name, one.paused)
+            }
+            Some(_) => flow::proposal::next_step(item),
+        })
+    }
+}
+
+pub fn no_such_item(id: ItemId) -> Error {
+    Error::NotFound(format!("there is no item {id}; `gantry items ls` lists them"))
+}

@@ -1,0 +1,110 @@
+//! Reads the evidence on an open proposal. A webhook only prompts this, and is never believed itself.
+
+use std::fmt::Write;
+
+use anyhow::Context;
+
+use super::{Engine, Repository, Result};
+use crate::flow::{Item, Observation, TaskResult};
+use crate::forge::{self, Forge, PullState, Required, Verdict, Waiting, inert};
+use crate::ids::ObjectId;
+use crate::policy::{Reaction, Trigger};
+
+const MOST_FAILED_CHECKS: usize = 5;
+const MOST_OUTPUT_BYTES: usize = 16 << 10;
+
+impl Engine {
+    pub(super) async fn observe(&self, item: &Item) -> Result<TaskResult> {
+        let repository = self.repository(&item.request.repository).await?;
+        let forge = repository.require_forge().map_err(anyhow::Error::from)?;
+        let pull = forge.pull(item.pull().context("the item has no pull request")?.number).await?;
+        let mut seen = Observation {
+            state: pull.state,
+            head: pull.head_sha.parse().context("the forge named a head that is no commit")?,
+            ci: Verdict::Waiting(Waiting::NoChecks),
+            ci_output: String::new(),
+            objections: String::new(),
+            conflicts: false,
+            poll_every: self.settings.poll_interval.0,
+        };
+        if pull.state == PullState::Open {
+            let lineage = &item.lineage;
+            if seen.head != lineage.parent {
+                // A pull request lags behind a push for a moment. The branch does not.
+                let (remote, branch) = (
+                    repository.remote(lineage.fork.as_deref()).await?,
+                    format!("refs/heads/{}", lineage.branch),
+                );
+                seen.head = repository.mirror.look(&remote, &branch).await?.unwrap_or(seen.head);
+            }
+            seen.conflicts = conflicts(&repository, item, seen.head).await?;
+            self.read_ci_and_reviews(&**forge, item, pull.number, &mut seen).await?;
+        }
+        Ok(TaskResult::Observed(Box::new(seen)))
+    }
+
+    async fn read_ci_and_reviews(
+        &self,
+        forge: &dyn Forge,
+        item: &Item,
+        pull: u64,
+        seen: &mut Observation,
+    ) -> Result<()> {
+        let (head, plan) = (seen.head.to_string(), &item.basis.plan);
+        let mut ci = forge.ci(&head, &item.lineage.target).await?;
+        // With no required check, every check counts. Naming one must not excuse the others.
+        let everything = ci.required.is_empty().then(|| ci.verdict(&self.settings.prefix));
+        for sensor in &plan.required_ci {
+            let from_app = |check: &&forge::Check| {
+                sensor.app.as_ref().is_none_or(|app| check.run.as_ref().is_some_and(|run| run.app == *app))
+            };
+            let found = ci.checks.iter().filter(|check| check.name == sensor.name).find(from_app);
+            let app_id = sensor
+                .app
+                .as_ref()
+                .map(|_| found.and_then(|check| check.run.as_ref()).map_or(0, |run| run.app_id));
+            if found.is_some() || !sensor.may_be_missing {
+                ci.required.push(Required { name: sensor.name.clone(), glob: false, app_id });
+            }
+        }
+        seen.ci = everything
+            .filter(|verdict| *verdict != Verdict::Green)
+            .unwrap_or_else(|| ci.verdict(&self.settings.prefix));
+        match &seen.ci {
+            Verdict::Failed(checks)
+                if matches!(plan.reactions.on(Trigger::CiFailed), Reaction::Resume { .. }) =>
+            {
+                for check in checks.iter().take(MOST_FAILED_CHECKS) {
+                    let tail = inert::tail(&forge.check_output(check).await?, MOST_OUTPUT_BYTES);
+                    let _ = write!(seen.ci_output, "{}:\n{tail}\n\n", check.name);
+                }
+            }
+            Verdict::Green => {
+                for review in forge.reviews(pull, &head).await?.iter().filter(|review| !review.approved) {
+                    let _ = writeln!(seen.objections, "{} asks for changes: {}", review.author, review.body);
+                    for comment in &review.comments {
+                        let line = comment.line.map(|line| format!(":{line}")).unwrap_or_default();
+                        let _ = writeln!(seen.objections, "{}{line}: {}", comment.path, comment.body);
+                    }
+                }
+                seen.objections = inert::clip(&seen.objections, 4 * MOST_OUTPUT_BYTES);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Asks git instead of the forge, whose answer comes late or never.
+async fn conflicts(repository: &Repository, item: &Item, head: ObjectId) -> Result<bool> {
+    let (lineage, target) = (&item.lineage, repository.default_branch().await?);
+    if target.name != lineage.target || target.commit == lineage.base {
+        return Ok(false);
+    }
+    repository.require(head, lineage.fork.as_deref(), &lineage.branch).await?;
+    let merged = repository.mirror.with(move |objects| {
+        let base = objects.tree_of(objects.merge_base(head, target.commit)?)?;
+        objects.merge(base, objects.tree_of(head)?, objects.tree_of(target.commit)?)
+    });
+    Ok(!merged.await?.conflicts.is_empty())
+}

@@ -1,0 +1,282 @@
+//! Reads policy from the default branch, and works out where an item starts from.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Engine, Error, Repository, Result, harness};
+use crate::flow::{Basis, HarnessPlace, Item, Lineage, Obstacle, Request, Resolution, TaskResult};
+use crate::forge::{self, CheckState, Pull, PullState, Verdict};
+use crate::ids::{ItemId, ObjectId};
+use crate::offline::{self, LanesReport};
+use crate::policy::{self, File, HarnessRef, Kind, Lane, Lanes, Plan, Refusal, RepositoryDefaults};
+use crate::repo::Branch;
+
+/// The policy commit, and the submitted lanes if any.
+pub(super) type LanesKey = (ObjectId, Option<String>);
+
+/// With the lane, the ticket's labels and the harness's commit.
+pub(super) type BasisKey = (LanesKey, String, Vec<String>, Option<ObjectId>);
+
+impl Engine {
+    pub(super) async fn lanes(
+        &self,
+        repository: &Repository,
+        policy: ObjectId,
+        inline: Option<&str>,
+    ) -> Result<Arc<Lanes>> {
+        let read = async {
+            let operator =
+                RepositoryDefaults::for_repository(&self.settings.repositories, &repository.name).clone();
+            let inline = inline.map(String::from);
+            let lanes = repository.mirror.with(move |objects| {
+                let inline =
+                    inline.as_ref().map(|text| File { name: "the submitted lanes", bytes: text.as_bytes() });
+                offline::lanes_at(objects, policy, inline, &operator)
+            });
+            Ok(Arc::new(lanes.await??))
+        };
+        repository.lanes.get((policy, inline.map(String::from)), read).await
+    }
+
+    /// The rules for one request at one policy commit.
+    pub(super) async fn basis(
+        &self,
+        repository: &Repository,
+        policy: ObjectId,
+        request: &Request,
+    ) -> Result<(Arc<Basis>, Option<Obstacle>)> {
+        let lanes = self.lanes(repository, policy, request.inline_lanes.as_deref()).await?;
+        let lane = lanes.lane(&request.lane).map_err(|refusal| {
+            match lanes.names().any(|name| name == request.lane) {
+                true => refusal.into(),
+                false => Error::NotFound(refusal.to_string()),
+            }
+        })?;
+        let located = match lane.harness_ref() {
+            Some(reference) => self.locate_harness(repository, policy, reference).await?,
+            None => harness::Located { source: None, refusal: None },
+        };
+        let source = located.source;
+        let stopped = |obstacle| Ok((blank_basis(&request.lane, policy, source.clone()), Some(obstacle)));
+        if !lane.enabled() {
+            return stopped(Obstacle::Ineligible(format!("the lane `{}` is disabled", lane.name())));
+        }
+        if let Some(why) = located.refusal {
+            return stopped(Obstacle::Misconfigured(why));
+        }
+        let resolve = async {
+            let read = source.clone();
+            let harness = repository
+                .mirror
+                .with(move |objects| Ok(read.map(|source| harness::read(objects, &source))))
+                .await?;
+            let labels = Some(&request.ticket.labels[..]);
+            match harness.transpose().and_then(|harness| policy::resolve(lane, harness.as_ref(), &self.settings.ceiling, labels)) {
+                Ok(resolved) if exposes_harness(&resolved.plan, &source) => stopped(Obstacle::Misconfigured(
+                    "`history` would show a turn the harness that lies in this repository; pin the harness elsewhere".into(),
+                )),
+                Ok(resolved) => Ok((Arc::new(Basis { plan: resolved.plan, policy, harness: source.clone() }), None)),
+                Err(Refusal::Unfit(why)) => stopped(Obstacle::Misconfigured(why)),
+                Err(refusal) => Err(refusal.into()),
+            }
+        };
+        let harness = source.as_ref().map(|source| source.commit);
+        let key = (
+            (policy, request.inline_lanes.clone()),
+            request.lane.clone(),
+            request.ticket.labels.clone(),
+            harness,
+        );
+        repository.bases.get(key, resolve).await
+    }
+
+    /// `branch` names the branch of an item that opens its own pull request.
+    pub(super) async fn resolve(
+        &self,
+        repository: &Repository,
+        default: &Branch,
+        request: &Request,
+        branch: String,
+    ) -> Result<Resolution> {
+        let (basis, mut obstacle) = self.basis(repository, default.commit, request).await?;
+        let lanes = self.lanes(repository, default.commit, request.inline_lanes.as_deref()).await?;
+        let lane = lanes.lane(&request.lane)?;
+        let fork =
+            basis.plan.push_to.clone().filter(|_| request.ticket.outsider && lane.kind() == Kind::Originate);
+        let mut lineage = Lineage { fork, ..untouched(repository, default, branch).await? };
+        let ticket = json!({ "number": request.ticket.number.unwrap_or(0), "state": "open", "labels": request.ticket.labels });
+        let mut facts = json!({ "ticket": ticket });
+        if lane.kind() == Kind::Adopt {
+            let number = request
+                .ticket
+                .number
+                .ok_or_else(|| Error::Invalid("an adopt lane takes a pull request: OWNER/REPO#N".into()))?;
+            let pull = repository.require_forge()?.pull(number).await?;
+            match unadoptable(&pull) {
+                Some(why) => obstacle = obstacle.or(Some(Obstacle::Ineligible(why.into()))),
+                None => lineage = adopted(repository, &pull).await?,
+            }
+            facts["pr"] = self.pull_facts(repository, &pull).await?;
+        }
+        Ok(Resolution { obstacle: obstacle.or_else(|| guard(lane, &facts)), basis, lineage })
+    }
+
+    pub(super) async fn resolve_again(&self, item: &Item) -> Result<TaskResult> {
+        let repository = self.repository(&item.request.repository).await?;
+        let default = repository.default_branch().await?;
+        match self.resolve(&repository, &default, &item.request, item.lineage.branch.clone()).await {
+            Err(Error::NotFound(why)) => Ok(TaskResult::Withdrawn(why)),
+            resolution => Ok(TaskResult::Resolved(Box::new(resolution?))),
+        }
+    }
+
+    /// A ticket's later items get a suffix, so that none takes over an earlier one's pull request.
+    pub(super) fn branch_name(&self, id: ItemId, request: &Request, is_first: bool) -> String {
+        let prefix = &self.settings.prefix;
+        match request.ticket.number {
+            Some(number) if is_first => format!("{prefix}/issue-{number}"),
+            Some(number) => format!("{prefix}/issue-{number}-{}", id.short()),
+            None => format!("{prefix}/adhoc-{}", id.short()),
+        }
+    }
+
+    async fn pull_facts(&self, repository: &Repository, pull: &Pull) -> Result<Value> {
+        let forge = repository.require_forge()?;
+        let (ci, reviews) = (
+            forge.ci(&pull.head_sha, &pull.base_ref).await?,
+            forge.reviews(pull.number, &pull.head_sha).await?,
+        );
+        let check = |check: &forge::Check| {
+            let (status, conclusion) = match check.state {
+                CheckState::Running => ("in_progress", ""),
+                CheckState::NeedsApproval => ("completed", "action_required"),
+                CheckState::Passed => ("completed", "success"),
+                CheckState::Skipped => ("completed", "skipped"),
+                CheckState::Failed => ("completed", "failure"),
+            };
+            let (app, app_id) = check.run.as_ref().map_or(("", 0), |run| (&run.app, run.app_id));
+            let required = ci.required.iter().any(|required| required.name == check.name);
+            json!({ "name": check.name, "status": status, "conclusion": conclusion, "required": required, "app": app, "app_id": app_id })
+        };
+        Ok(json!({
+            "number": pull.number,
+            "state": if pull.state == PullState::Open { "open" } else { "closed" },
+            "merged": pull.state == PullState::Merged,
+            "draft": pull.draft,
+            "fork": pull.fork,
+            "approved": reviews.iter().any(|review| review.approved),
+            "changes_requested": reviews.iter().any(|review| !review.approved),
+            "required_unknown": ci.required_unknown,
+            "ci": match ci.verdict(&self.settings.prefix) {
+                Verdict::Green => "success",
+                Verdict::Failed(_) => "failure",
+                Verdict::Waiting(_) => "pending",
+            },
+            "checks": ci.checks.iter().map(check).collect::<Vec<_>>(),
+        }))
+    }
+
+    pub async fn check_lanes(
+        self: &Arc<Self>,
+        name: &str,
+        only: Option<&str>,
+        labels: &[String],
+    ) -> LanesReport {
+        let report = async {
+            let repository = self.repository(name).await?;
+            let policy = repository.default_branch().await?.commit;
+            let lanes = self.lanes(&repository, policy, None).await?;
+            let mut located = HashMap::new();
+            for reference in lanes.names().filter_map(|name| lanes.lane(name).ok()?.harness_ref()) {
+                located.insert(reference.clone(), self.locate_harness(&repository, policy, reference).await?);
+            }
+            let (engine, only, labels) = (self.clone(), only.map(String::from), labels.to_vec());
+            let report = repository.mirror.with(move |objects| {
+                let harness = |reference: &HarnessRef| match located.get(reference)? {
+                    harness::Located { refusal: Some(why), .. } => Some(Err(Refusal::Unfit(why.clone()))),
+                    harness::Located { source, .. } => Some(harness::read(objects, source.as_ref()?)),
+                };
+                Ok(LanesReport::new(
+                    &lanes,
+                    Some(&engine.settings.ceiling),
+                    only.as_deref(),
+                    &labels,
+                    harness,
+                ))
+            });
+            Ok::<_, Error>(report.await?)
+        };
+        report.await.unwrap_or_else(LanesReport::failed)
+    }
+}
+
+/// For an item that is recorded but cannot run.
+pub(super) fn blank_basis(
+    lane: &str,
+    policy: ObjectId,
+    harness: Option<crate::flow::HarnessSource>,
+) -> Arc<Basis> {
+    Arc::new(Basis { plan: Plan { lane: lane.into(), ..Plan::default() }, policy, harness })
+}
+
+fn exposes_harness(plan: &Plan, source: &Option<crate::flow::HarnessSource>) -> bool {
+    plan.environment.history
+        && source.as_ref().is_some_and(|source| matches!(source.place, HarnessPlace::Folder(_)))
+}
+
+fn guard(lane: &Lane, facts: &Value) -> Option<Obstacle> {
+    match lane
+        .eligible(facts, &json!({ "state": "intake", "attempts": 0, "lane": lane.name(), "counters": {} }))
+    {
+        Ok(true) => None,
+        Ok(false) => Some(Obstacle::Ineligible("the lane's guard does not admit the ticket".into())),
+        Err(why) => Some(Obstacle::Misconfigured(format!("the lane's guard failed: {why}"))),
+    }
+}
+
+fn unadoptable(pull: &Pull) -> Option<&'static str> {
+    match pull {
+        Pull { state: PullState::Closed | PullState::Merged, .. } => Some("the pull request is closed"),
+        Pull { fork: true, .. } => Some("the pull request comes from a fork"),
+        Pull { draft: true, .. } => Some("the pull request is a draft"),
+        _ => None,
+    }
+}
+
+pub(super) async fn untouched(repository: &Repository, at: &Branch, branch: String) -> Result<Lineage> {
+    let commit = at.commit;
+    let tree = repository
+        .trees
+        .get(commit, async { Ok(repository.mirror.with(move |objects| objects.tree_of(commit)).await?) })
+        .await?;
+    let (merged, pack, fork) = (None, None, None);
+    Ok(Lineage {
+        target: at.name.clone(),
+        base: commit,
+        parent: commit,
+        merged,
+        origin: tree,
+        tree,
+        pack,
+        branch,
+        branch_exists: false,
+        fork,
+    })
+}
+
+async fn adopted(repository: &Repository, pull: &Pull) -> Result<Lineage> {
+    if pull.head_ref == repository.default_branch().await?.name {
+        return Err(Error::Refused(
+            "the pull request's head is the default branch, which Gantry never pushes to".into(),
+        ));
+    }
+    let head = repository.fetch_branch(None, &pull.head_ref).await?;
+    let target = repository.fetch_branch(None, &pull.base_ref).await?;
+    let base = repository.mirror.with(move |objects| objects.merge_base(head, target)).await?;
+    let at_head =
+        untouched(repository, &Branch { name: pull.base_ref.clone(), commit: head }, pull.head_ref.clone())
+            .await?;
+    Ok(Lineage { base, branch_exists: true, ..at_head })
+}

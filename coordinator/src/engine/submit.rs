@@ -1,0 +1,236 @@
+//! Makes items: one for each idempotency key, and one open one for each ticket.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Engine, Error, Repository, Result};
+use crate::flow::{self, Item, Request, Resolution, Ticket, ticket_key};
+use crate::forge::Admission;
+use crate::ids::{self, ItemId};
+use crate::offline::choose_lane;
+use crate::policy::{Kind, Provider};
+use crate::store::{Claim, Committed, Guard};
+
+const MOST_TITLE_BYTES: usize = 1 << 10;
+const MOST_BODY_BYTES: usize = 256 << 10;
+const MOST_LABELS: usize = 100;
+const MOST_CRITERIA: usize = 20;
+
+#[derive(Serialize)]
+pub struct Submission {
+    pub repository: String,
+    pub lane: Option<String>,
+    pub inline_lanes: Option<String>,
+    pub ticket: TicketSource,
+    pub criteria: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub enum TicketSource {
+    Forge(u64),
+    Text { title: String, body: String, labels: Vec<String> },
+}
+
+/// What makes a new item the only one of its kind.
+#[derive(Default)]
+pub(super) struct Identity {
+    pub key: Option<String>,
+    pub ticket: Option<String>,
+    /// The ticket's latest item, which is finished.
+    pub after: Option<ItemId>,
+}
+
+impl Engine {
+    pub async fn submit(
+        self: &Arc<Self>,
+        submission: Submission,
+        key: Option<String>,
+        by: String,
+    ) -> Result<Arc<Item>> {
+        let key = key.map(|key| ids::digest(format!("{by} {key}")));
+        let fingerprint =
+            ids::digest(serde_json::to_vec(&submission).map_err(anyhow::Error::from)?)[..16].to_owned();
+        if let Some(key) = &key
+            && let Some(first) = self.store.item_with_key(key).await?
+        {
+            return same_request(self.item(first).await?, &fingerprint);
+        }
+        let repository = self.repository(&submission.repository).await?;
+        let mut identity = Identity { key, ..Identity::default() };
+        let (ticket, is_pull) = match submission.ticket {
+            TicketSource::Text { title, body, labels } => {
+                (ticket(title, body, labels, submission.criteria)?, false)
+            }
+            TicketSource::Forge(number) => {
+                let name = identity.ticket.insert(ticket_key(&repository.name, number));
+                match self.latest_item(name).await? {
+                    (_, Some(open)) if !open.is_finished() => {
+                        return same_lane(open, submission.lane.as_deref());
+                    }
+                    (latest, _) => identity.after = latest,
+                }
+                let admission = repository.require_forge()?.admission(number, &[]).await?;
+                if !admission.ticket.open {
+                    return Err(Error::Refused(format!("{name} is closed; reopen it first")));
+                }
+                let is_pull = admission.ticket.is_pull;
+                (forge_ticket(admission, submission.criteria)?, is_pull)
+            }
+        };
+        let default = repository.default_branch().await?;
+        let lanes = self.lanes(&repository, default.commit, submission.inline_lanes.as_deref()).await?;
+        let lane = choose_lane(&lanes, submission.lane.as_deref()).map_err(Error::Invalid)?;
+        if is_pull && lanes.lane(lane).is_ok_and(|lane| lane.kind() == Kind::Originate) {
+            return Err(Error::Refused(format!(
+                "that is a pull request, and the lane `{lane}` takes issues; name an adopt lane"
+            )));
+        }
+        let request = Request {
+            inline_lanes: submission.inline_lanes,
+            fingerprint: fingerprint.clone(),
+            ..request(&repository, lane, ticket, by)
+        };
+        let id = ItemId::new(self.store.now());
+        let resolution = self
+            .resolve(
+                &repository,
+                &default,
+                &request,
+                self.branch_name(id, &request, identity.after.is_none()),
+            )
+            .await?;
+        self.refuse_without_key(&resolution)?;
+        let is_ticket = identity.ticket.is_some();
+        let item = self.create(id, request, resolution, identity).await?;
+        if is_ticket { same_lane(item, Some(lane)) } else { same_request(item, &fingerprint) }
+    }
+
+    /// The id stays on record a moment longer than an item that has expired.
+    pub(super) async fn latest_item(&self, ticket: &str) -> Result<(Option<ItemId>, Option<Arc<Item>>)> {
+        let Some(id) = self.store.item_of(ticket).await? else { return Ok((None, None)) };
+        Ok((Some(id), self.store.load(id).await?.map(|stored| stored.item)))
+    }
+
+    /// Returns the new item, or the one that won the race to be it.
+    pub(super) async fn create(
+        self: &Arc<Self>,
+        id: ItemId,
+        request: Request,
+        resolution: Resolution,
+        identity: Identity,
+    ) -> Result<Arc<Item>> {
+        let plan = &resolution.basis.plan;
+        let paced = !self.limits(&request, plan).is_empty()
+            || plan.pacing.yield_floor.is_some()
+            || self.store.is_paused(&flow::lane_key(&request.repository, &request.lane)).await?;
+        let transition = flow::create(id, request, resolution, paced, self.store.now());
+        let (guard, claim) = (
+            Guard::Create { key: identity.key, ticket: identity.ticket, after: identity.after },
+            Claim::fresh(),
+        );
+        match self.store.commit(None, transition, &guard, &claim).await? {
+            Committed::Done { item, claimed } => {
+                if claimed {
+                    self.drive(item.clone(), claim);
+                }
+                Ok(item)
+            }
+            Committed::Exists(other) => self.item(other).await,
+            _ => Err(anyhow::anyhow!("two items drew the same id; submit again").into()),
+        }
+    }
+
+    /// With one worker and no way for another to join, a job that it cannot take would wait for ever.
+    fn refuse_without_key(&self, resolution: &Resolution) -> Result<()> {
+        let Some(offered) = self.host.only_providers.as_ref().filter(|_| resolution.obstacle.is_none())
+        else {
+            return Ok(());
+        };
+        let plan = &resolution.basis.plan;
+        let runners =
+            plan.triage.iter().chain(&plan.review.reviewers).map(|stage| &stage.runner).chain([&plan.runner]);
+        let Some(missing) = runners
+            .filter_map(|runner| runner.grant())
+            .find(|grant| !offered.contains(&grant.provider.into()))
+        else {
+            return Ok(());
+        };
+        let variable = match missing.provider {
+            Provider::Anthropic => "ANTHROPIC_API_KEY",
+            Provider::Openai => "OPENAI_API_KEY",
+        };
+        Err(Error::Invalid(format!(
+            "the lane `{}` needs a model key, and the worker has none; set {variable} and start it again",
+            plan.lane
+        )))
+    }
+}
+
+fn same_request(item: Arc<Item>, fingerprint: &str) -> Result<Arc<Item>> {
+    let reused = || {
+        Error::Invalid(format!(
+            "the idempotency key belongs to another request, item {}; use a new key",
+            item.id
+        ))
+    };
+    if item.request.fingerprint == fingerprint { Ok(item) } else { Err(reused()) }
+}
+
+fn same_lane(item: Arc<Item>, lane: Option<&str>) -> Result<Arc<Item>> {
+    if lane.is_some_and(|lane| lane != item.request.lane) {
+        let (id, other) = (item.id, &item.request.lane);
+        return Err(Error::Refused(format!(
+            "the ticket has an open item in the lane `{other}`; run `gantry items cancel {id}` first"
+        )));
+    }
+    Ok(item)
+}
+
+pub(super) fn request(repository: &Repository, lane: &str, ticket: Ticket, by: String) -> Request {
+    let (repository, on_forge) = (repository.name.clone(), repository.forge.is_some());
+    Request { repository, on_forge, lane: lane.into(), ticket, submitted_by: by, ..Request::default() }
+}
+
+pub(super) fn forge_ticket(admission: Admission, criteria: Vec<String>) -> Result<Ticket> {
+    let read = admission.ticket;
+    Ok(Ticket {
+        number: Some(read.number),
+        outsider: !admission.author_can_write,
+        ..ticket(read.title, read.body, read.labels, criteria)?
+    })
+}
+
+pub(super) fn ticket(
+    title: String,
+    body: String,
+    mut labels: Vec<String>,
+    criteria: Vec<String>,
+) -> Result<Ticket> {
+    let clean = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().to_owned();
+    let (title, body) = (clean(&title).trim_start().to_owned(), clean(&body));
+    let mistakes = [
+        (title.is_empty(), "the ticket needs a title"),
+        (title.len() > MOST_TITLE_BYTES, "the title is longer than 1 KiB; move some of it to the body"),
+        (body.len() > MOST_BODY_BYTES, "the body is longer than 256 KiB; shorten it, or commit the material"),
+        (
+            labels.len() > MOST_LABELS || labels.iter().any(|label| label.len() > MOST_TITLE_BYTES),
+            "a ticket has at most 100 labels of 1 KiB",
+        ),
+        (
+            criteria.len() > MOST_CRITERIA || criteria.iter().any(|it| it.len() > MOST_TITLE_BYTES),
+            "a ticket has at most 20 criteria of 1 KiB",
+        ),
+    ];
+    if let Some((_, why)) = mistakes.into_iter().find(|(found, _)| *found) {
+        return Err(Error::Invalid(why.into()));
+    }
+    let mut criteria = if criteria.is_empty() { flow::criteria_in(&body) } else { criteria };
+    // A longer checklist loses nothing: the rest of it becomes the last criterion.
+    if criteria.len() > MOST_CRITERIA {
+        let rest = criteria.split_off(MOST_CRITERIA - 1);
+        criteria.push(rest.join("; "));
+    }
+    labels.sort();
+    Ok(Ticket { title, body, labels, criteria, ..Ticket::default() })
+}

@@ -1,0 +1,159 @@
+//! Which checks run on which tree, and what their results come to.
+
+use serde_json::json;
+
+use super::step::Step;
+use super::*;
+use crate::policy::{ChangedTests, Check, Tolerance};
+
+pub(super) const CHANGED_TESTS: &str =
+    "it passes with its own tests and check settings, and fails with the base's";
+pub(super) const MEND_IMAGE: &str =
+    "Jobs have no network: install what is missing with the lane's `setup`, or name an `image` that has it.";
+
+const SAME_FAILURES_WHEN_STUCK: u32 = 5;
+const SAME_REPLIES_WHEN_STUCK: u32 = 3;
+
+impl Judged {
+    /// The trees that a check must pass on.
+    fn trees_for(&self, check: &Check) -> Vec<crate::ids::ObjectId> {
+        let mut trees =
+            if check.behaviour { vec![self.with_base_tests, self.tree] } else { vec![self.with_base_config] };
+        trees.dedup();
+        trees
+    }
+
+    /// Whether a failure shows only that the change alters what the base's tests expect.
+    fn fails_only_with_base_tests(&self, failed: &Checked) -> bool {
+        let as_is = |other: &&Checked| other.check == failed.check && other.tree == self.tree;
+        self.checks.iter().find(as_is).is_some_and(|as_is| as_is.status != CheckStatus::Fail)
+    }
+}
+
+impl Step {
+    /// Starts the next batch of checks, or goes on when there is none.
+    pub(super) fn run_checks(&mut self) {
+        let basis = self.item.basis.clone();
+        let Some(judged) = self.item.judged.clone() else { return self.enter(Phase::Gating) };
+        let checks = || basis.plan.checks.iter().enumerate();
+        let unknown_at_base = |(check, _): &(usize, _)| !self.item.run.at_base.contains_key(check);
+        let at_base: Vec<_> =
+            checks().filter(unknown_at_base).map(|(check, _)| Role::BaseCheck { check }).collect();
+        if basis.plan.forgive_base_failures && !at_base.is_empty() {
+            return self.work(Stage::Checks, at_base);
+        }
+        for verifiers in [false, true] {
+            let batch = || checks().filter(|(_, check)| check.verifier == verifiers);
+            let runs = batch()
+                .flat_map(|(check, spec)| judged.trees_for(spec).into_iter().map(move |tree| (check, tree)));
+            let done = |run: &(usize, _)| judged.checks.iter().any(|done| (done.check, done.tree) == *run);
+            let to_run: Vec<_> =
+                runs.filter(|run| !done(run)).map(|(check, tree)| Role::Check { check, tree }).collect();
+            if !to_run.is_empty() {
+                return self.work(Stage::Checks, to_run);
+            }
+            let failed: Vec<_> = judged.checks.iter().filter(|run| run.status == CheckStatus::Fail).collect();
+            if failed.iter().any(|run| !judged.fails_only_with_base_tests(run)) {
+                return self.checks_failed(&judged, &failed);
+            }
+        }
+        let tests_changed = judged.checks.iter().any(|run| run.status == CheckStatus::Fail);
+        if tests_changed && !judged.approved.contains(&Approvable::ChangedTests) {
+            self.tests_changed(&judged);
+        } else {
+            self.run_reviews();
+        }
+    }
+
+    pub(super) fn check_ended(&mut self, job: &Job, check: usize, report: Report) {
+        let what = job.role.describe(&self.item);
+        let mut data = report.record(job);
+        self.item.run.wall_ms = self.item.run.wall_ms.saturating_add(report.wall_ms / self.side_by_side());
+        let stopped = report.trouble().unwrap_or_default();
+        let (tree, status, findings, digest) = match (job.role, report.reading) {
+            (_, Some(Reading::Tampered(why))) => return self.fail(Outcome::Tamper, why),
+            (Role::Check { tree, .. }, Some(Reading::Judged { status, findings, digest })) => {
+                (tree, status, findings, digest)
+            }
+            (Role::Check { .. }, _) if report.ending == Ending::OutOfTime => {
+                return self.over_budget("wall", &format!("{what} had not finished"));
+            }
+            (Role::Check { .. }, _) => {
+                return self.fail(Outcome::Error, format!("{what} could not finish: {stopped}"));
+            }
+            (_, reading) => {
+                let known = if let Some(Reading::AtBase(known)) = reading { known } else { None };
+                self.log("sensor_result", format!("{what} ran"), data);
+                self.item.run.at_base.insert(check, known);
+                return self.when_all_checked();
+            }
+        };
+        data["candidate"] = json!(self.item.lineage.tree);
+        data["tree"] = json!(tree);
+        data["status"] = json!(status);
+        self.log("sensor_result", format!("{what}: {}", status.name()), data);
+        let blocks =
+            job.role.check(&self.item.basis.plan).is_some_and(|check| check.tolerance == Tolerance::Blocking);
+        let broken = (status == CheckStatus::CouldNotRun && blocks).then(|| {
+            format!("{what} could not run:\n{}\n{MEND_IMAGE}", prompt::last_lines(&report.tail, 10))
+        });
+        if let Some(judged) = &mut self.item.judged {
+            judged.checks.push(Checked { check, tree, status, findings, digest });
+            judged.checks.sort_by_key(|run| (run.check, run.tree == judged.tree));
+        }
+        match broken {
+            Some(reason) => self.fail(Outcome::OperatorError, reason),
+            None => self.when_all_checked(),
+        }
+    }
+
+    /// Checks that run together share their time on the clock.
+    fn side_by_side(&self) -> u64 {
+        self.item.jobs().iter().filter(|job| job.grant.is_some()).count() as u64 + 1
+    }
+
+    fn when_all_checked(&mut self) {
+        if self.item.jobs().is_empty() {
+            self.run_checks();
+        }
+    }
+
+    fn checks_failed(&mut self, judged: &Judged, failed: &[&Checked]) {
+        let basis = self.item.basis.clone();
+        let mut names: Vec<_> =
+            failed.iter().filter_map(|run| Some(basis.plan.checks.get(run.check)?.name.as_str())).collect();
+        names.dedup();
+        let why = format!("{} still fails", names.join(", "));
+        let failures: String = failed.iter().map(|run| format!("{} {}\n", run.check, run.digest)).collect();
+        let run = &mut self.item.run;
+        let same_failures = run.same_failures.see(&failures);
+        let same_reply = run.same_reply.see(&format!("{failures}{}", run.reply));
+        if same_failures >= SAME_FAILURES_WHEN_STUCK
+            || (same_reply >= SAME_REPLIES_WHEN_STUCK && !run.reply.is_empty())
+        {
+            self.log("stuck_detected", format!("the same failure {same_failures} times in a row"), json!({}));
+            names.iter().for_each(|name| self.signature(&format!("stuck/sensor:{name}")));
+            return self.fail(Outcome::Stuck, format!("the agent makes no progress, and {why}"));
+        }
+        self.send_back(prompt::failed_checks(&basis.plan, judged), why);
+    }
+
+    fn tests_changed(&mut self, judged: &Judged) {
+        let plan = &self.item.basis.plan;
+        let can_tell =
+            !self.item.run.told_about_tests && self.takes_feedback() && self.spent_budget().is_none();
+        if plan.changed_tests == ChangedTests::Hold {
+            self.item.judged.iter_mut().for_each(|judged| judged.other_holds.push(CHANGED_TESTS.into()));
+            self.run_reviews();
+        } else if can_tell {
+            let feedback = prompt::changed_tests(plan, judged);
+            self.item.run.told_about_tests = true;
+            self.next_turn(feedback);
+        } else {
+            self.wait(
+                Ask::Approval(Approvable::ChangedTests),
+                format!("the change needs a person: {CHANGED_TESTS}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Everything that can happen to an item.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Basis, CheckStatus, Conversation, Granted, Lineage, Proposal, Usage};
+use crate::forge;
+use crate::gate::{Rules, Verdict};
+use crate::ids::{ObjectId, Time};
+use crate::policy::sensor;
+use crate::store::BlobName;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Command {
+        by: String,
+        command: Command,
+    },
+    /// The ticket, or the pull request, was seen closed.
+    ClosedOnForge,
+    Job {
+        number: u32,
+        event: JobEvent,
+    },
+    /// The result of the task that the item had at `epoch`.
+    Task {
+        epoch: u32,
+        result: TaskResult,
+    },
+    Announced(Announced),
+    /// A coordinator looked and found nothing due.
+    Nothing,
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Cancel,
+    Retry,
+    Resume { guidance: String },
+    Approve,
+}
+
+#[derive(Clone, Debug)]
+pub enum JobEvent {
+    Granted(Granted),
+    /// Its total so far.
+    Spent(Usage),
+    /// It will never report.
+    Lost(String),
+    /// The lane has nothing left to spend today.
+    OverDailyCap,
+    Reported(Box<Report>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub ending: Ending,
+    /// The end of its output.
+    pub tail: String,
+    pub reply: String,
+    pub usage: Usage,
+    pub model: String,
+    pub image: String,
+    pub wall_ms: u64,
+    pub versions: BTreeMap<String, String>,
+    pub denied_hosts: Vec<String>,
+    pub ran_setup: bool,
+    pub transcript: Option<BlobName>,
+    pub conversation: Option<Conversation>,
+    /// The new candidate, and the pack that holds it, if the job changed anything.
+    pub change: Option<(ObjectId, BlobName)>,
+    pub uncarried: Vec<String>,
+    pub claim: Option<Claim>,
+    pub reading: Option<Reading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    OutOfTime,
+    /// At a cap on tokens or cost: the item's own, or the lane's for the day.
+    OutOfAllowance,
+    Idle,
+    ProviderLimit(Duration),
+    /// The work failed in a way that says nothing of the change.
+    Failed(String),
+    /// An operator must mend something, such as an image or a key.
+    Misconfigured(String),
+    /// Another worker, or another try, may do better.
+    WorkerFault(String),
+}
+
+impl Default for Ending {
+    fn default() -> Self {
+        Self::Exited(0)
+    }
+}
+
+/// What a command wrote to its `result_file`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub outcome: String,
+    pub detail: String,
+    pub model: String,
+}
+
+/// A check's output, as policy reads it.
+#[derive(Clone, Debug)]
+pub enum Reading {
+    Judged {
+        status: CheckStatus,
+        findings: String,
+        digest: String,
+    },
+    AtBase(Option<sensor::Findings>),
+    /// The committed baseline cannot be read.
+    Tampered(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Resolution {
+    pub basis: Arc<Basis>,
+    pub lineage: Lineage,
+    /// With one, `basis.plan` is a blank that never runs.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The lane does not want this ticket.
+    Ineligible(String),
+    Misconfigured(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum TaskResult {
+    Admitted,
+    Blocked(String),
+    Resolved(Box<Resolution>),
+    Audited {
+        missing: Vec<u32>,
+    },
+    Gated(Gated),
+    Merged {
+        lineage: Lineage,
+        conflicts: Vec<String>,
+    },
+    /// The default branch now has other rules, and this is their verdict.
+    RulesChanged {
+        rules: Rules,
+        verdict: Verdict,
+    },
+    /// The lane is gone or disabled.
+    Withdrawn(String),
+    Published(Proposal),
+    BranchMoved(Option<ObjectId>),
+    Observed(Box<Observation>),
+    /// Something that the task needs is down. Nothing is lost by waiting.
+    Postponed {
+        reason: String,
+        until: Option<Time>,
+    },
+    Failed(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Gated {
+    pub verdict: Verdict,
+    pub with_base_config: ObjectId,
+    pub with_base_tests: ObjectId,
+    /// Whether the tree is the one that the branch, or the base, already has.
+    pub unchanged: bool,
+    /// Files that still hold conflict markers.
+    pub unsettled: Vec<String>,
+    /// Whether it touches a manifest or a lockfile.
+    pub dependencies: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub state: forge::PullState,
+    pub head: ObjectId,
+    pub ci: forge::Verdict,
+    /// What the failed checks printed.
+    pub ci_output: String,
+    /// The reviews that ask for changes, written out.
+    pub objections: String,
+    pub conflicts: bool,
+    /// How long to wait before looking again, when CI has not finished.
+    pub poll_every: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Announced {
+    Done { revision: u32, moments: usize, comment: Option<u64> },
+    Postponed { until: Option<Time> },
+}

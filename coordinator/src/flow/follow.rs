@@ -1,0 +1,132 @@
+//! After proposing: CI and reviews on the exact head, until the pull request is decided.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::step::Step;
+use super::*;
+use crate::forge::{PullState, Verdict, Waiting};
+use crate::ids::ObjectId;
+use crate::policy::Trigger;
+
+/// Once CI has spoken, webhooks and the repository's poll bring the news, and our own looks are rare.
+const QUIET_FACTOR: u32 = 20;
+
+/// A run that never starts or ends is given this many times `no_ci_after`.
+const STALLED_FACTOR: u32 = 12;
+
+impl Step {
+    pub(super) fn follow(&mut self, head: ObjectId, closing: bool) {
+        self.effect(Effect::Alias(ticket_key(&self.item.request.repository, head)));
+        let waiting_for = "CI to report".into();
+        let following =
+            Following { head, since: self.now, green: false, waiting_for, handled: Vec::new(), closing };
+        self.enter(Phase::Following(following));
+        if !closing {
+            // CI has had no time yet, and a webhook will wake the item if it is quick.
+            self.item.task_at = Some(self.now + Duration::from_secs(2));
+        }
+    }
+
+    pub(super) fn closed_on_forge(&mut self) -> Result<(), Rejected> {
+        match (&mut self.item.phase, self.item.proposal.as_ref()) {
+            (Phase::Finished { .. }, _) => return Err(Rejected::NotNow("the item is finished".into())),
+            (Phase::Following(following), _) => {
+                let following = Following { closing: true, ..following.clone() };
+                self.enter(Phase::Following(following));
+            }
+            (_, Some(proposal)) => self.follow(proposal.commit, true),
+            (_, None) => {
+                self.set_outcome(Outcome::Aborted);
+                self.end(End::Closed, "the ticket was closed".into());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn observed(&mut self, seen: Observation) {
+        let Phase::Following(Following { head, closing, .. }) = self.item.phase else { return };
+        match seen.state {
+            PullState::Merged => return self.decided(End::Merged, "the pull request was merged"),
+            PullState::Closed => return self.decided(End::Closed, "the pull request was closed"),
+            PullState::Open if closing => return self.end(End::Closed, "the ticket was closed".into()),
+            PullState::Open if seen.head != head => {
+                self.log(
+                    "head_moved",
+                    format!("someone pushed {}", seen.head.short()),
+                    json!({ "head": seen.head }),
+                );
+                self.follow(seen.head, false);
+            }
+            PullState::Open => {}
+        }
+        if seen.conflicts {
+            return self.merge(true, format!("the change conflicts with {}", self.item.lineage.target));
+        }
+        let Phase::Following(following) = &mut self.item.phase else { return };
+        let waited = self.now.since(following.since);
+        let patience = self.item.basis.plan.no_ci_after.map(Duration::from);
+        let was_green = std::mem::replace(&mut following.green, seen.ci == Verdict::Green);
+        let mut look_again = seen.poll_every * QUIET_FACTOR;
+        let mut news = None;
+        following.waiting_for = match &seen.ci {
+            Verdict::Green => "a person to review and merge the pull request".into(),
+            Verdict::Failed(checks) => {
+                let names: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
+                news = Some((
+                    Trigger::CiFailed,
+                    format!("CI failed: {}", names.join(", ")),
+                    prompt::ci_output(&seen.ci_output),
+                ));
+                "a push or a rerun, since CI failed".into()
+            }
+            Verdict::Waiting(why) => {
+                let factor = if matches!(why, Waiting::Running(_)) { STALLED_FACTOR } else { 1 };
+                let left = patience.map(|patience| (patience * factor).saturating_sub(waited));
+                look_again = (waited / 10).clamp(seen.poll_every, look_again);
+                match left {
+                    Some(Duration::ZERO) => {
+                        news =
+                            Some((Trigger::NoCi, format!("CI gave no verdict in time: {why}"), String::new()))
+                    }
+                    Some(left) => look_again = look_again.min(left),
+                    None => {}
+                }
+                let deadline = left.map(|left| format!(", until {}", self.now + left));
+                format!("CI ({why}){}", deadline.unwrap_or_default())
+            }
+        };
+        if following.green && !seen.objections.is_empty() {
+            let reason = "a reviewer asked for changes".to_owned();
+            news = Some((Trigger::ChangesRequested, reason, prompt::review_comments(&seen.objections)));
+        }
+        let news = news.filter(|(trigger, ..)| !following.handled.contains(trigger));
+        following.handled.extend(news.as_ref().map(|(trigger, ..)| *trigger));
+        let turned_green = following.green && !was_green;
+        self.item.task_at = Some(self.now + look_again);
+        if turned_green {
+            self.log("ci", "CI is green", json!({ "head": seen.head }));
+        }
+        if let Some((trigger, reason, evidence)) = news {
+            self.log("ci", reason.clone(), json!({ "head": seen.head, "trigger": trigger }));
+            self.count_failed_checks(&seen);
+            self.react(trigger, reason, Some(evidence));
+        }
+    }
+
+    fn count_failed_checks(&mut self, seen: &Observation) {
+        let Verdict::Failed(checks) = &seen.ci else { return };
+        let passed_here = seen.head == self.item.lineage.parent && !self.item.basis.plan.checks.is_empty();
+        for check in checks.iter().take(10) {
+            self.signature(&format!("{}/{}", if passed_here { "ci-diverges" } else { "ci" }, check.name));
+        }
+    }
+
+    fn decided(&mut self, end: End, reason: &str) {
+        let merged = end == End::Merged;
+        self.effect(Effect::Decided { merged });
+        self.count(if merged { "merged" } else { "declined" }, 1);
+        self.end(end, reason.into());
+    }
+}

@@ -1,0 +1,88 @@
+//! The life of an item, as a pure function: `(item, event, now) -> (item, log entries, effects)`.
+//!
+//! Nothing here does I/O or reads a clock. What the coordinator must do next is read off the item
+//! ([`Item::task`]), so whoever picks an item up after a crash does what its first holder would have done.
+
+mod checks;
+mod commands;
+mod event;
+mod follow;
+mod item;
+mod jobs;
+mod notice;
+pub mod prompt;
+pub mod proposal;
+mod publish;
+mod reactions;
+mod review;
+mod step;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod usage;
+mod work;
+
+pub use event::*;
+pub use item::*;
+pub use notice::Notice;
+pub use review::{Assessment, criteria_in};
+pub use step::{Effect, Entry, Transition};
+pub use usage::{Allowance, Usage};
+pub use work::*;
+
+use crate::ids::{ItemId, Time};
+use step::Step;
+
+/// Why an event changed nothing.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejected {
+    #[error("the item no longer has this job")]
+    NoSuchJob,
+    #[error("{0}")]
+    NotNow(String),
+}
+
+/// A new item. With `paced`, it must be given room before it starts.
+pub fn create(id: ItemId, request: Request, resolution: Resolution, paced: bool, now: Time) -> Transition {
+    let mut step = Step::new(Item::new(id, request, &resolution, now), now);
+    step.submitted(resolution, paced);
+    step.finish()
+}
+
+pub fn step(item: &Item, event: Event, now: Time) -> Result<Transition, Rejected> {
+    let mut step = Step::new(item.clone(), now);
+    match event {
+        Event::Command { by, command } => step.command(&by, command)?,
+        Event::ClosedOnForge => step.closed_on_forge()?,
+        Event::Job { number, event } => step.job_event(number, event)?,
+        Event::Announced(announced) => step.announced(announced),
+        Event::Task { epoch, result } if epoch == item.epoch => step.task_done(result),
+        // The item was cancelled while its push was under way, and the push cannot be taken back.
+        Event::Task { result: TaskResult::Published(proposal), .. } => step.record_proposal(proposal),
+        Event::Task { .. } | Event::Nothing => {}
+    }
+    Ok(step.finish())
+}
+
+impl Step {
+    fn task_done(&mut self, result: TaskResult) {
+        if !matches!(result, TaskResult::Postponed { .. }) {
+            self.item.trouble = None;
+        }
+        match result {
+            TaskResult::Admitted => self.admitted(),
+            TaskResult::Blocked(reason) => self.blocked(reason),
+            TaskResult::Resolved(resolution) => self.resolved(*resolution),
+            TaskResult::Audited { missing } => self.audited(&missing),
+            TaskResult::Gated(gated) => self.gated(gated),
+            TaskResult::Merged { lineage, conflicts } => self.merged(lineage, conflicts),
+            TaskResult::RulesChanged { rules, verdict } => self.rules_changed(rules, verdict),
+            TaskResult::Withdrawn(reason) => self.end(End::Ignored, reason),
+            TaskResult::Published(proposal) => self.published(proposal),
+            TaskResult::BranchMoved(head) => self.branch_moved(head),
+            TaskResult::Observed(observation) => self.observed(*observation),
+            TaskResult::Postponed { reason, until } => self.postponed(reason, until),
+            TaskResult::Failed(reason) => self.escalate(Outcome::Error, reason),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! What people read: the commit, the pull request and the status comment. Outside text is made inert.
+
+use std::fmt::Write;
+
+use super::{Ask, End, Item, Phase, prompt};
+use crate::forge::inert;
+use crate::policy::Provider;
+
+pub(super) fn commit_message(item: &Item) -> String {
+    let request = &item.request;
+    let title = inert::commit_message(&inert::title(&request.ticket.title));
+    let subject: String = format!("gantry({}): {}", request.lane, title.trim()).chars().take(72).collect();
+    let summary = inert::commit_message(&inert::clip(&item.run.reply, 4000));
+    let mut trailers = format!("Gantry-Item: {}\nGantry-Policy: {}\n", item.id, item.basis.policy);
+    if let Some(harness) = &item.basis.harness {
+        let _ = writeln!(trailers, "Gantry-Harness: {}", harness.commit);
+    }
+    if let Some(grant) = item.basis.plan.runner.grant().filter(|_| !item.ledger.model.is_empty()) {
+        let model: String =
+            item.ledger.model.chars().filter(|c| c.is_ascii_alphanumeric() || "._/:-".contains(*c)).collect();
+        let address = match grant.provider {
+            Provider::Anthropic => "noreply@anthropic.com",
+            Provider::Openai => "noreply@openai.com",
+        };
+        let _ = writeln!(trailers, "Co-Authored-By: {model} <{address}>");
+    }
+    let parts = [subject.trim_end(), summary.trim(), &trailers];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn pull_title(item: &Item) -> String {
+    inert::title(&item.request.ticket.title)
+}
+
+pub fn pull_body(item: &Item) -> String {
+    let ticket = &item.request.ticket;
+    let mut body = ticket.number.map(|number| format!("Closes #{number}\n\n")).unwrap_or_default();
+    let asked = format!("{}\n\n{}", ticket.title, ticket.body);
+    section(&mut body, "What was asked", &inert::fence(&inert::clip(asked.trim(), 8000), 8000));
+    section(&mut body, "What the agent says it did", &inert::markdown(&inert::clip(&item.run.reply, 8000)));
+    section(&mut body, "Held for a person to read", &holds(item));
+    section(&mut body, "What the checks showed", &checks(item));
+    section(&mut body, "Review", &reviews(item));
+    section(&mut body, "What it cost", &cost(item));
+    let tree = item.lineage.tree.short();
+    let _ = write!(
+        body,
+        "---\nGantry item `{}` · policy `{}` · gated tree `{tree}`",
+        item.id,
+        item.basis.policy.short()
+    );
+    body
+}
+
+fn section(body: &mut String, title: &str, text: &str) {
+    if !text.trim().is_empty() {
+        let _ = write!(body, "### {title}\n\n{}\n\n", text.trim_end());
+    }
+}
+
+fn holds(item: &Item) -> String {
+    prompt::bullets(&item.holds().iter().map(|hold| inert::code(&inert::clip(hold, 300))).collect::<Vec<_>>())
+}
+
+/// Results only: a check's output could give away a hidden test.
+fn checks(item: &Item) -> String {
+    let Some(judged) = item.judged.as_ref().filter(|judged| !judged.checks.is_empty()) else {
+        return "The lane has no checks.".into();
+    };
+    let lines = judged.checks.iter().filter_map(|run| {
+        let name = inert::code(&item.basis.plan.checks.get(run.check)?.name);
+        let on = if run.tree == judged.tree {
+            "the change"
+        } else {
+            "the change with the base's tests and settings"
+        };
+        Some(format!("{name}: **{}** on {on} (tree `{}`)", run.status.name(), run.tree.short()))
+    });
+    prompt::bullets(&lines.collect::<Vec<_>>())
+}
+
+fn reviews(item: &Item) -> String {
+    let mut text = String::new();
+    for (objections, round) in item.run.failed_reviews.iter().zip(1..) {
+        let _ = write!(text, "Round {round} failed:\n\n{}\n\n", inert::fence(objections, 3000));
+    }
+    for review in item.judged.iter().flat_map(|judged| &judged.reviews) {
+        let Some(stage) = item.basis.plan.review.reviewers.get(review.reviewer) else { continue };
+        let word = |pass| if pass { "PASS" } else { "FAIL" };
+        let lines =
+            review.assessment.0.iter().map(|it| format!("{} {}: {}", word(it.pass), it.criterion, it.reason));
+        let lines = inert::fence(&lines.collect::<Vec<_>>().join("\n"), 3000);
+        let _ = write!(
+            text,
+            "{}: **{}**\n\n{lines}\n\n",
+            inert::code(&stage.name),
+            word(review.assessment.passes())
+        );
+    }
+    text
+}
+
+fn cost(item: &Item) -> String {
+    let ledger = &item.ledger;
+    let model =
+        if ledger.model.is_empty() { String::new() } else { format!(" of {}", inert::code(&ledger.model)) };
+    format!("{} turn{}{model}: {}.", ledger.turns, if ledger.turns == 1 { "" } else { "s" }, ledger.usage)
+}
+
+pub fn status_comment(item: &Item) -> String {
+    let pull = item.pull().map(|pull| format!("#{}", pull.number)).unwrap_or_default();
+    let status = match &item.phase {
+        Phase::Following(following) if following.green => format!("{pull} is green and ready for review."),
+        Phase::Following(_) => format!("Proposed in {pull}; waiting for CI."),
+        Phase::Waiting { reason, .. } => {
+            format!("A person is needed.\n\n{}\n\nWaiting for {}.", public(reason), next_step(item))
+        }
+        Phase::Finished { end: End::Merged, .. } => format!("Done: {pull} was merged."),
+        Phase::Finished { reason, .. } => format!("Stopped.\n\n{}", public(reason)),
+        _ => "Working on it.".into(),
+    };
+    let mut body = format!("**Gantry:** {status}\n\n");
+    section(&mut body, "Note", &inert::markdown(&item.notice.remark));
+    if item.adopts() {
+        section(&mut body, "Held for a person to read", &holds(item));
+    }
+    let _ = write!(body, "<sub>Item `{}` in lane `{}`. {}</sub>", item.id, item.request.lane, cost(item));
+    body
+}
+
+/// A reason without the output of a check or of set-up, which stays in the item's log.
+fn public(reason: &str) -> String {
+    let reason = match reason.split_once(" could not ") {
+        Some((what, _)) if !what.contains('\n') => {
+            format!("{what} could not run; `gantry items show` has the details")
+        }
+        _ => inert::clip(reason, 6000),
+    };
+    inert::fence(&reason, 6000)
+}
+
+/// What must happen next, as far as the item itself knows.
+pub fn next_step(item: &Item) -> String {
+    if let Some(trouble) = &item.trouble {
+        return format!("another try: {}", trouble.reason);
+    }
+    let id = item.id;
+    match &item.phase {
+        Phase::Paced { blocked, .. } => blocked.clone().unwrap_or_else(|| "room to start".into()),
+        Phase::Resolving { .. } => "the coordinator to read policy".into(),
+        Phase::Working { jobs, .. } => {
+            let jobs = jobs.iter().map(|job| match &job.grant {
+                Some(grant) => format!("{} on {}", job.role.describe(item), grant.worker),
+                None => format!("a worker to take {}", job.role.describe(item)),
+            });
+            jobs.collect::<Vec<_>>().join("; ")
+        }
+        Phase::Gating => "the gate".into(),
+        Phase::Merging { .. } => "the coordinator to merge newer commits".into(),
+        Phase::Publishing { .. } => "the coordinator to publish".into(),
+        Phase::Following(following) => following.waiting_for.clone(),
+        Phase::Waiting { ask: Ask::Approval(_), .. } => {
+            format!("a person to read `gantry items diff {id}`, then run `gantry items approve {id}`")
+        }
+        Phase::Waiting { .. } => format!("a person to run `gantry items resume|retry|cancel {id}`"),
+        Phase::Finished { .. } => String::new(),
+    }
+}

@@ -1,0 +1,115 @@
+//! From a change that passes to a pushed commit, past whatever others push meanwhile.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::step::Step;
+use super::*;
+use crate::gate::{Decision, Rules, Verdict};
+use crate::ids::ObjectId;
+
+impl Step {
+    pub(super) fn propose(&mut self) {
+        let item = &self.item;
+        let approved =
+            item.judged.as_ref().is_some_and(|judged| judged.approved.contains(&Approvable::OutsiderTicket));
+        if item.request.ticket.outsider && item.lineage.fork.is_none() && !approved {
+            let reason = "the ticket's author has no write access, and a push would start CI on unread code";
+            return self.wait(Ask::Approval(Approvable::OutsiderTicket), reason.into());
+        }
+        self.enter(Phase::Publishing { message: proposal::commit_message(item), time: self.now });
+    }
+
+    /// The phase stays, since an earlier attempt may already have pushed its commit.
+    pub(super) fn rules_changed(&mut self, rules: Rules, verdict: Verdict) {
+        let refusals = verdict.reasons(Decision::Refused);
+        let data =
+            json!({ "tree": self.item.lineage.tree, "decision": verdict.decision, "paths": verdict.paths });
+        self.log("gate", format!("gate, under rules that changed meanwhile: {}", verdict.decision), data);
+        Arc::make_mut(&mut self.item.basis).plan.rules = rules;
+        if let Some(judged) = &mut self.item.judged {
+            judged.verdict = verdict;
+        }
+        if !refusals.is_empty() {
+            let list = prompt::bullets(&refusals);
+            self.escalate(
+                Outcome::Error,
+                format!("the gate refused the change under today's rules:\n{list}"),
+            );
+        }
+    }
+
+    pub(super) fn record_proposal(&mut self, proposal: Proposal) {
+        let branch = self.item.lineage.branch.clone();
+        let url = proposal.pull.as_ref().map(|pull| pull.url.as_str());
+        let message = format!(
+            "pushed {} to {branch}{}",
+            proposal.commit.short(),
+            url.map(|url| format!(": {url}")).unwrap_or_default()
+        );
+        let data = json!({ "branch": branch, "commit": proposal.commit, "tree": self.item.lineage.tree, "pull_request": url });
+        self.log("published", message, data);
+        if self.item.proposal.is_none() {
+            self.count("proposed", 1);
+            self.count("ms_to_proposal", self.now.since(self.item.created_at).as_millis() as u64);
+        }
+        self.item.proposal = Some(proposal);
+    }
+
+    pub(super) fn published(&mut self, proposal: Proposal) {
+        let (commit, pull) = (proposal.commit, proposal.pull.clone());
+        self.record_proposal(proposal);
+        let lineage = &mut self.item.lineage;
+        (lineage.parent, lineage.merged, lineage.branch_exists) = (commit, None, true);
+        let Some(pull) = pull else {
+            return self
+                .end(End::Pushed, format!("the branch {} is ready for review", self.item.lineage.branch));
+        };
+        self.item.restart_from = Some(lineage.clone());
+        self.effect(Effect::Alias(ticket_key(&self.item.request.repository, pull.number)));
+        self.release_slots(false);
+        self.follow(commit, false);
+    }
+
+    pub(super) fn branch_moved(&mut self, head: Option<ObjectId>) {
+        let branch = self.item.lineage.branch.clone();
+        let suffix = format!("-{}", self.item.id.short());
+        match (self.item.lineage.branch_exists, head) {
+            (false, _) if !branch.ends_with(&suffix) => {
+                self.log("renamed", format!("the branch {branch} is someone else's"), json!({}));
+                self.item.lineage.branch.push_str(&suffix);
+            }
+            (true, Some(head)) => self.merge(false, format!("someone pushed {} to {branch}", head.short())),
+            _ => self.escalate(Outcome::Error, format!("the branch {branch} was deleted or taken over")),
+        }
+    }
+
+    pub(super) fn merge(&mut self, base: bool, why: String) {
+        self.item.ledger.merges += 1;
+        let merges = self.item.ledger.merges;
+        if merges > self.item.basis.plan.attempts {
+            return self.wait(Ask::Help, format!("{why}, and that has now happened {merges} times"));
+        }
+        self.log("merging", why, json!({}));
+        self.new_run_with(String::new());
+        self.enter(Phase::Merging { base });
+    }
+
+    pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<String>) {
+        self.item.lineage = lineage;
+        self.item.judged = None;
+        self.item.run.at_base.clear();
+        let feedback = std::mem::take(&mut self.item.run.feedback);
+        self.item.run.conflicts = conflicts.clone();
+        if !conflicts.is_empty() {
+            let why =
+                format!("the change conflicts with what was pushed meanwhile, in {}", conflicts.join(", "));
+            self.send_back(format!("{}\n{feedback}", prompt::conflicts(&conflicts)), why);
+        } else if feedback.is_empty() {
+            self.enter(Phase::Gating);
+        } else {
+            self.next_turn(feedback);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Triage before the work and review before proposing: jobs that answer, and whose edits are thrown away.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::step::Step;
+use super::*;
+use crate::gate::Globs;
+use crate::policy::{self, Runner};
+
+/// One reviewer's verdict: a finding for each criterion, in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assessment(pub Vec<Finding>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub criterion: String,
+    pub pass: bool,
+    pub reason: String,
+}
+
+impl Assessment {
+    pub fn passes(&self) -> bool {
+        self.0.iter().all(|finding| finding.pass)
+    }
+
+    fn single(criterion: &str, pass: bool, reason: String) -> Self {
+        Self(vec![Finding { criterion: criterion.into(), pass, reason }])
+    }
+
+    /// Reads the last JSON object in `reply` that carries the seal.
+    fn parse(reply: &str, seal: &str, criteria: &[String]) -> Result<Self, &'static str> {
+        #[derive(Deserialize)]
+        struct Answer {
+            seal: String,
+            criteria: Vec<Line>,
+        }
+        #[derive(Deserialize)]
+        struct Line {
+            number: usize,
+            verdict: String,
+            reason: String,
+        }
+        let objects = reply.rmatch_indices('{').take(200);
+        let mut answers = objects
+            .filter_map(|(at, _)| serde_json::Deserializer::from_str(&reply[at..]).into_iter().next()?.ok());
+        let answer: Answer =
+            answers.find(|answer: &Answer| answer.seal == seal).ok_or("it gave no sealed verdict")?;
+        if answer.criteria.len() != criteria.len() {
+            return Err("its verdict does not have one line for each criterion");
+        }
+        let findings = criteria.iter().zip(1..).map(|(criterion, number)| {
+            let line = answer
+                .criteria
+                .iter()
+                .find(|line| line.number == number)
+                .ok_or("its verdict skips a criterion")?;
+            if !matches!(line.verdict.as_str(), "PASS" | "FAIL") || line.reason.trim().is_empty() {
+                return Err("a criterion lacks PASS or FAIL, or a reason");
+            }
+            let reason = line.reason.chars().take(2000).collect();
+            Ok(Finding { criterion: criterion.clone(), pass: line.verdict == "PASS", reason })
+        });
+        findings.collect::<Result<_, _>>().map(Self)
+    }
+
+    /// An agent answers in the form that it was asked for, and a command by its exit code.
+    fn from_report(
+        stage: &policy::Stage,
+        job: &Job,
+        report: &Report,
+        criteria: &[String],
+    ) -> Result<Self, String> {
+        match (&stage.runner, &report.ending) {
+            (Runner::Command(_), Ending::Exited(code @ (0 | 1))) => {
+                Ok(Self::single(&stage.name, *code == 0, prompt::last_lines(&report.tail, 40)))
+            }
+            (Runner::Agent(_), Ending::Exited(0)) => {
+                let seal = job.grant.as_ref().ok_or("it was never granted")?;
+                Ok(Self::parse(&report.reply, &seal.seal, criteria)?)
+            }
+            _ => Err(report.trouble().unwrap_or_default()),
+        }
+    }
+
+    fn objections(&self) -> impl Iterator<Item = &Finding> {
+        self.0.iter().filter(|finding| !finding.pass)
+    }
+}
+
+/// The ticket's checklist.
+pub fn criteria_in(body: &str) -> Vec<String> {
+    use pulldown_cmark::{Event, Options, Parser};
+    let markers = Parser::new_ext(body, Options::ENABLE_TASKLISTS).into_offset_iter();
+    markers
+        .filter(|(event, _)| matches!(event, Event::TaskListMarker(_)))
+        .filter_map(|(_, marker)| Some(body[marker.end..].lines().next()?.trim().to_owned()))
+        .filter(|criterion| !criterion.is_empty())
+        .collect()
+}
+
+impl Step {
+    pub(super) fn triage_ended(&mut self, job: &Job, again: bool, report: &Report) {
+        let basis = self.item.basis.clone();
+        let Some(stage) = &basis.plan.triage else { return self.work(Stage::Turn, [Role::Turn]) };
+        let assessment = Assessment::from_report(stage, job, report, &prompt::triage_criteria());
+        self.log_assessment(job, report, &assessment);
+        match assessment {
+            Ok(assessment) => {
+                // A person who retries after the questions has overruled them.
+                self.item.ledger.triaged = true;
+                if assessment.passes() {
+                    return self.work(Stage::Turn, [Role::Turn]);
+                }
+                let questions: Vec<_> =
+                    assessment.objections().map(|finding| finding.reason.as_str()).collect();
+                self.wait(Ask::Help, format!("triage has questions:\n{}", questions.join("\n")));
+            }
+            Err(_) if !again => self.enqueue(Role::Triage { again: true }),
+            Err(why) => self.fail(Outcome::Error, format!("triage gave no answer: {why}")),
+        }
+    }
+
+    pub(super) fn run_reviews(&mut self) {
+        let paths = || self.item.judged.iter().flat_map(|judged| &judged.verdict.paths);
+        // A name that had to be quoted may match no glob as it is written, so it concerns everyone.
+        let concerns =
+            |globs: &Globs| paths().any(|it| it.path.starts_with('"') || globs.matches(it.path.as_bytes()));
+        let reviewers = self.item.basis.plan.review.reviewers.iter().enumerate();
+        let concerned =
+            reviewers.filter(|(_, stage)| stage.paths.is_empty() || concerns(&Globs::new(&stage.paths)));
+        let roles: Vec<_> = concerned.map(|(reviewer, _)| Role::Review { reviewer, again: false }).collect();
+        if roles.is_empty() || self.item.run.changed_nothing {
+            self.converged()
+        } else {
+            self.work(Stage::Review, roles)
+        }
+    }
+
+    pub(super) fn review_ended(&mut self, job: &Job, reviewer: usize, again: bool, report: &Report) {
+        let basis = self.item.basis.clone();
+        let Some(stage) = basis.plan.review.reviewers.get(reviewer) else { return self.enter(Phase::Gating) };
+        let assessment = Assessment::from_report(stage, job, report, &prompt::review_criteria(&self.item));
+        self.log_assessment(job, report, &assessment);
+        let assessment = match assessment {
+            Ok(assessment) => assessment,
+            Err(_) if !again => return self.enqueue(Role::Review { reviewer, again: true }),
+            Err(why) => Assessment::single(NO_VERDICT, false, why),
+        };
+        if let Some(judged) = &mut self.item.judged {
+            judged.reviews.push(Reviewed { reviewer, assessment });
+            judged.reviews.sort_by_key(|review| review.reviewer);
+        }
+        if self.item.jobs().is_empty() {
+            self.count_votes();
+        }
+    }
+
+    fn count_votes(&mut self) {
+        let basis = self.item.basis.clone();
+        let review = &basis.plan.review;
+        let reviews = self.item.judged.iter().flat_map(|judged| &judged.reviews);
+        let votes: Vec<_> = reviews
+            .filter_map(|vote| Some((review.reviewers.get(vote.reviewer)?, &vote.assessment)))
+            .filter(|(stage, _)| !stage.advisory)
+            .collect();
+        if votes.iter().filter(|(_, vote)| vote.passes()).count() >= review.passes_needed(votes.len()) {
+            return self.converged();
+        }
+        let objections =
+            || votes.iter().flat_map(|(stage, vote)| vote.objections().map(move |finding| (stage, finding)));
+        let lines: Vec<_> = objections()
+            .map(|(by, it)| format!("{}, on \"{}\": {}", by.name, it.criterion, it.reason))
+            .collect();
+        // A reviewer's silence is nothing that the coder can mend.
+        let mendable = objections().any(|(_, finding)| finding.criterion != NO_VERDICT);
+        let list = prompt::bullets(&lines);
+        self.item.run.failed_reviews.push(list.clone());
+        let rounds_left = self.item.run.failed_reviews.len() < review.rounds as usize;
+        if mendable && rounds_left && self.takes_feedback() && self.spent_budget().is_none() {
+            self.next_turn(prompt::failed_review(&list));
+        } else {
+            self.signature("review/failed");
+            self.wait(Ask::Approval(Approvable::FailedReview), format!("the change failed review:\n{list}"));
+        }
+    }
+
+    fn log_assessment(&mut self, job: &Job, report: &Report, assessment: &Result<Assessment, String>) {
+        let mut data = report.record(job);
+        data["tree"] = json!(self.item.lineage.tree);
+        data["findings"] = json!(assessment.as_ref().ok());
+        let verdict = match assessment {
+            Ok(assessment) => if assessment.passes() { "PASS" } else { "FAIL" }.to_owned(),
+            Err(why) => format!("no verdict, since {why}"),
+        };
+        self.log("verdict", format!("{}: {verdict}", job.role.describe(&self.item)), data);
+    }
+}
+
+const NO_VERDICT: &str = "giving a verdict";

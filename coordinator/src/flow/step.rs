@@ -1,0 +1,175 @@
+//! One transition in the making, and the moves that every stage shares.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Ask, End, Item, Need, Outcome, Phase, Slot, State, Trouble, Usage};
+use crate::ids::Time;
+
+/// Committed together, or not at all.
+#[derive(Debug)]
+pub struct Transition {
+    pub item: Item,
+    pub entries: Vec<Entry>,
+    pub effects: Vec<Effect>,
+}
+
+/// One line of an item's log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Time,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub turn: u32,
+    pub message: String,
+    pub data: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Jobs of items that have started go before any new item's.
+    Enqueue {
+        number: u32,
+        needs: Vec<Need>,
+        starts_item: bool,
+    },
+    /// With `kill`, its worker is told to stop it.
+    Withdraw {
+        number: u32,
+        kill: bool,
+    },
+    Hold {
+        need: Need,
+        until: Time,
+    },
+    Release(Slot),
+    /// News of this pull request or commit should wake the item.
+    Alias(String),
+    Spend(Usage),
+    /// Adds to a statistic of the item's lane.
+    Count {
+        name: String,
+        by: u64,
+    },
+    /// A proposal was merged or turned down, which counts towards the lane's yield.
+    Decided {
+        merged: bool,
+    },
+}
+
+pub(super) struct Step {
+    pub item: Item,
+    pub now: Time,
+    was: State,
+    entries: Vec<Entry>,
+    effects: Vec<Effect>,
+}
+
+/// The wait after the nth failure in a row: from a quarter of a second to a minute.
+pub(super) fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(125 << failures.min(9)).min(Duration::from_secs(60))
+}
+
+impl Step {
+    pub fn new(item: Item, now: Time) -> Self {
+        Self { was: item.state(), item, now, entries: Vec::new(), effects: Vec::new() }
+    }
+
+    pub fn finish(mut self) -> Transition {
+        if self.item.state() != self.was {
+            self.announce_state();
+        }
+        if !self.entries.is_empty() {
+            self.item.updated_at = self.now;
+        }
+        Transition { item: self.item, entries: self.entries, effects: self.effects }
+    }
+
+    pub fn log(&mut self, kind: &str, message: impl Into<String>, data: Value) {
+        let turn = self.item.ledger.turns + u32::from(kind == "turn_start");
+        self.entries.push(Entry { time: self.now, kind: kind.into(), turn, message: message.into(), data });
+    }
+
+    pub fn effect(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub fn count(&mut self, name: impl Into<String>, by: u64) {
+        self.effect(Effect::Count { name: name.into(), by });
+    }
+
+    /// Counts a kind of failure, such as `stuck/sensor:lint`.
+    pub fn signature(&mut self, name: &str) {
+        let mut name = format!("sig/{}", name.to_lowercase().replace(char::is_whitespace, "-"));
+        name.truncate(name.floor_char_boundary(200));
+        self.log("signature", name.clone(), json!({ "signature": name }));
+        self.count(name, 1);
+    }
+
+    /// Changes phase, stops the jobs of the old one, and makes the new one's task due.
+    pub fn enter(&mut self, phase: Phase) {
+        if let Phase::Working { jobs, .. } = std::mem::replace(&mut self.item.phase, phase) {
+            self.effects.extend(jobs.iter().map(|job| Effect::Withdraw { number: job.number, kill: true }));
+        }
+        self.item.epoch += 1;
+        self.item.task_at = Some(self.now);
+        self.item.trouble = None;
+    }
+
+    pub fn postponed(&mut self, reason: String, until: Option<Time>) {
+        let earlier = self.item.trouble.take();
+        let failures = earlier.as_ref().map_or(1, |trouble| trouble.failures + 1);
+        if earlier.is_none() {
+            self.log("postponed", format!("will try again: {reason}"), json!({ "reason": reason }));
+        }
+        self.item.task_at = Some(until.unwrap_or_default().max(self.now + backoff(failures)));
+        self.item.trouble = Some(Trouble { failures, reason });
+    }
+
+    pub fn set_outcome(&mut self, outcome: Outcome) {
+        self.item.outcome = Some(outcome);
+        self.count(format!("outcome/{}", outcome.name()), 1);
+    }
+
+    /// Hands the item to a person, whatever the lane's reactions say.
+    pub fn escalate(&mut self, outcome: Outcome, reason: String) {
+        self.set_outcome(outcome);
+        self.wait(Ask::Help, reason);
+    }
+
+    pub fn wait(&mut self, ask: Ask, reason: String) {
+        let in_flight = matches!(ask, Ask::Approval(_)) || self.item.pull().is_some();
+        self.enter(Phase::Waiting { ask, reason: reason.clone() });
+        self.item.task_at = None;
+        self.release_slots(!in_flight);
+        self.log_stop(&reason);
+    }
+
+    pub fn end(&mut self, end: End, reason: String) {
+        self.enter(Phase::Finished { end, reason: reason.clone() });
+        self.item.task_at = Some(self.now + self.item.basis.plan.retention.into());
+        self.release_slots(true);
+        // Nothing will read these again, and finished items are kept for months.
+        self.item.run = Default::default();
+        self.item.restart_from = None;
+        self.log_stop(&reason);
+    }
+
+    fn log_stop(&mut self, reason: &str) {
+        let (state, usage) = (self.item.state(), self.item.ledger.usage);
+        let data = json!({ "state": state, "outcome": self.item.outcome, "reason": reason, "usage": usage });
+        self.log("session_end", format!("{}: {reason}", state.name()), data);
+    }
+
+    pub fn release_slots(&mut self, proposals_too: bool) {
+        if self.item.ledger.paced {
+            self.effect(Effect::Release(Slot::Running(self.item.lane_key())));
+            if proposals_too {
+                self.effect(Effect::Release(Slot::LaneProposals(self.item.lane_key())));
+                self.effect(Effect::Release(Slot::RepositoryProposals(self.item.request.repository.clone())));
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A turn's end, the gate's verdict on it, and the way back for another.
+
+use serde_json::json;
+
+use super::step::Step;
+use super::*;
+use crate::gate::Decision;
+use crate::policy::sensor::BASELINE_DIR;
+
+impl Step {
+    /// However a turn ends, what it did stays with the item.
+    pub(super) fn keep_work(&mut self, job: &Job, report: &Report) {
+        let item = &mut self.item;
+        if let Some((tree, pack)) = report.change.clone() {
+            (item.lineage.tree, item.lineage.pack) = (tree, Some(pack));
+            item.run.dependencies = false;
+        }
+        item.judged = None;
+        item.run.conversation = report.conversation.clone().or(item.run.conversation.take());
+        item.run.uncarried = report.uncarried.clone();
+        item.run.reply = report.reply.clone();
+        item.run.wall_ms = item.run.wall_ms.saturating_add(report.wall_ms);
+        let claimed_model = report.claim.as_ref().map(|claim| &claim.model);
+        if let Some(model) =
+            [Some(&report.model), claimed_model].into_iter().flatten().find(|name| !name.is_empty())
+        {
+            item.ledger.model = model.clone();
+        }
+        let will_go_on = match report.ending {
+            Ending::ProviderLimit(_) | Ending::Misconfigured(_) => true,
+            Ending::OutOfAllowance => item.allowance().exhausted().is_none() && item.daily_caps().is_some(),
+            _ => false,
+        };
+        let what = Role::Turn.describe(item);
+        if !will_go_on {
+            item.run.turns += 1;
+            item.ledger.turns += 1;
+            item.run.feedback.clear();
+            self.count("turns", 1);
+        }
+        let mut data = report.record(job);
+        data["tree"] = json!(self.item.lineage.tree);
+        let how = if report.trouble().is_none() { "ended" } else { "stopped" };
+        let spent = if report.usage.is_zero() { String::new() } else { format!(": {}", report.usage) };
+        if !report.reply.is_empty() {
+            self.log("assistant_message", report.reply.clone(), json!({}));
+        }
+        self.log("turn_end", format!("{what} {how}{spent}"), data);
+    }
+
+    pub(super) fn turn_ended(&mut self, report: &Report) {
+        let claim = report.claim.as_ref().filter(|claim| !claim.outcome.is_empty());
+        match (&report.ending, claim, report.trouble()) {
+            (Ending::OutOfTime, ..) => self.over_budget("wall", ""),
+            (Ending::Idle, _, Some(why)) => {
+                self.escalate(Outcome::Stuck, format!("the turn was stopped: {why}"))
+            }
+            (Ending::Exited(_), Some(claim), _) => match Outcome::from_name(&claim.outcome) {
+                Some(Outcome::Converged) => self.enter(Phase::Gating),
+                outcome => {
+                    let reason = format!("the command reported `{}`: {}", claim.outcome, claim.detail);
+                    self.fail(outcome.unwrap_or(Outcome::Error), reason);
+                }
+            },
+            (Ending::Exited(126 | 127), _, Some(why)) => {
+                self.fail(
+                    Outcome::OperatorError,
+                    format!("the command could not run: {why}\n{}", checks::MEND_IMAGE),
+                );
+            }
+            (_, _, Some(why)) => self.fail(Outcome::Error, format!("the turn failed: {why}")),
+            (_, _, None) => self.enter(Phase::Gating),
+        }
+    }
+
+    pub(super) fn gated(&mut self, gated: Gated) {
+        let Gated { verdict, with_base_config, with_base_tests, unchanged, unsettled, dependencies } = gated;
+        let tree = self.item.lineage.tree;
+        let refusals =
+            [verdict.reasons(Decision::Refused), std::mem::take(&mut self.item.run.uncarried)].concat();
+        let decision = if refusals.is_empty() { verdict.decision } else { Decision::Refused };
+        let tampered = verdict.paths.iter().any(|path| path.path.to_lowercase().starts_with(BASELINE_DIR));
+        let files = verdict.paths.len();
+        let data =
+            json!({ "tree": tree, "decision": decision, "paths": verdict.paths, "refusals": refusals });
+        self.log(
+            "gate",
+            format!("gate: {decision}, {files} file{} changed", if files == 1 { "" } else { "s" }),
+            data,
+        );
+        let (checks, reviews, mut other_holds, approved) = Default::default();
+        if decision != Decision::Refused && self.item.basis.plan.environment.allow_dependency_changes {
+            self.item.run.dependencies = dependencies;
+            other_holds = Vec::from_iter(dependencies.then(|| "it changes dependencies".to_owned()));
+        }
+        self.item.judged = Some(Judged {
+            tree,
+            verdict,
+            with_base_config,
+            with_base_tests,
+            checks,
+            reviews,
+            other_holds,
+            approved,
+        });
+        self.item.run.conflicts = unsettled.clone();
+
+        if decision == Decision::Refused {
+            self.count("gate_refusals", 1);
+            self.refused(&refusals, tampered);
+        } else if !unsettled.is_empty() {
+            let why = format!("conflict markers remain in {}", unsettled.join(", "));
+            self.send_back(prompt::conflicts(&unsettled), why);
+        } else {
+            self.item.run.changed_nothing = unchanged;
+            if unchanged && !self.takes_feedback() { self.converged() } else { self.run_checks() }
+        }
+    }
+
+    fn refused(&mut self, refusals: &[String], tampered: bool) {
+        let list = prompt::bullets(refusals);
+        if tampered {
+            self.log("tamper_detected", "the change edits a sensor's baseline", json!({}));
+            self.fail(Outcome::Tamper, format!("the change edits a sensor's baseline:\n{list}"));
+        } else if self.takes_feedback() && self.spent_budget().is_none() {
+            let hold = format!("an earlier version was refused by the gate ({})", refusals[0]);
+            if !self.item.ledger.holds.contains(&hold) {
+                self.item.ledger.holds.push(hold);
+            }
+            self.next_turn(prompt::refusal(&list));
+        } else {
+            self.signature("gate/refused");
+            self.escalate(Outcome::Error, format!("the gate refused the change:\n{list}"));
+        }
+    }
+
+    pub(super) fn takes_feedback(&self) -> bool {
+        self.item.basis.plan.runner.grant().is_some()
+    }
+
+    /// The name of a budget that allows no further turn.
+    pub(super) fn spent_budget(&self) -> Option<&'static str> {
+        let (budgets, run) = (&self.item.basis.plan.budgets, &self.item.run);
+        if run.turns >= budgets.turns {
+            Some("turns")
+        } else if self.item.wall_left().is_zero() {
+            Some("wall")
+        } else {
+            self.item.allowance().exhausted()
+        }
+    }
+
+    /// Gives the agent another turn if it can have one. Otherwise the run ends, because of `why`.
+    pub(super) fn send_back(&mut self, feedback: String, why: String) {
+        match self.spent_budget() {
+            _ if !self.takes_feedback() => self.fail(Outcome::Error, why),
+            Some(cap) => self.over_budget(cap, &why),
+            None => self.next_turn(feedback),
+        }
+    }
+
+    pub(super) fn next_turn(&mut self, feedback: String) {
+        let headline = feedback.lines().next().unwrap_or_default();
+        self.log("feedback_sent", format!("sent back: {headline}"), json!({ "feedback": feedback }));
+        self.item.run.feedback = feedback;
+        self.work(Stage::Turn, [Role::Turn]);
+    }
+
+    pub(super) fn over_budget(&mut self, cap: &str, why: &str) {
+        let harness = self.item.basis.plan.harness.as_ref();
+        let harness = harness.map(|harness| format!("/harness:{}@{}", harness.name, harness.version));
+        self.log("budget_exceeded", format!("max_{cap} is used up"), json!({ "cap": cap }));
+        self.signature(&format!("budget/{cap}{}", harness.unwrap_or_default()));
+        let joint = if why.is_empty() { "" } else { ", and " };
+        self.fail(Outcome::Budget, format!("max_{cap} is used up{joint}{why}"));
+    }
+
+    /// New turn and time budgets, with the work and the conversation kept.
+    pub(super) fn new_run_with(&mut self, feedback: String) {
+        let Run { conversation, conflicts, dependencies, .. } = std::mem::take(&mut self.item.run);
+        self.item.run = Run { conversation, conflicts, dependencies, feedback, ..Run::default() };
+    }
+}
+
+impl Item {
+    pub fn wall_left(&self) -> std::time::Duration {
+        self.basis.plan.budgets.wall.0.saturating_sub(std::time::Duration::from_millis(self.run.wall_ms))
+    }
+}

@@ -1,0 +1,292 @@
+//! The work in progress: its rules, its commits, its jobs, and what has been found of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::item::{is_default, named};
+use super::{Approvable, Assessment, Item, Usage};
+use crate::gate::{Decision, Verdict};
+use crate::ids::ObjectId;
+use crate::policy::{self, Plan, Runner, sensor};
+use crate::store::BlobName;
+
+/// The rules, and where they came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Basis {
+    pub plan: Plan,
+    /// The default branch's commit that gave them.
+    pub policy: ObjectId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub harness: Option<HarnessSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HarnessSource {
+    pub commit: ObjectId,
+    pub place: HarnessPlace,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HarnessPlace {
+    Folder(String),
+    Pin { url: String, reference: String },
+}
+
+/// The commits that a change stands on, and the change itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The branch that the change is meant for, and the merge base with it.
+    pub target: String,
+    pub base: ObjectId,
+    /// The head that the next commit extends.
+    pub parent: ObjectId,
+    /// A commit of `target` that was merged in, and is the next commit's second parent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged: Option<ObjectId>,
+    /// The tree with other people's changes only. The gate judges the difference from it to `tree`.
+    pub origin: ObjectId,
+    /// The candidate.
+    pub tree: ObjectId,
+    /// Holds the objects of both trees that no branch has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pack: Option<BlobName>,
+    pub branch: String,
+    /// Whether `branch` exists, in which case `parent` is its head.
+    pub branch_exists: bool,
+    /// The repository that holds `branch`, when it is a fork.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fork: Option<String>,
+}
+
+/// One attempt to converge. Turns and time are budgeted by the run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub turns: u32,
+    pub wall_ms: u64,
+    /// Jobs in a row that never reported.
+    pub lost: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conversation: Option<Conversation>,
+    /// What the next turn is told.
+    #[serde(skip_serializing_if = "is_default")]
+    pub feedback: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reply: String,
+    /// Changes of the last turn that are not in the tree, with the reasons.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uncarried: Vec<String>,
+    /// The gated tree is the one that the run started from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changed_nothing: bool,
+    /// Paths that a merge left for the agent to settle.
+    #[serde(skip_serializing_if = "is_default")]
+    pub conflicts: Vec<String>,
+    /// The environment is set up from the candidate's manifests, which the gate has let through.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dependencies: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub same_failures: Streak,
+    #[serde(skip_serializing_if = "is_default")]
+    pub same_reply: Streak,
+    #[serde(skip_serializing_if = "is_default")]
+    pub told_about_tests: bool,
+    /// What each check finds at the base, where the lane forgives that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub at_base: BTreeMap<usize, Option<sensor::Findings>>,
+    /// The objections of each review round that failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_reviews: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub session: String,
+    pub saved: BlobName,
+}
+
+/// How often in a row one value has been seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Streak {
+    digest: String,
+    length: u32,
+}
+
+impl Streak {
+    pub(super) fn see(&mut self, value: &str) -> u32 {
+        let digest = crate::ids::digest(value)[..16].to_owned();
+        *self = Self { length: if digest == self.digest { self.length + 1 } else { 1 }, digest };
+        self.length
+    }
+}
+
+/// Every verdict on one tree.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judged {
+    pub tree: ObjectId,
+    pub verdict: Verdict,
+    /// `tree` with the base's check configuration, and with its tests and fixtures too.
+    pub with_base_config: ObjectId,
+    pub with_base_tests: ObjectId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Vec<Checked>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reviews: Vec<Reviewed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_holds: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approved: Vec<Approvable>,
+}
+
+impl Judged {
+    pub fn holds(&self) -> Vec<String> {
+        [self.verdict.reasons(Decision::Held), self.other_holds.clone()].concat()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checked {
+    /// Its place in the plan.
+    pub check: usize,
+    /// The tree that it ran on.
+    pub tree: ObjectId,
+    pub status: CheckStatus,
+    /// What the agent is shown of a failure.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub findings: String,
+    /// Equal for failures that differ only in line numbers and timings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digest: String,
+}
+
+named! {
+    CheckStatus { Pass = "pass", Fail = "fail", Known = "known", Reported = "reported", CouldNotRun = "could_not_run" }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reviewed {
+    pub reviewer: usize,
+    pub assessment: Assessment,
+}
+
+named! {
+    Stage { Triage = "triage", Turn = "turn", Checks = "checks", Review = "review" }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub number: u32,
+    pub role: Role,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grant: Option<Granted>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Granted {
+    pub worker: String,
+    /// A verdict must repeat this. It is made after the ticket and the diff, so neither can hold it.
+    pub seal: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Triage {
+        again: bool,
+    },
+    Turn,
+    /// Learns what a check already finds before the change.
+    BaseCheck {
+        check: usize,
+    },
+    Check {
+        check: usize,
+        tree: ObjectId,
+    },
+    Review {
+        reviewer: usize,
+        again: bool,
+    },
+}
+
+impl Role {
+    pub fn check(self, plan: &Plan) -> Option<&policy::Check> {
+        match self {
+            Self::BaseCheck { check } | Self::Check { check, .. } => plan.checks.get(check),
+            _ => None,
+        }
+    }
+
+    /// What runs, unless it is a check.
+    pub fn runner(self, plan: &Plan) -> Option<&Runner> {
+        match self {
+            Self::Turn => Some(&plan.runner),
+            Self::Triage { .. } => plan.triage.as_ref().map(|stage| &stage.runner),
+            Self::Review { reviewer, .. } => plan.review.reviewers.get(reviewer).map(|stage| &stage.runner),
+            Self::BaseCheck { .. } | Self::Check { .. } => None,
+        }
+    }
+
+    pub fn grant(self, plan: &Plan) -> Option<policy::Grant> {
+        self.runner(plan)?.grant()
+    }
+
+    pub fn describe(self, item: &Item) -> String {
+        let plan = &item.basis.plan;
+        let check = self.check(plan).map_or("", |check| &check.name);
+        match self {
+            Self::Triage { .. } => "triage".into(),
+            Self::Turn => format!("turn {}", item.ledger.turns + 1),
+            Self::BaseCheck { .. } => format!("check {check} at the base"),
+            Self::Check { tree, .. } if tree == item.lineage.tree => format!("check {check}"),
+            Self::Check { .. } => format!("check {check} with the base's tests and settings"),
+            Self::Review { reviewer, .. } => {
+                format!("review by {}", plan.review.reviewers.get(reviewer).map_or("", |stage| &stage.name))
+            }
+        }
+    }
+
+    /// What a worker must offer to take the job, and what can be put on hold to delay it.
+    pub fn needs(self, item: &Item) -> Vec<Need> {
+        let plan = &item.basis.plan;
+        let mut needs: Vec<_> = plan.environment.worker_labels.iter().cloned().map(Need::Label).collect();
+        if let Some(grant) = self.grant(plan) {
+            needs.push(Need::Provider(grant.provider));
+            needs.extend(item.daily_caps().map(|_| Need::DailyBudget(item.lane_key())));
+        }
+        needs
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    Label(String),
+    Provider(policy::Provider),
+    DailyBudget(String),
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label(label) => write!(f, "the label {label}"),
+            Self::Provider(provider) => write!(f, "access to {}", provider.name()),
+            Self::DailyBudget(_) => f.write_str("the lane's daily budget"),
+        }
+    }
+}
+
+/// Room that new work must wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// Among a lane's running items. Pausing the lane closes this one.
+    Running(String),
+    /// Among a lane's open and in-flight proposals.
+    LaneProposals(String),
+    RepositoryProposals(String),
+}

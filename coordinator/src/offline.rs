@@ -1,0 +1,130 @@
+//! The gate and the lanes report with no coordinator: the same code, on a local repository or file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::Settings;
+use crate::gate::Verdict;
+use crate::ids::ObjectId;
+use crate::policy::{
+    self, Ceiling, File, Harness, HarnessRef, LANES_PATHS, Lanes, Refusal, RepositoryDefaults, Resolved,
+};
+use crate::repo::Objects;
+
+/// Judges `head` against its merge base with `base`, under the policy that `base` has.
+pub fn gate(
+    settings: &Settings,
+    repository: &Path,
+    [base, head]: [&str; 2],
+    inline: Option<File>,
+    lane: Option<&str>,
+) -> Result<Verdict> {
+    let objects = Objects::discover(repository)?;
+    let (policy, head) = (objects.resolve(base)?, objects.resolve(head)?);
+    let operator = RepositoryDefaults::for_repository(&settings.repositories, &repository.to_string_lossy());
+    let lanes = lanes_at(&objects, policy, inline, operator)??;
+    let rules = lanes.lane(choose_lane(&lanes, lane).map_err(anyhow::Error::msg)?)?.rules(&settings.ceiling);
+    let (origin, tree) = (objects.tree_of(objects.merge_base(policy, head)?)?, objects.tree_of(head)?);
+    objects.judge(&rules, &objects.diff(origin, tree)?, tree)
+}
+
+pub(crate) fn lanes_at(
+    objects: &Objects,
+    commit: ObjectId,
+    inline: Option<File>,
+    operator: &RepositoryDefaults,
+) -> Result<Result<Lanes, Refusal>> {
+    let tree = objects.tree_of(commit)?;
+    for name in LANES_PATHS {
+        if let Some(node) = objects.find(tree, name.into())? {
+            // Skipping a link here would silently drop the rules that it leads to.
+            let bytes = objects.read(node.id).with_context(|| format!("cannot read {name}"))?;
+            return Ok(Lanes::read(Some(File { name, bytes: &bytes }), inline, operator));
+        }
+    }
+    Ok(Lanes::read(None, inline, operator))
+}
+
+/// The lane that was named, or else the only one.
+pub(crate) fn choose_lane<'a>(lanes: &'a Lanes, named: Option<&'a str>) -> Result<&'a str, String> {
+    match (named, &lanes.names().collect::<Vec<_>>()[..]) {
+        (Some(name), _) | (None, &[name]) => Ok(name),
+        (None, names) => Err(format!("name a lane with --lane; the lanes are {}", names.join(", "))),
+    }
+}
+
+/// What `gantry lanes check` and `gantry lanes show` print.
+#[derive(Default, Serialize)]
+pub struct LanesReport {
+    pub errors: Vec<String>,
+    /// Keys that have no effect.
+    pub notes: Vec<String>,
+    pub lanes: BTreeMap<String, Resolved>,
+}
+
+impl LanesReport {
+    pub(crate) fn failed(error: impl ToString) -> Self {
+        Self { errors: error.to_string().lines().map(String::from).collect(), ..Self::default() }
+    }
+
+    /// `harness` gives `None` for one that cannot be reached from here.
+    pub(crate) fn new(
+        lanes: &Lanes,
+        ceiling: Option<&Ceiling>,
+        only: Option<&str>,
+        labels: &[String],
+        harness: impl Fn(&HarnessRef) -> Option<Result<Harness, Refusal>>,
+    ) -> Self {
+        let lint = policy::lint(lanes, ceiling, &harness);
+        let texts = |problems: Vec<policy::Problem>| problems.iter().map(ToString::to_string).collect();
+        let mut report =
+            Self { errors: texts(lint.errors), notes: texts(lint.notes), lanes: BTreeMap::new() };
+        for name in only.map_or_else(|| lanes.names().collect(), |name| vec![name]) {
+            let resolve = || {
+                let lane = lanes.lane(name)?;
+                let harness = lane.harness_ref().and_then(&harness).transpose()?;
+                policy::resolve(
+                    lane,
+                    harness.as_ref(),
+                    ceiling.unwrap_or(&Ceiling::default()),
+                    Some(labels).filter(|labels| !labels.is_empty()),
+                )
+            };
+            match resolve() {
+                Ok(resolved) => drop(report.lanes.insert(name.to_owned(), resolved)),
+                Err(refusal) if only.is_some() && report.errors.is_empty() => {
+                    report.errors.push(refusal.to_string())
+                }
+                Err(_) => {}
+            }
+        }
+        report
+    }
+
+    /// For a lanes file on disk, whose repository's root is `root`. Pinned harnesses are not fetched.
+    /// With no operator's settings at hand, nothing is held against a ceiling.
+    pub fn of_file(
+        settings: Option<&Settings>,
+        file: File,
+        root: &Path,
+        only: Option<&str>,
+        labels: &[String],
+    ) -> Self {
+        let operator = RepositoryDefaults::for_repository(
+            settings.map_or(&[], |it| &it.repositories),
+            &root.to_string_lossy(),
+        );
+        let harness = |reference: &HarnessRef| match reference {
+            HarnessRef::Folder(folder) => {
+                Some(Harness::read(|path| std::fs::read(root.join(folder).join(path)).ok()))
+            }
+            HarnessRef::Pin { .. } => None,
+        };
+        Lanes::read(Some(file), None, operator).map_or_else(Self::failed, |lanes| {
+            Self::new(&lanes, settings.map(|it| &it.ceiling), only, labels, harness)
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! The `git` program, which makes every transfer.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use gantry_proto::CHUNK_BYTES;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+use tokio_util::io::ReaderStream;
+
+/// Ends a transfer that neither finishes nor fails.
+const DEADLINE: Duration = Duration::from_secs(30 * 60);
+
+pub type Chunks = BoxStream<'static, Result<Bytes>>;
+
+/// Another repository, and the `Authorization` header that its host takes.
+#[derive(Clone)]
+pub struct Remote {
+    pub url: String,
+    pub credential: Option<SecretString>,
+}
+
+/// Whether git would read this address from our own disk.
+pub fn is_local(url: &str) -> bool {
+    url.starts_with("file:") || url.split('/').next().is_none_or(|start| !start.contains(':'))
+}
+
+pub(super) struct Git(Command);
+
+impl Git {
+    pub fn new(git_dir: &Path) -> Self {
+        let mut command = Command::new("git");
+        // Inherited when Gantry is itself started from a git hook.
+        for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"] {
+            command.env_remove(name);
+        }
+        command
+            .env("GIT_DIR", git_dir)
+            .envs([
+                ("GIT_TERMINAL_PROMPT", "0"),
+                ("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh"),
+                ("LC_ALL", "C"),
+            ])
+            .envs([("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "120")])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        Self(command)
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
+        self.0.args(args);
+        self
+    }
+
+    /// Adds the remote's URL. Its credential stays out of the process list and follows no redirect.
+    pub fn remote(mut self, remote: &Remote) -> Self {
+        if let Some(credential) = &remote.credential {
+            self.0
+                .env("GIT_CONFIG_COUNT", "2")
+                .env("GIT_CONFIG_KEY_0", format!("http.{}.extraHeader", remote.url))
+                .env("GIT_CONFIG_VALUE_0", format!("Authorization: {}", credential.expose_secret()))
+                .envs([("GIT_CONFIG_KEY_1", "http.followRedirects"), ("GIT_CONFIG_VALUE_1", "false")]);
+        }
+        self.args(["--", &remote.url])
+    }
+
+    pub async fn output(self) -> Result<std::process::Output> {
+        let child = self.spawn(stream::empty().boxed())?;
+        Ok(tokio::time::timeout(DEADLINE, child.wait_with_output()).await.context("git took too long")??)
+    }
+
+    pub async fn text(self) -> Result<String> {
+        succeeded(self.output().await?)
+    }
+
+    /// Standard output as it comes, ending in an error if git fails.
+    pub fn stream(self, input: Chunks) -> Result<Chunks> {
+        let mut child = self.spawn(input)?;
+        let stdout = child.stdout.take().context("git has no standard output")?;
+        let exit = stream::once(async move { succeeded(child.wait_with_output().await?).map(|_| None) });
+        let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(anyhow::Error::from);
+        Ok(output.chain(exit.try_filter_map(|nothing| async { Ok(nothing) })).boxed())
+    }
+
+    fn spawn(mut self, mut input: Chunks) -> Result<Child> {
+        let mut child = self.0.spawn().context("cannot run git; install it and put it on PATH")?;
+        let mut stdin = child.stdin.take().context("git has no standard input")?;
+        // Input that ends early makes git fail, and that failure is the one reported.
+        tokio::spawn(async move {
+            while let Some(Ok(chunk)) = input.next().await
+                && stdin.write_all(&chunk).await.is_ok()
+            {}
+        });
+        Ok(child)
+    }
+}
+
+pub(super) fn succeeded(output: std::process::Output) -> Result<String> {
+    if !output.status.success() {
+        bail!("git: {}", output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" "));
+    }
+    Ok(output.stdout.to_str_lossy().into_owned())
+}

@@ -1,0 +1,48 @@
+//! Shows the gate a change between two trees.
+
+use anyhow::Result;
+use bstr::BString;
+
+use super::{Difference, Kind, Node, Objects};
+use crate::gate::{self, Rules, Verdict};
+use crate::ids::ObjectId;
+
+impl Objects {
+    /// The verdict on `changes`, which lead to `tree`.
+    pub fn judge(&self, rules: &Rules, changes: &[Difference], tree: ObjectId) -> Result<Verdict> {
+        let side = |node: Option<Node>| node.map(|node| self.side(node)).transpose();
+        let entry = |change: &Difference| {
+            Ok(gate::Entry { path: change.path.clone(), old: side(change.old)?, new: side(change.new)? })
+        };
+        let entries = changes.iter().map(entry).collect::<Result<Vec<_>>>()?;
+        gate::judge(rules, &entries, &NewTree { objects: self, tree })
+    }
+
+    fn side(&self, node: Node) -> Result<gate::Side> {
+        let (mode, size) = match node.kind {
+            Kind::File => (gate::Mode::File, self.size(node.id)?),
+            Kind::Executable => (gate::Mode::Executable, self.size(node.id)?),
+            Kind::Link => (gate::Mode::Link, self.size(node.id)?),
+            Kind::Submodule | Kind::Folder => (gate::Mode::Gitlink, 0),
+        };
+        Ok(gate::Side { mode, id: node.id.0, size })
+    }
+}
+
+struct NewTree<'a> {
+    objects: &'a Objects,
+    tree: ObjectId,
+}
+
+impl gate::Contents for NewTree<'_> {
+    type Error = anyhow::Error;
+
+    fn blob(&self, id: &gate::ObjectId) -> Result<Vec<u8>> {
+        self.objects.read(ObjectId(*id))
+    }
+
+    fn links(&self) -> Result<Vec<(BString, gate::ObjectId)>> {
+        let leaves = self.objects.leaves(self.tree)?.into_iter();
+        Ok(leaves.filter(|(_, node)| node.kind == Kind::Link).map(|(path, node)| (path, node.id.0)).collect())
+    }
+}

@@ -1,0 +1,197 @@
+//! Reading and writing git objects, byte for byte: no attribute, filter or line-ending rule applies.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use bstr::{BStr, BString, ByteSlice};
+use git2::{ObjectType, Oid, Repository};
+
+use crate::ids::{ObjectId, Time};
+
+/// The name and address on Gantry's commits.
+const AUTHOR: &str = "Gantry <gantry@noreply.invalid>";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Folder,
+    File,
+    Executable,
+    Link,
+    Submodule,
+}
+
+impl Kind {
+    pub(super) fn from_mode(mode: u32) -> Self {
+        match mode & 0o170_000 {
+            0o040_000 => Self::Folder,
+            0o120_000 => Self::Link,
+            0o160_000 => Self::Submodule,
+            _ if mode & 0o100 != 0 => Self::Executable,
+            _ => Self::File,
+        }
+    }
+
+    pub(super) fn mode(self) -> &'static str {
+        match self {
+            Self::Folder => "40000",
+            Self::File => "100644",
+            Self::Executable => "100755",
+            Self::Link => "120000",
+            Self::Submodule => "160000",
+        }
+    }
+}
+
+/// What a tree holds under one name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub kind: Kind,
+    pub id: ObjectId,
+}
+
+/// The parts of a commit. Equal parts give an equal id, on any coordinator.
+pub struct NewCommit<'a> {
+    pub tree: ObjectId,
+    pub parents: &'a [ObjectId],
+    pub message: &'a str,
+    pub time: Time,
+}
+
+/// One thread's handle on a repository's objects.
+pub struct Objects {
+    pub(super) git: Repository,
+}
+
+impl Objects {
+    /// Opens the repository that holds `path`.
+    pub fn discover(path: &Path) -> Result<Self> {
+        let git = Repository::discover(path).map_err(|error| {
+            anyhow::anyhow!("cannot open {} as a git repository: {}", path.display(), error.message())
+        })?;
+        Ok(Self { git })
+    }
+
+    pub(super) fn open_bare(path: &Path) -> Result<Self> {
+        Ok(Self { git: Repository::open_bare(path)? })
+    }
+
+    /// The top of the work tree, or the repository itself if it is bare.
+    pub fn root(&self) -> &Path {
+        self.git.workdir().unwrap_or(self.git.path())
+    }
+
+    pub fn has(&self, id: ObjectId) -> bool {
+        self.git.odb().is_ok_and(|odb| oid(id).is_ok_and(|id| odb.exists(id)))
+    }
+
+    pub fn resolve(&self, revision: &str) -> Result<ObjectId> {
+        let commit = self.git.revparse_single(revision).and_then(|object| object.peel_to_commit());
+        object_id(
+            commit.ok().with_context(|| format!("`{revision}` is not a commit here; fetch it first"))?.id(),
+        )
+    }
+
+    /// The tree of a commit, or the tree itself.
+    pub fn tree_of(&self, id: ObjectId) -> Result<ObjectId> {
+        let object = self.git.find_object(oid(id)?, None)?;
+        object_id(object.as_commit().map_or(object.id(), git2::Commit::tree_id))
+    }
+
+    /// A commit's first parent, its first parent, and so on.
+    pub fn ancestors(&self, commit: ObjectId) -> impl Iterator<Item = ObjectId> {
+        let parent =
+            |id: &ObjectId| object_id(self.git.find_commit(oid(*id).ok()?).ok()?.parent_id(0).ok()?).ok();
+        std::iter::successors(Some(commit), parent).skip(1).take_while(|id| self.has(*id))
+    }
+
+    pub fn message(&self, commit: ObjectId) -> Result<String> {
+        Ok(self.git.find_commit(oid(commit)?)?.message_bytes().to_str_lossy().into_owned())
+    }
+
+    pub fn merge_base(&self, one: ObjectId, other: ObjectId) -> Result<ObjectId> {
+        let base = self.git.merge_base(oid(one)?, oid(other)?);
+        object_id(base.ok().with_context(|| format!("{one} and {other} share no history; fetch more of it"))?)
+    }
+
+    /// Whether `commit` is `ancestor` or descends from it.
+    pub fn contains(&self, commit: ObjectId, ancestor: ObjectId) -> Result<bool> {
+        Ok(commit == ancestor || self.git.graph_descendant_of(oid(commit)?, oid(ancestor)?)?)
+    }
+
+    pub fn size(&self, id: ObjectId) -> Result<u64> {
+        Ok(self.git.odb()?.read_header(oid(id)?)?.0 as u64)
+    }
+
+    pub fn read(&self, id: ObjectId) -> Result<Vec<u8>> {
+        Ok(self.git.odb()?.read(oid(id)?)?.data().to_vec())
+    }
+
+    pub fn entries(&self, tree: ObjectId) -> Result<Vec<(BString, Node)>> {
+        let tree = self.git.find_tree(oid(tree)?)?;
+        tree.iter().map(|entry| Ok((entry.name_bytes().into(), node(&entry)?))).collect()
+    }
+
+    /// What lies at `path`, following no link. The empty path is the tree itself.
+    pub fn find(&self, tree: ObjectId, path: &BStr) -> Result<Option<Node>> {
+        let mut found = Node { kind: Kind::Folder, id: tree };
+        for name in path.split_str("/").filter(|name| !matches!(*name, b"" | b".")) {
+            if found.kind != Kind::Folder {
+                return Ok(None);
+            }
+            let folder = self.git.find_tree(oid(found.id)?)?;
+            let Some(entry) = folder.get_name_bytes(name).filter(|_| !name.contains(&0)) else {
+                return Ok(None);
+            };
+            found = node(&entry)?;
+        }
+        Ok(Some(found))
+    }
+
+    /// The content of the regular file at `path`.
+    pub fn file(&self, tree: ObjectId, path: &str) -> Result<Option<Vec<u8>>> {
+        let node = self.find(tree, path.into())?;
+        node.filter(|node| matches!(node.kind, Kind::File | Kind::Executable))
+            .map(|node| self.read(node.id))
+            .transpose()
+    }
+
+    pub fn write_blob(&self, content: &[u8]) -> Result<ObjectId> {
+        self.write(ObjectType::Blob, content)
+    }
+
+    /// For content that may be too large to hold in memory.
+    pub fn copy_blob(&self, size: u64, content: &mut impl Read) -> Result<ObjectId> {
+        let odb = self.git.odb()?;
+        let mut writer = odb.writer(size.try_into()?, ObjectType::Blob)?;
+        std::io::copy(&mut content.take(size), &mut writer)?;
+        object_id(writer.finalize()?)
+    }
+
+    pub fn write_commit(&self, commit: &NewCommit<'_>) -> Result<ObjectId> {
+        let NewCommit { tree, parents, message, time } = commit;
+        let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
+        let signature = format!("{AUTHOR} {} +0000", time.0 / 1000);
+        let text = format!("tree {tree}\n{parents}author {signature}\ncommitter {signature}\n\n{message}");
+        self.write(ObjectType::Commit, text.as_bytes())
+    }
+
+    pub(super) fn write(&self, kind: ObjectType, content: &[u8]) -> Result<ObjectId> {
+        object_id(self.git.odb()?.write(kind, content)?)
+    }
+}
+
+fn node(entry: &git2::TreeEntry<'_>) -> Result<Node> {
+    Ok(Node { kind: Kind::from_mode(entry.filemode() as u32), id: object_id(entry.id())? })
+}
+
+pub(super) fn oid(id: ObjectId) -> Result<Oid> {
+    Ok(Oid::from_bytes(&id.0)?)
+}
+
+pub(super) fn object_id(id: Oid) -> Result<ObjectId> {
+    let bytes = id.as_bytes().try_into().ok();
+    bytes
+        .map(ObjectId)
+        .context("the repository uses SHA-256 object ids, and Gantry reads only SHA-1 repositories")
+}

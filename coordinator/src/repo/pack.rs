@@ -1,0 +1,122 @@
+//! Packs of just the objects that the other side lacks.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures::stream::{self, StreamExt, TryStreamExt};
+
+use super::objects::oid;
+use super::{Chunks, Kind, Mirror, Objects};
+use crate::ids::ObjectId;
+
+/// Below these, starting `git pack-objects` costs more than packing in this process.
+const FEW_OBJECTS: usize = 200;
+const FEW_BYTES: u64 = 512 << 10;
+
+impl Mirror {
+    /// A pack that completes the snapshots of `wants`, and holds `also`, for a side that has those of `haves`.
+    pub async fn pack(
+        &self,
+        wants: Vec<ObjectId>,
+        haves: Vec<ObjectId>,
+        also: Vec<ObjectId>,
+    ) -> Result<Chunks> {
+        let (missing, small) = self
+            .with(move |objects| {
+                let mut missing = objects.missing(&wants, &haves)?;
+                missing.extend(also);
+                let small = objects.small_pack(&missing)?;
+                Ok((missing, small))
+            })
+            .await?;
+        if let Some(pack) = small {
+            return Ok(once(pack));
+        }
+        let list: String = missing.iter().map(|id| format!("{id}\n")).collect();
+        let arguments =
+            ["pack-objects", "--quiet", "--stdout", "--window=0", "--compression=1", "--delta-base-offset"];
+        self.git().args(arguments).stream(once(list))
+    }
+
+    /// Everything reachable from `commit` but not from `haves`.
+    pub async fn history(&self, commit: ObjectId, haves: &[ObjectId]) -> Result<Vec<ObjectId>> {
+        let list = self
+            .git()
+            .args(["rev-list", "--objects", "--no-object-names", "--ignore-missing", &commit.to_string()])
+            .args(haves.iter().map(|have| format!("^{have}")));
+        Ok(list.text().await?.lines().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
+    pub async fn unpack(&self, pack: Chunks) -> Result<()> {
+        self.git().args(["unpack-objects", "-q"]).stream(pack)?.try_for_each(|_| async { Ok(()) }).await
+    }
+
+    /// The difference between two trees, as a patch that `git apply` takes.
+    pub fn patch(&self, old: ObjectId, new: ObjectId) -> Result<Chunks> {
+        let diff = self.git().args([
+            "diff-tree",
+            "-p",
+            "--binary",
+            "--no-renames",
+            "--no-ext-diff",
+            "--no-textconv",
+        ]);
+        diff.args([old.to_string(), new.to_string()]).stream(stream::empty().boxed())
+    }
+}
+
+pub fn once(bytes: impl Into<Bytes>) -> Chunks {
+    stream::iter([Ok(bytes.into())]).boxed()
+}
+
+impl Objects {
+    fn missing(&self, wants: &[ObjectId], haves: &[ObjectId]) -> Result<HashSet<ObjectId>> {
+        let mut known: Vec<_> = haves.iter().filter_map(|have| self.tree_of(*have).ok()).collect();
+        let mut missing = HashSet::new();
+        for &want in wants.iter().filter(|want| !haves.contains(want)) {
+            let tree = self.tree_of(want)?;
+            missing.extend((tree != want).then_some(want));
+            // Each folder is compared with the folders that the other side has at the same path.
+            let mut folders = vec![(tree, known.clone())];
+            while let Some((folder, mut theirs)) = folders.pop() {
+                if theirs.contains(&folder) || !missing.insert(folder) {
+                    continue;
+                }
+                theirs.sort();
+                theirs.dedup();
+                let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+                for (name, node) in theirs.iter().filter_map(|tree| self.entries(*tree).ok()).flatten() {
+                    by_name.entry(name).or_default().push(node);
+                }
+                for (name, node) in self.entries(folder)? {
+                    let theirs = by_name.remove(&name).unwrap_or_default();
+                    let theirs = theirs
+                        .iter()
+                        .filter(|their| (their.kind == Kind::Folder) == (node.kind == Kind::Folder));
+                    let theirs: Vec<_> = theirs.map(|their| their.id).collect();
+                    match node.kind {
+                        Kind::Folder => folders.push((node.id, theirs)),
+                        Kind::Submodule => {}
+                        _ => missing.extend((!theirs.contains(&node.id)).then_some(node.id)),
+                    }
+                }
+            }
+            known.push(tree);
+        }
+        Ok(missing)
+    }
+
+    fn small_pack(&self, ids: &HashSet<ObjectId>) -> Result<Option<Vec<u8>>> {
+        if ids.len() > FEW_OBJECTS || ids.iter().map(|id| self.size(*id)).sum::<Result<u64>>()? > FEW_BYTES {
+            return Ok(None);
+        }
+        let mut builder = self.git.packbuilder()?;
+        for id in ids {
+            builder.insert_object(oid(*id)?, None)?;
+        }
+        let mut pack = git2::Buf::new();
+        builder.write_buf(&mut pack)?;
+        Ok(Some(pack.to_vec()))
+    }
+}

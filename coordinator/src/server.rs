@@ -1,0 +1,128 @@
+//! Starting and stopping a coordinator.
+
+use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::net::{TcpListener, UnixListener};
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::server::TcpIncoming;
+
+use crate::Settings;
+use crate::api::{self, Door};
+use crate::engine::Engine;
+use crate::forge::Secret;
+use crate::store::{Blobs, OpenError, Store};
+
+/// What the program that hosts a coordinator decides.
+pub struct Host {
+    /// A private folder for the socket, mirrors and blobs.
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    /// The providers of the one worker, when no other can ever connect.
+    pub only_providers: Option<Vec<gantry_proto::v1::Provider>>,
+    /// Whether to take in labelled tickets, which a coordinator started for one run must not.
+    pub intake: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Settings(String),
+}
+
+/// Serves until it is dropped. It holds nothing that a restart needs.
+pub struct Coordinator {
+    engine: Arc<Engine>,
+    address: Option<std::net::SocketAddr>,
+    _lock: File,
+}
+
+fn mistake(error: impl Into<anyhow::Error>) -> StartError {
+    StartError::Settings(format!("{:#}", error.into()))
+}
+
+impl Coordinator {
+    pub async fn start(settings: Settings, host: Host) -> Result<Self, StartError> {
+        let mistakes = settings.mistakes();
+        if !mistakes.is_empty() {
+            return Err(StartError::Settings(mistakes.join("\n")));
+        }
+        let forges = settings.open_forges().map_err(mistake)?;
+        let tcp = match settings.listen {
+            Some(address) => Some(listen(address, settings.token.clone()).await?),
+            None => None,
+        };
+        let no_redis =
+            || StartError::Settings("no Redis is named; pass --redis URL, or use `gantry up`".into());
+        let store =
+            Store::open(settings.redis.url.as_deref().ok_or_else(no_redis)?).await.map_err(|error| {
+                match error {
+                    OpenError::Unreachable { .. } => StartError::Unreachable(error.to_string()),
+                    OpenError::Unfit(why) => StartError::Settings(why),
+                }
+            })?;
+        let (lock, socket) = listen_privately(&host).map_err(mistake)?;
+        let blobs = Blobs::open(&settings.blobs.clone().unwrap_or_else(|| host.state_dir.join("blobs")))
+            .map_err(mistake)?;
+
+        let engine = Engine::start(settings, host, store, blobs, forges);
+        engine.spawn(api::serve(engine.clone(), Door::Socket, UnixListenerStream::new(socket)));
+        let address = tcp.as_ref().and_then(|(listener, _)| listener.local_addr().ok());
+        if let Some((listener, door)) = tcp {
+            engine.spawn(api::serve(
+                engine.clone(),
+                door,
+                TcpIncoming::from(listener).with_nodelay(Some(true)),
+            ));
+        }
+        Ok(Self { engine, address, _lock: lock })
+    }
+
+    /// The TCP address, with the port that was chosen if the settings left that open.
+    pub fn address(&self) -> Option<std::net::SocketAddr> {
+        self.address
+    }
+}
+
+impl Drop for Coordinator {
+    fn drop(&mut self) {
+        self.engine.stop.cancel();
+        let _ = std::fs::remove_file(&self.engine.host.socket);
+    }
+}
+
+async fn listen(
+    address: std::net::SocketAddr,
+    token: Option<Secret>,
+) -> Result<(TcpListener, Door), StartError> {
+    let token = token.unwrap_or(Secret::Env { env: "GANTRY_TOKEN".into() }).read().map_err(|error| {
+        StartError::Settings(format!(
+            "a TCP listener needs a token, in GANTRY_TOKEN or `coordinator.token`: {error:#}"
+        ))
+    })?;
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        StartError::Settings(format!("cannot listen on {address} ({error}); choose another address"))
+    })?;
+    Ok((listener, Door::tcp(&token)))
+}
+
+fn listen_privately(host: &Host) -> anyhow::Result<(File, UnixListener)> {
+    use anyhow::Context;
+    let folder = host.state_dir.display();
+    std::fs::create_dir_all(&host.state_dir)
+        .with_context(|| format!("cannot create the state folder {folder}"))?;
+    let lock = File::create(host.state_dir.join("coordinator.lock"))?;
+    lock.try_lock()
+        .ok()
+        .with_context(|| format!("another coordinator uses {folder}; stop it, or set another GANTRY_HOME"))?;
+    // With the lock held, a socket that is already there is a dead coordinator's.
+    let _ = std::fs::remove_file(&host.socket);
+    let socket = UnixListener::bind(&host.socket)
+        .with_context(|| format!("cannot listen on {}; set a shorter GANTRY_HOME", host.socket.display()))?;
+    std::fs::set_permissions(&host.socket, std::fs::Permissions::from_mode(0o600))?;
+    Ok((lock, socket))
+}

@@ -1,0 +1,111 @@
+//! Reading items and their logs.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use redis::AsyncCommands;
+
+use super::{Store, decode, script};
+use crate::flow::{Entry, Item, State, ticket_key};
+use crate::ids::ItemId;
+
+/// An item at one version. Versions are random, since a counter could repeat after a failover.
+#[derive(Clone)]
+pub struct Stored {
+    pub(super) version: String,
+    pub item: Arc<Item>,
+}
+
+fn item_key(id: impl std::fmt::Display) -> String {
+    format!("gantry:item:{id}")
+}
+
+impl Store {
+    pub async fn load(&self, id: ItemId) -> Result<Option<Stored>> {
+        let (version, json): (Option<String>, Option<String>) =
+            self.redis().hmget(item_key(id), &["version", "json"]).await?;
+        let Some((version, json)) = version.zip(json) else { return Ok(None) };
+        let stored = Stored { version, item: Arc::new(decode(&json)?) };
+        self.remember(stored.clone());
+        Ok(Some(stored))
+    }
+
+    /// A recent copy, which another coordinator may have outdated.
+    pub fn cached(&self, id: ItemId) -> Option<Stored> {
+        crate::lock(&self.cache).get(&id).cloned()
+    }
+
+    pub(super) fn remember(&self, stored: Stored) {
+        let mut cache = crate::lock(&self.cache);
+        if stored.item.is_finished() {
+            cache.pop(&stored.item.id)
+        } else {
+            cache.put(stored.item.id, stored)
+        };
+    }
+
+    pub async fn load_many(&self, ids: &[String]) -> Result<Vec<Item>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut pipe = redis::pipe();
+        for id in ids {
+            pipe.hget(item_key(id), "json");
+        }
+        let found: Vec<Option<String>> = pipe.query_async(&mut self.redis()).await?;
+        found.iter().flatten().map(|json| decode(json)).collect()
+    }
+
+    /// The newest items in any of `states`, or of all items, that are older than `before`.
+    pub async fn list(&self, states: &[State], before: Option<ItemId>, most: usize) -> Result<Vec<Item>> {
+        let indexes = match states {
+            [] => vec!["gantry:items".to_owned()],
+            states => states.iter().map(|state| format!("gantry:items:{}", state.name())).collect(),
+        };
+        let from = before.map_or("+".into(), |id| format!("({id}"));
+        let mut pipe = redis::pipe();
+        for index in indexes {
+            pipe.zrevrangebylex_limit(index, &from, "-", 0, most as isize);
+        }
+        let mut ids = pipe.query_async::<Vec<Vec<String>>>(&mut self.redis()).await?.concat();
+        ids.sort_by(|a, b| b.cmp(a));
+        ids.dedup();
+        ids.truncate(most);
+        self.load_many(&ids).await
+    }
+
+    pub async fn count(&self, state: State) -> Result<u64> {
+        Ok(self.redis().zcard(format!("gantry:items:{}", state.name())).await?)
+    }
+
+    /// An item with its log from `skip` on, read as one. Its later commits are signalled.
+    pub async fn watch(&self, id: ItemId, skip: usize) -> Result<Option<(Item, Vec<Entry>)>> {
+        let found: Option<(String, Vec<String>)> =
+            script!("watch").arg(id.to_string()).arg(skip).invoke_async(&mut self.redis()).await?;
+        let read = |(item, log): (String, Vec<String>)| {
+            Ok((decode(&item)?, log.iter().map(|entry| decode(entry)).collect::<Result<_>>()?))
+        };
+        found.map(read).transpose()
+    }
+
+    /// The latest item of a ticket, a pull request or a head.
+    pub async fn item_of(&self, ticket_key: &str) -> Result<Option<ItemId>> {
+        let id: Option<String> = self.redis().hget("gantry:tickets", ticket_key).await?;
+        Ok(id.map(|id| id.parse()).transpose()?)
+    }
+
+    pub async fn item_with_key(&self, idempotency_key: &str) -> Result<Option<ItemId>> {
+        let id: Option<String> = self.redis().get(format!("gantry:key:{idempotency_key}")).await?;
+        Ok(id.map(|id| id.parse()).transpose()?)
+    }
+
+    pub async fn forget(&self, id: ItemId, item: Option<&Item>) -> Result<()> {
+        let ticket =
+            item.and_then(|item| Some(ticket_key(&item.request.repository, item.request.ticket.number?)));
+        Ok(script!("forget")
+            .arg(id.to_string())
+            .arg(ticket.unwrap_or_default())
+            .invoke_async(&mut self.redis())
+            .await?)
+    }
+}

@@ -1,0 +1,2 @@
+-- ARGV: items.
+for _, id in ipairs(ARGV) do wake(id) end

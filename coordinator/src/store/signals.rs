@@ -1,0 +1,54 @@
+//! Nudges between coordinators. Any may be lost, so none carries anything that a timer would not find.
+
+use anyhow::Result;
+use futures::{Stream, StreamExt};
+
+use super::{Lease, Store};
+use crate::ids::ItemId;
+
+#[derive(Debug)]
+pub enum Signal {
+    /// A queue that was empty has a job.
+    Work,
+    /// An item is due sooner than the next tick.
+    Due,
+    Log(ItemId),
+    Progress(ItemId, String),
+    Kill {
+        lease: Lease,
+        worker: String,
+    },
+}
+
+impl Signal {
+    fn parse(message: &str) -> Option<Self> {
+        let (word, rest) = message.split_once(' ').unwrap_or((message, ""));
+        let (subject, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+        match word {
+            "work" => Some(Self::Work),
+            "due" => Some(Self::Due),
+            "log" => Some(Self::Log(subject.parse().ok()?)),
+            "say" => Some(Self::Progress(subject.parse().ok()?, rest.into())),
+            "kill" => {
+                let (token, worker) = rest.split_once(' ')?;
+                Some(Self::Kill {
+                    lease: Lease { job: subject.parse().ok()?, token: token.into() },
+                    worker: worker.into(),
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Store {
+    /// Ends when the connection does.
+    pub async fn signals(&self) -> Result<impl Stream<Item = Signal> + use<>> {
+        let mut subscription = self.client.get_async_pubsub().await?;
+        subscription.subscribe("gantry:signals").await?;
+        let messages = subscription.into_on_message();
+        Ok(messages.filter_map(|message| {
+            std::future::ready(message.get_payload().ok().and_then(|text: String| Signal::parse(&text)))
+        }))
+    }
+}

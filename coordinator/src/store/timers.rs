@@ -1,0 +1,60 @@
+//! When each item is next looked at, and by whom.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
+
+use super::{Claim, Lease, Store, script};
+use crate::ids::{ItemId, Time};
+
+/// How long a dead coordinator's items wait before another takes them over.
+pub const CLAIM_TERM: Duration = Duration::from_secs(3);
+
+pub struct Tick {
+    pub claimed: Vec<ItemId>,
+    pub expired: Vec<Lease>,
+    pub next_due: Option<Time>,
+}
+
+impl Store {
+    /// Claims up to `most` items that are due, and finds expired leases.
+    pub async fn tick(&self, claim: &Claim, most: usize, lease_term: Duration) -> Result<Tick> {
+        let mut script = script!("tick");
+        script.arg(&claim.0).arg(CLAIM_TERM.as_millis() as u64).arg(most).arg(lease_term.as_millis() as u64);
+        type Reply = (u64, Option<u64>, Vec<String>, Vec<Vec<String>>);
+        let (now, next_due, claimed, expired): Reply =
+            script.invoke_async(&mut self.heartbeats.clone()).await?;
+        self.set_clock(Time(now));
+        let lease = |pair: &Vec<String>| {
+            Some(Lease { job: pair.first()?.parse().ok()?, token: pair.get(1)?.clone() })
+        };
+        Ok(Tick {
+            claimed: claimed.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
+            expired: expired.iter().filter_map(lease).collect(),
+            next_due: next_due.map(Time),
+        })
+    }
+
+    pub async fn keep_claims(&self, claims: &[(ItemId, Claim)]) -> Result<()> {
+        let mut script = script!("keep_claims");
+        script.arg(CLAIM_TERM.as_millis() as u64);
+        for (id, claim) in claims {
+            script.arg(id.to_string()).arg(&claim.0);
+        }
+        Ok(script.invoke_async(&mut self.heartbeats.clone()).await?)
+    }
+
+    pub async fn wake(&self, ids: &[ItemId]) -> Result<()> {
+        let ids: Vec<_> = ids.iter().map(ItemId::to_string).collect();
+        Ok(script!("wake").arg(ids).invoke_async(&mut self.redis()).await?)
+    }
+
+    /// True for the first caller with this name in each `period`, among all coordinators.
+    pub async fn first_in(&self, period: Duration, name: &str) -> Result<bool> {
+        let once = SetOptions::default()
+            .conditional_set(ExistenceCheck::NX)
+            .with_expiration(SetExpiry::PX(period.as_millis().max(1) as u64));
+        Ok(self.redis().set_options(format!("gantry:once:{name}"), 1, once).await?)
+    }
+}

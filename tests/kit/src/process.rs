@@ -1,0 +1,123 @@
+//! Programs that run beside a test, and end with it.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::sync::watch;
+
+use crate::in_time;
+
+pub struct Process {
+    child: Child,
+    /// Standard output and error together. The sender is dropped when both close.
+    printed: watch::Receiver<String>,
+}
+
+impl Process {
+    pub fn spawn(mut command: Command) -> Self {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn();
+        let child = child.unwrap_or_else(|error| {
+            panic!("cannot run {:?}: {error}; `make test` installs it", command.get_program())
+        });
+        let (sender, printed) = watch::channel(String::new());
+        std::thread::spawn(move || {
+            for line in BufReader::new(reader).lines().map_while(Result::ok) {
+                sender.send_modify(|printed| *printed += &(line + "\n"));
+            }
+        });
+        Self { child, printed }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn printed(&self) -> String {
+        self.printed.borrow().clone()
+    }
+
+    /// The first line, past or future, that holds `text`.
+    pub async fn line_with(&self, text: &str) -> String {
+        let mut printed = self.printed.clone();
+        let found = in_time(text, printed.wait_for(|printed| printed.contains(text))).await.is_ok();
+        assert!(found, "the process ended without printing `{text}`:\n{}", self.printed());
+        self.printed().lines().find(|line| line.contains(text)).unwrap().to_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// `kill -9`.
+    pub fn kill(mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        crate::eventually("a process to exit", async || self.child.try_wait().unwrap()).await.code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            self.signal(Signal::CONT);
+            self.signal(Signal::INT);
+            let _ = self.child.wait();
+        }
+        if std::thread::panicking() {
+            eprintln!("--- process {} printed:\n{}", self.id(), self.printed());
+        }
+    }
+}
+
+/// A real Redis with a durable append-only file.
+pub struct Redis {
+    server: Option<Process>,
+    folder: TempDir,
+}
+
+impl Redis {
+    pub async fn start() -> Self {
+        let mut redis = Self { server: None, folder: TempDir::new().unwrap() };
+        redis.restart().await;
+        redis
+    }
+
+    /// `kill -9`, if it runs, and a new start on the same files.
+    pub async fn restart(&mut self) {
+        self.server.take().map(Process::kill);
+        let mut command = Command::new("redis-server");
+        command.args([
+            "--port",
+            "0",
+            "--unixsocket",
+            "redis.sock",
+            "--appendonly",
+            "yes",
+            "--appendfsync",
+            "always",
+            "--save",
+            "",
+        ]);
+        command.current_dir(self.folder.path());
+        self.server.insert(Process::spawn(command)).line_with("eady to accept connections").await;
+    }
+
+    pub fn url(&self) -> String {
+        format!("unix://{}/redis.sock", self.folder.path().display())
+    }
+
+    pub fn call(&self, args: &[&str]) -> String {
+        let output = Command::new("redis-cli")
+            .args(["-s", "redis.sock"])
+            .args(args)
+            .current_dir(self.folder.path())
+            .output();
+        String::from_utf8(output.unwrap().stdout).unwrap().trim_end().to_owned()
+    }
+}

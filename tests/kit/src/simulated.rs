@@ -1,0 +1,87 @@
+//! A worker that speaks the real protocol and runs nothing, for leases and for load.
+
+use gantry_proto::v1::report_part::Part;
+use gantry_proto::v1::worker_client::WorkerClient;
+use gantry_proto::v1::{self, coordinator_message, worker_message::Message};
+use gantry_proto::{Connection, PROTOCOL, Target};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Status, Streaming};
+
+pub struct SimulatedWorker {
+    pub client: WorkerClient<Connection>,
+    outgoing: mpsc::UnboundedSender<v1::WorkerMessage>,
+    incoming: Streaming<v1::CoordinatorMessage>,
+}
+
+impl SimulatedWorker {
+    pub fn hello(name: &str) -> v1::Hello {
+        let providers = vec![v1::Provider::Anthropic.into()];
+        v1::Hello {
+            worker: name.into(),
+            min_protocol: *PROTOCOL.start(),
+            max_protocol: *PROTOCOL.end(),
+            slots: 1,
+            providers,
+            ..Default::default()
+        }
+    }
+
+    /// Joins with one credit. It renews nothing unless it is told to.
+    pub async fn join(target: &Target, hello: v1::Hello) -> Result<Self, Status> {
+        let mut client = WorkerClient::new(target.connect().await.unwrap());
+        let (outgoing, queued) = mpsc::unbounded_channel();
+        outgoing.send(v1::WorkerMessage { message: Some(Message::Hello(hello)) }).unwrap();
+        let incoming = client.attend(UnboundedReceiverStream::new(queued)).await?.into_inner();
+        let worker = Self { client, outgoing, incoming };
+        worker.credit();
+        Ok(worker)
+    }
+
+    fn send(&self, message: Message) {
+        self.outgoing.send(v1::WorkerMessage { message: Some(message) }).unwrap();
+    }
+
+    pub fn credit(&self) {
+        self.send(Message::Credit(v1::Credit { jobs: 1 }));
+    }
+
+    pub fn renew(&self, job: &v1::Job) {
+        self.send(Message::Renew(v1::Renew { leases: job.lease.clone().into_iter().collect() }));
+    }
+
+    pub async fn next(&mut self) -> coordinator_message::Message {
+        self.incoming.message().await.unwrap().unwrap().message.unwrap()
+    }
+
+    pub async fn next_job(&mut self) -> v1::Job {
+        loop {
+            if let coordinator_message::Message::Job(job) = self.next().await {
+                return job;
+            }
+        }
+    }
+
+    /// Reports a clean exit that wrote `files`.
+    pub async fn report(&mut self, job: &v1::Job, files: &[(&str, &str)]) -> Result<(), Status> {
+        let result = v1::JobResult {
+            lease: job.lease.clone(),
+            end: Some(v1::job_result::End::ExitCode(0)),
+            ..Default::default()
+        };
+        let mut parts = vec![Part::Result(result)];
+        for &(path, content) in files {
+            let change = v1::Change {
+                path: path.to_owned().into(),
+                kind: v1::change::Kind::File.into(),
+                size: content.len() as u64,
+            };
+            parts.extend([Part::Change(change), Part::Content(content.to_owned().into())]);
+        }
+        parts.push(Part::End(true));
+        self.client
+            .report(tokio_stream::iter(parts.into_iter().map(|part| v1::ReportPart { part: Some(part) })))
+            .await
+            .map(drop)
+    }
+}
