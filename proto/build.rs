@@ -4,7 +4,10 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=gantry");
-    let files = protox::compile(["gantry/v1/operator.proto", "gantry/v1/worker.proto"], ["."])?;
+    let mut sources =
+        fs::read_dir("gantry/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    sources.sort();
+    let files = protox::compile(sources, ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptor.bin"), files.encode_to_vec())?;
     tonic_prost_build::configure().bytes(".").compile_fds(files)?;
     Ok(())

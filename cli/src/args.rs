@@ -73,6 +73,15 @@ pub enum Command {
     /// Check, explain and pause lanes
     #[command(subcommand, after_help = "Example:\n  gantry lanes check")]
     Lanes(Lanes),
+    /// Land green proposals with the merge train
+    #[command(subcommand, after_help = "Example:\n  gantry land plan acme/shop")]
+    Land(crate::land::Land),
+    /// Measure a lane on work that people have already done
+    #[command(subcommand, after_help = "Example:\n  gantry shadow run --repo acme/shop --lane fix")]
+    Shadow(crate::shadow::Shadow),
+    /// Report yield, cost and failures
+    #[command(after_help = "Example:\n  gantry stats")]
+    Stats(crate::stats::Stats),
     /// Write a lanes file for the Go, Rust, Python or Node repository that you are in
     #[command(after_help = "Example:\n  gantry init && git add .agents && git commit -m 'Add lanes'")]
     Init,

@@ -14,6 +14,8 @@ const MOST_REPLY_BYTES: usize = 64 << 20;
 
 pub struct Client {
     pub operator: OperatorClient<Connection>,
+    /// For the other services.
+    pub connection: Connection,
     targets: Vec<Target>,
     /// Whether the coordinator stops when this command does.
     pub is_own: bool,
@@ -27,8 +29,8 @@ impl Client {
             match target.connect().await {
                 Ok(connection) => {
                     let operator =
-                        OperatorClient::new(connection).max_decoding_message_size(MOST_REPLY_BYTES);
-                    return Ok(Self { operator, targets, is_own: false });
+                        OperatorClient::new(connection.clone()).max_decoding_message_size(MOST_REPLY_BYTES);
+                    return Ok(Self { operator, connection, targets, is_own: false });
                 }
                 Err(error) => failure = error.into(),
             }
@@ -49,7 +51,7 @@ impl Client {
 
     pub async fn reconnect(&mut self) {
         if let Ok(client) = Self::connect(self.targets.clone()).await {
-            self.operator = client.operator;
+            (self.operator, self.connection) = (client.operator, client.connection);
         }
     }
 }

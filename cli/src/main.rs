@@ -8,6 +8,7 @@ mod failure;
 mod follow;
 mod home;
 mod items;
+mod land;
 mod lanes;
 mod output;
 mod parts;
@@ -15,6 +16,8 @@ mod redis;
 mod run;
 mod serve;
 mod setup;
+mod shadow;
+mod stats;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -59,6 +62,9 @@ async fn execute(cli: Cli) -> Result<Exit> {
         Command::Items(command) => items::execute(context()?, command).await,
         Command::Gate(gate) => lanes::gate(&context()?, &gate),
         Command::Lanes(command) => lanes::execute(context()?, command).await,
+        Command::Land(command) => land::execute(context()?, command).await,
+        Command::Shadow(command) => shadow::execute(context()?, command).await,
+        Command::Stats(arguments) => stats::execute(context()?, arguments).await,
         Command::Doctor => doctor::doctor(context()?).await,
         Command::Init => setup::init(),
         Command::Image => setup::image(),

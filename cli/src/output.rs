@@ -51,7 +51,7 @@ pub fn table<const N: usize>(rows: &[[String; N]]) {
 }
 
 /// `STATE_IN_REVIEW` as `in_review`, and an unspecified value as nothing.
-fn enum_name(wire_name: &str) -> String {
+pub fn enum_name(wire_name: &str) -> String {
     wire_name
         .split_once('_')
         .map(|(_, name)| name.to_lowercase())

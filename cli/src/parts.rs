@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::time::Duration;
 
+use futures::future::{FutureExt, LocalBoxFuture};
 use gantry_coordinator::{Coordinator, Host};
 use gantry_proto::Target;
 use gantry_worker::{RunError, Worker};
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Context};
@@ -70,6 +70,7 @@ impl Parts {
             socket: home.socket(socket),
             only_providers: (redis.is_some() && coordinator.listen.is_none()).then_some(providers),
             intake: purpose == Purpose::Serve,
+            page: purpose == Purpose::Serve,
         };
         coordinator.redis.url = coordinator.redis.url.or(redis.as_ref().map(|redis| redis.url.clone()));
         let coordinator = Coordinator::start(coordinator, host).await?;
@@ -106,7 +107,8 @@ pub struct RunningWorker {
     /// Cancel it to have the worker finish its jobs and take no more.
     pub drain: CancellationToken,
     stop: CancellationToken,
-    task: Option<JoinHandle<Result<(), RunError>>>,
+    /// The worker runs while `ended` is awaited.
+    run: Option<LocalBoxFuture<'static, Result<(), RunError>>>,
 }
 
 /// Past this, a Docker that does not answer is left to remove the containers, which end with this process.
@@ -122,7 +124,7 @@ impl RunningWorker {
             greeted.cancel();
         });
         Self {
-            task: Some(tokio::spawn(worker.run(targets, drain.clone(), stop.clone()))),
+            run: Some(worker.run(targets, drain.clone(), stop.clone()).boxed_local()),
             welcomed,
             drain,
             stop,
@@ -130,10 +132,10 @@ impl RunningWorker {
     }
 
     pub async fn ended(&mut self) -> Result<()> {
-        let Some(task) = &mut self.task else { return Ok(()) };
-        let ended = task.await;
-        self.task = None;
-        Ok(ended.map_err(|panic| Exit::Unsuccessful.because(panic))??)
+        let Some(run) = &mut self.run else { return Ok(()) };
+        let ended = run.await;
+        self.run = None;
+        Ok(ended?)
     }
 
     pub async fn stop(mut self) {

@@ -53,6 +53,7 @@ pub async fn coordinator(mut context: Context, listen: Listen) -> Result<Exit> {
         socket: home.socket(STANDING_SOCKET),
         only_providers: None,
         intake: true,
+        page: false,
     };
     let coordinator = Coordinator::start(context.config.coordinator.clone(), host).await?;
     let (ready, drain) = (CancellationToken::new(), CancellationToken::new());
@@ -90,7 +91,9 @@ impl Listen {
 
 fn ready_line(context: &Context, coordinator: &Coordinator) -> String {
     let tcp = coordinator.address().map(|address| format!(" and http://{address}")).unwrap_or_default();
-    format!("gantry: ready on unix://{}{tcp}", context.home.path(STANDING_SOCKET).display())
+    let page =
+        coordinator.page_link().map(|link| format!("gantry: the board is at {link}\n")).unwrap_or_default();
+    format!("{page}gantry: ready on unix://{}{tcp}", context.home.path(STANDING_SOCKET).display())
 }
 
 /// The first SIGTERM drains. A second one, or Ctrl-C, stops at once.

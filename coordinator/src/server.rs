@@ -24,6 +24,8 @@ pub struct Host {
     pub only_providers: Option<Vec<gantry_proto::v1::Provider>>,
     /// Whether to take in labelled tickets, which a coordinator started for one run must not.
     pub intake: bool,
+    /// Whether to make a link to the web page, with a loopback listener for it if there is no other.
+    pub page: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,7 @@ pub enum StartError {
 pub struct Coordinator {
     engine: Arc<Engine>,
     address: Option<std::net::SocketAddr>,
+    viewer: Option<String>,
     _lock: File,
 }
 
@@ -52,8 +55,12 @@ impl Coordinator {
             return Err(StartError::Settings(mistakes.join("\n")));
         }
         let forges = settings.open_forges().map_err(mistake)?;
-        let tcp = match settings.listen {
-            Some(address) => Some(listen(address, settings.token.clone()).await?),
+        let viewer = host.page.then(crate::ids::token);
+        let admin = settings.listen.map(|_| admin_token(settings.token.clone())).transpose()?;
+        let tcp = match settings.listen.or(host.page.then(|| ([127, 0, 0, 1], 0).into())) {
+            Some(address) => {
+                Some((listen(address).await?, Door::Tcp { admin, viewer: viewer.as_deref().map(Into::into) }))
+            }
             None => None,
         };
         let no_redis =
@@ -79,12 +86,17 @@ impl Coordinator {
                 TcpIncoming::from(listener).with_nodelay(Some(true)),
             ));
         }
-        Ok(Self { engine, address, _lock: lock })
+        Ok(Self { engine, address, viewer, _lock: lock })
     }
 
     /// The TCP address, with the port that was chosen if the settings left that open.
     pub fn address(&self) -> Option<std::net::SocketAddr> {
         self.address
+    }
+
+    /// Opens the web page, read-only, for as long as this process runs.
+    pub fn page_link(&self) -> Option<String> {
+        Some(format!("http://{}/#token={}", self.address?, self.viewer.as_ref()?))
     }
 }
 
@@ -95,19 +107,18 @@ impl Drop for Coordinator {
     }
 }
 
-async fn listen(
-    address: std::net::SocketAddr,
-    token: Option<Secret>,
-) -> Result<(TcpListener, Door), StartError> {
-    let token = token.unwrap_or(Secret::Env { env: "GANTRY_TOKEN".into() }).read().map_err(|error| {
+fn admin_token(token: Option<Secret>) -> Result<secrecy::SecretString, StartError> {
+    token.unwrap_or(Secret::Env { env: "GANTRY_TOKEN".into() }).read().map_err(|error| {
         StartError::Settings(format!(
             "a TCP listener needs a token, in GANTRY_TOKEN or `coordinator.token`: {error:#}"
         ))
-    })?;
-    let listener = TcpListener::bind(address).await.map_err(|error| {
+    })
+}
+
+async fn listen(address: std::net::SocketAddr) -> Result<TcpListener, StartError> {
+    TcpListener::bind(address).await.map_err(|error| {
         StartError::Settings(format!("cannot listen on {address} ({error}); choose another address"))
-    })?;
-    Ok((listener, Door::tcp(&token)))
+    })
 }
 
 fn listen_privately(host: &Host) -> anyhow::Result<(File, UnixListener)> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::forge::{ForgeConfig, Forges, Secret};
+use crate::forge::{ForgeConfig, Forges, MergeMethod, Secret};
 use crate::policy::{self, Period};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -31,6 +31,8 @@ pub struct Settings {
     pub prefix: String,
     /// New work waits while a repository has this many open or in-flight proposals.
     pub max_open_proposals: u32,
+    /// How the merge train merges.
+    pub merge_method: MergeMethod,
     /// How often each enrolled repository, and each unfinished CI run, is looked at.
     pub poll_interval: Period,
     /// How long a silent worker keeps its jobs. Workers renew three times in this span.
@@ -50,6 +52,7 @@ impl Default for Settings {
             prices: BTreeMap::new(),
             prefix: "gantry".into(),
             max_open_proposals: 15,
+            merge_method: MergeMethod::default(),
             poll_interval: Period::from_secs(30),
             lease: Period::from_secs(60),
         }

@@ -80,7 +80,7 @@ pub async fn address_of(coordinator: &Process) -> String {
         .line_with(" ready")
         .await
         .split_whitespace()
-        .find(|word| word.starts_with("http"))
+        .rfind(|word| word.starts_with("http"))
         .unwrap()
         .to_owned()
 }

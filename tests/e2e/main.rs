@@ -6,17 +6,21 @@
 
 mod agents;
 mod api;
+mod board;
 mod carrying;
 mod checks;
 mod containers;
 mod fixture;
+mod fleet;
 mod following;
 mod gate;
 mod intake;
+mod landing;
 mod leases;
 mod main_job;
 mod mistakes;
 mod policy;
 mod review;
 mod setup;
+mod shadow;
 mod walls;

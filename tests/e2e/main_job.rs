@@ -173,7 +173,8 @@ async fn turn_token_and_wall_budgets_are_enforced_from_outside() {
             1,
         ),
     ] {
-        let item = site.run(&repo(lane, &[]), &[]).await.exits(1).json();
+        let repo = repo(lane, &[]);
+        let item = site.run(&repo, &[]).await.exits(1).json();
         assert_eq!((text(&item["outcome"]), &item["turns"]), ("budget", &json!(turns)), "{item}");
         assert_has(&item["reason"], cap);
         site.items("diff", &item, &[]).await.says("b/progress");

@@ -48,7 +48,7 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
                     .map(|stage| prompt::review(item, stage, &dossier, seal, again)),
             )
         }
-        Role::BaseCheck { .. } | Role::Check { .. } => String::new(),
+        Role::BaseCheck { .. } | Role::Check { .. } | Role::FixTests { .. } => String::new(),
     };
     let (work, probes) = match (role.runner(plan), role.check(plan)) {
         (Some(Runner::Agent(agent)), _) => {

@@ -3,10 +3,14 @@
 mod auth;
 mod download;
 mod job;
+mod landing;
 mod operator;
 mod report;
+mod shadow;
+mod stats;
 mod view;
 mod watch;
+mod web;
 mod webhook;
 mod worker;
 
@@ -17,6 +21,7 @@ use futures::Stream;
 use futures::stream::BoxStream;
 use gantry_proto::v1::operator_server::OperatorServer;
 use gantry_proto::v1::worker_server::WorkerServer;
+use gantry_proto::v1::{landing_server::LandingServer, shadow_server::ShadowServer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
 use tonic::service::Routes;
@@ -42,13 +47,21 @@ where
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<OperatorServer<operator::Service>>().await;
         health.set_serving::<WorkerServer<worker::Service>>().await;
-        let guarded = Routes::new(OperatorServer::new(operator::Service(engine.clone())))
-            .add_service(WorkerServer::new(worker::Service(engine.clone())))
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .into_axum_router()
-            .layer(axum::middleware::from_fn_with_state(door, auth::admit));
-        let routes = Routes::from(guarded.merge(webhook::routes(engine.clone()))).add_service(health_service);
+        let guarded = stats::add_service(
+            Routes::new(OperatorServer::new(operator::Service(engine.clone()))),
+            engine.clone(),
+        )
+        .add_service(LandingServer::new(landing::Service(engine.clone())))
+        .add_service(ShadowServer::new(shadow::Service(engine.clone())))
+        .add_service(WorkerServer::new(worker::Service(engine.clone())))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .into_axum_router()
+        .layer(axum::middleware::from_fn_with_state((engine.clone(), door.clone()), auth::admit));
+        let routes = Routes::from(
+            guarded.merge(webhook::routes(engine.clone())).merge(web::routes(engine.clone(), door)),
+        )
+        .add_service(health_service);
         Server::builder()
             .accept_http1(true)
             .http2_keepalive_interval(Some(Duration::from_secs(20)))
@@ -80,6 +93,11 @@ impl From<Malformed> for Status {
     fn from(error: Malformed) -> Self {
         Self::invalid_argument(error.to_string())
     }
+}
+
+/// A text field that was filled in.
+fn given(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 fn unavailable(error: impl Into<anyhow::Error>) -> Status {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use gantry_proto::v1::{self, submit_request};
 use tonic::{Request, Response, Status};
 
-use super::auth::Caller;
-use super::{Reply, Streamed, download, unavailable, view, watch};
+use super::auth::{Caller, Role};
+use super::{Reply, Streamed, download, given, unavailable, view, watch};
 use crate::engine::{Engine, Submission, TicketSource};
 use crate::flow::{self, Command, Event, State};
 use crate::store::Guard;
@@ -22,9 +22,16 @@ impl Service {
         Ok(Response::new(view::item(&self.0, item).await?))
     }
 
+    async fn item(&self, caller: &Caller, role: Role, id: &str) -> Result<Arc<flow::Item>, Status> {
+        let item = self.0.item(id.parse()?).await?;
+        caller.require(role, &item.request.repository).map(|()| item)
+    }
+
     async fn command(&self, caller: Caller, id: &str, command: Command) -> Reply<v1::Item> {
+        let role = if matches!(command, Command::Approve) { Role::Approve } else { Role::Submit };
+        let id = self.item(&caller, role, id).await?.id;
         let event = Event::Command { by: caller.name, command };
-        self.show(&*self.0.apply(id.parse()?, event, &Guard::Anyone).await?).await
+        self.show(&*self.0.apply(id, event, &Guard::Anyone).await?).await
     }
 }
 
@@ -34,7 +41,7 @@ impl v1::operator_server::Operator for Service {
     type DownloadStream = Streamed<v1::DownloadResponse>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Item> {
-        let by = Caller::of(&request)?.name;
+        let caller = Caller::of(&request)?;
         let v1::SubmitRequest { idempotency_key, repository, lane, lanes_yaml, ticket, criteria } =
             request.into_inner();
         let ticket = match ticket {
@@ -44,18 +51,18 @@ impl v1::operator_server::Operator for Service {
             }
             None => return Err(Status::invalid_argument("give the ticket, as `number` or `text`")),
         };
-        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        caller.require_to_submit(&self.0, &repository, !lanes_yaml.is_empty())?;
         let submission =
             Submission { repository, lane: given(lane), inline_lanes: given(lanes_yaml), ticket, criteria };
-        self.show(&*self.0.submit(submission, given(idempotency_key), by).await?).await
+        self.show(&*self.0.submit(submission, given(idempotency_key), caller.name).await?).await
     }
 
     async fn get(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
-        self.show(&*self.0.item(request.get_ref().id.parse()?).await?).await
+        self.show(&*self.item(&Caller::of(&request)?, Role::View, &request.get_ref().id).await?).await
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Reply<v1::ListResponse> {
-        let request = request.into_inner();
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let wanted = |state: &State| request.states().any(|wanted| wanted == view::state(*state));
         let states: Vec<_> = State::ALL.iter().copied().filter(wanted).collect();
         let before = Some(&request.page_token)
@@ -66,21 +73,18 @@ impl v1::operator_server::Operator for Service {
             if request.page_size == 0 { DEFAULT_PAGE } else { LARGEST_PAGE.min(request.page_size as usize) };
         let found = self.0.store.list(&states, before, size + 1).await.map_err(unavailable)?;
         let mut items = Vec::new();
-        for item in found.iter().take(size) {
+        for item in found.iter().take(size).filter(|item| caller.sees(&item.request.repository)) {
             items.push(view::item(&self.0, item).await?);
         }
-        let next_page_token = view::text(items.last().filter(|_| found.len() > size).map(|last| &last.id));
+        let next_page_token =
+            view::text(found.get(size - 1).filter(|_| found.len() > size).map(|last| last.id));
         Ok(Response::new(v1::ListResponse { items, next_page_token }))
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
-        let request = request.into_inner();
-        Ok(Response::new(watch::stream(
-            self.0.clone(),
-            request.id.parse()?,
-            request.skip as usize,
-            request.until(),
-        )))
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let id = self.item(&caller, Role::View, &request.id).await?.id;
+        Ok(Response::new(watch::stream(self.0.clone(), id, request.skip as usize, request.until())))
     }
 
     async fn cancel(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
@@ -105,7 +109,7 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
-        let id = request.get_ref().id.parse()?;
+        let id = self.item(&Caller::of(&request)?, Role::View, &request.get_ref().id).await?.id;
         let chunks = match request.get_ref().artifact() {
             v1::Artifact::Diff => download::diff(&self.0, id).await?,
             v1::Artifact::Trajectory => download::trajectory(&self.0, id).await?,
@@ -114,10 +118,21 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn check_lanes(&self, request: Request<v1::CheckLanesRequest>) -> Reply<v1::CheckLanesResponse> {
+        let caller = Caller::of(&request)?;
         let v1::CheckLanesRequest { repository, lane, labels } = request.into_inner();
-        let enrolled = || self.0.forges.enrolled().iter().map(|forge| forge.name().to_owned()).collect();
+        let enrolled = || {
+            self.0
+                .forges
+                .enrolled()
+                .iter()
+                .map(|forge| forge.name().to_owned())
+                .filter(|name| caller.sees(name))
+                .collect()
+        };
         let mut reports = Vec::new();
         for repository in if repository.is_empty() { enrolled() } else { vec![repository] } {
+            caller.require(Role::View, &self.0.repository_name(&repository))?;
+            caller.require_enrolled(&self.0, &repository)?;
             let report = self
                 .0
                 .check_lanes(&repository, Some(lane.as_str()).filter(|lane| !lane.is_empty()), &labels)
@@ -129,8 +144,10 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn pause_lane(&self, request: Request<v1::PauseLaneRequest>) -> Reply<v1::PauseLaneResponse> {
-        let by = Caller::of(&request)?.name;
+        let caller = Caller::of(&request)?;
         let v1::PauseLaneRequest { repository, lane, paused } = request.into_inner();
+        caller.require(Role::Admin, &self.0.repository_name(&repository))?;
+        let by = caller.name;
         let lane = flow::lane_key(&self.0.repository(&repository).await?.name, &lane);
         let store = &self.0.store;
         if paused {
@@ -147,7 +164,10 @@ impl v1::operator_server::Operator for Service {
         &self,
         request: Request<v1::AcceptHarnessRequest>,
     ) -> Reply<v1::AcceptHarnessResponse> {
-        let by = Caller::of(&request)?.name;
+        let caller = Caller::of(&request)?;
+        // A pin serves every repository that names it, and a limited token matches no empty name.
+        caller.require(Role::Admin, "")?;
+        let by = caller.name;
         let v1::AcceptHarnessRequest { pin, commit } = request.into_inner();
         if !self.0.store.trust_commit(&pin, commit.parse()?).await.map_err(unavailable)? {
             return Err(Status::not_found("no lane has used that pin; copy it from the refusal"));

@@ -57,6 +57,7 @@ impl v1::worker_server::Worker for Service {
     type FetchSourceStream = Streamed<v1::Chunk>;
 
     async fn attend(&self, request: Request<Streaming<v1::WorkerMessage>>) -> Reply<Self::AttendStream> {
+        super::auth::Caller::of(&request)?.require(super::auth::Role::Admin, "")?;
         let mut incoming = request.into_inner();
         let Some(v1::WorkerMessage { message: Some(Incoming::Hello(hello)) }) = incoming.message().await?
         else {

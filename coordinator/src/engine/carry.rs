@@ -8,7 +8,7 @@ use bstr::{BStr, BString, ByteSlice};
 use tempfile::SpooledTempFile;
 
 use super::{Engine, Error, Repository, Result};
-use crate::flow::{Item, Lineage};
+use crate::flow::Item;
 use crate::gate::{Rules, display_path};
 use crate::ids::{ItemId, ObjectId};
 use crate::repo::{Kind, Node};
@@ -98,21 +98,20 @@ impl Engine {
             Ok((objects.edit(before, &edits)?, uncarried))
         });
         let (tree, uncarried) = build.await?;
-        let pack = self.store_pack(&repository, item.id, &Lineage { tree, ..item.lineage.clone() }).await?;
+        let pack =
+            self.store_pack(&repository, item.id, vec![item.lineage.origin, tree], item.lineage.base).await?;
         Ok((Some((tree, pack)), uncarried))
     }
 
-    /// Makes a lineage's own objects durable, before any state names them.
+    /// Makes what the trees add to `base` durable, before any state names them.
     pub(super) async fn store_pack(
         &self,
         repository: &Repository,
         item: ItemId,
-        lineage: &Lineage,
+        trees: Vec<ObjectId>,
+        base: ObjectId,
     ) -> Result<BlobName> {
-        let pack = repository
-            .mirror
-            .pack(vec![lineage.origin, lineage.tree], vec![lineage.base], Vec::new())
-            .await?;
+        let pack = repository.mirror.pack(trees, vec![base], Vec::new()).await?;
         let name = self.blobs.put(item, pack).await?;
         repository.packs.get(name.clone(), async { Ok(()) }).await?;
         Ok(name)

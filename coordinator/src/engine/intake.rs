@@ -20,6 +20,9 @@ use crate::store::Guard;
 /// How long a forge may redeliver a webhook.
 const DELIVERIES_KEPT: Duration = Duration::from_secs(7 * 86_400);
 
+/// Without one, a poll reads the open tickets again.
+const BOOKMARK_KEPT: Duration = Duration::from_secs(365 * 86_400);
+
 /// Where the last poll of a repository left off, on whichever coordinator it ran.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Bookmark {
@@ -113,7 +116,7 @@ impl Engine {
             "{:?}",
             entries.iter().map(|(lane, entry)| (lane.name(), lane.kind(), entry)).collect::<Vec<_>>()
         ));
-        let before: Option<Bookmark> = self.store.cursor(name).await?;
+        let before: Option<Bookmark> = self.store.kept(&format!("poll:{name}")).await?;
         let mut changes = forge.poll(before.as_ref().map(|it| &it.cursor)).await?;
         if before.as_ref().is_some_and(|before| before.intake != intake) {
             changes.tickets.extend(forge.poll(None).await?.tickets);
@@ -131,7 +134,7 @@ impl Engine {
         }
         let after = Bookmark { cursor: changes.cursor, default_branch: desk.default.commit, intake, recheck };
         if before.as_ref() != Some(&after) {
-            self.store.set_cursor(name, &after).await?;
+            self.store.keep(&format!("poll:{name}"), &after, BOOKMARK_KEPT).await?;
         }
         let mut soonest = self.settings.poll_interval.0;
         for (lane, entry) in entries {

@@ -6,7 +6,7 @@ use anyhow::Context;
 use bstr::{BStr, BString, ByteSlice};
 
 use super::{Engine, Repository, Result};
-use crate::flow::{HarnessPlace, Item, Role};
+use crate::flow::{HarnessPlace, Item, Role, Subject};
 use crate::gate::{Class, Globs, Rules};
 use crate::ids::{self, ObjectId, Time};
 use crate::policy::MANIFEST_PATHS;
@@ -145,6 +145,9 @@ impl Engine {
 
     pub async fn layout(&self, repository: &Repository, item: &Arc<Item>, role: Role) -> Result<Layout> {
         let scene = self.scene(repository, item, item.lineage.parent).await?;
+        if let (Role::FixTests { .. }, Some(shadow)) = (role, item.shadow()) {
+            repository.require(shadow.fix, None, &item.lineage.target).await?;
+        }
         let is_check = role.check(&item.basis.plan).is_some();
         let (head, tree) = if !is_check && item.lineage.tree == scene.real_tree {
             (scene.anchor, scene.anchor_tree)
@@ -223,8 +226,10 @@ impl Engine {
         let lockfiles = repository.lockfiles.get((commit, globs), async { Ok(list.await?) }).await?;
         // What an agent's manifests install is never shared with another item.
         let owner = item.run.dependencies.then_some(item.id);
+        // A set-up that ran on later code could hold a shadow attempt's fix, in a build cache for one.
+        let past = item.shadow().map(|shadow| shadow.base);
         let key = ids::digest(
-            serde_json::json!([environment.setup, environment.hosts, lockfiles, owner]).to_string(),
+            serde_json::json!([environment.setup, environment.hosts, lockfiles, owner, past]).to_string(),
         );
         Ok(Some(SetupPlan { key, commit }))
     }
@@ -239,6 +244,7 @@ fn head_and_tree(
     let lineage = &item.lineage;
     let checked = match role {
         Role::BaseCheck { .. } => lineage.origin,
+        Role::FixTests { on, .. } => with_fix_tests(objects, item, on)?,
         Role::Check { tree, .. } if objects.has(tree) => tree,
         Role::Check { tree, .. } => {
             check_trees(
@@ -253,6 +259,18 @@ fn head_and_tree(
     };
     let tree = objects.edit(checked, &scene.vendored)?;
     Ok((stand_in(objects, tree, scene.anchor)?, tree))
+}
+
+/// The subject with exactly the tests and check settings that the human fix has.
+fn with_fix_tests(objects: &Objects, item: &Item, subject: Subject) -> anyhow::Result<ObjectId> {
+    let fix = objects.tree_of(item.shadow().context("the item is no shadow attempt")?.fix)?;
+    let tree = match subject {
+        Subject::Base => item.lineage.origin,
+        Subject::Fix => fix,
+        Subject::Attempt => item.lineage.tree,
+    };
+    let [_, with_tests] = check_trees(objects, &item.basis.plan.rules, &objects.diff(fix, tree)?, tree)?;
+    Ok(with_tests)
 }
 
 fn instructions(objects: &Objects, tree: ObjectId) -> anyhow::Result<String> {

@@ -14,7 +14,7 @@ const MOST_FAILED_CHECKS: usize = 5;
 const MOST_OUTPUT_BYTES: usize = 16 << 10;
 
 impl Engine {
-    pub(super) async fn observe(&self, item: &Item) -> Result<TaskResult> {
+    pub(super) async fn observe(self: &std::sync::Arc<Self>, item: &Item) -> Result<TaskResult> {
         let repository = self.repository(&item.request.repository).await?;
         let forge = repository.require_forge().map_err(anyhow::Error::from)?;
         let pull = forge.pull(item.pull().context("the item has no pull request")?.number).await?;
@@ -39,6 +39,9 @@ impl Engine {
             }
             seen.conflicts = conflicts(&repository, item, seen.head).await?;
             self.read_ci_and_reviews(&**forge, item, pull.number, &mut seen).await?;
+            if seen.ci == Verdict::Green && seen.objections.is_empty() && !seen.conflicts {
+                self.land_if_ready(item, &pull, seen.head).await?;
+            }
         }
         Ok(TaskResult::Observed(Box::new(seen)))
     }

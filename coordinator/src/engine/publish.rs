@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{Item, Obstacle, Phase, Proposal, PullRef, TaskResult, proposal};
-use crate::forge::{Forge, NewPull};
+use crate::forge::{Forge, NewPull, PullState};
 use crate::gate::Decision;
 use crate::repo::{NewCommit, Push};
 
@@ -89,6 +89,9 @@ impl Engine {
                     body,
                 };
                 let pull = forge.open_pull(&new).await?;
+                if pull.draft && pull.state == PullState::Open && !item.basis.plan.draft {
+                    forge.mark_ready(pull.number).await?;
+                }
                 PullRef { number: pull.number, url: pull.url }
             }
         };

@@ -117,9 +117,13 @@ pub async fn remote_of(forge: &dyn Forge) -> Result<Remote> {
 }
 
 impl Engine {
+    /// The one name of a repository that can be named in several ways.
+    pub fn repository_name(&self, name: &str) -> String {
+        self.forges.get(name).map_or_else(|| name.to_owned(), |forge| forge.name().to_owned())
+    }
+
     pub async fn repository(&self, name: &str) -> Result<Arc<Repository>> {
-        let forge = self.forges.get(name);
-        let name = forge.as_ref().map_or(name, |forge| forge.name()).to_owned();
+        let (forge, name) = (self.forges.get(name), self.repository_name(name));
         let open = async {
             let url = forge.as_ref().map_or_else(|| plain_url(&name), |forge| Ok(forge.clone_url()))?;
             let mirror = Mirror::open(&self.repositories.root, &url)

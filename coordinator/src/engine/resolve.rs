@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Engine, Error, Repository, Result, harness};
-use crate::flow::{Basis, HarnessPlace, Item, Lineage, Obstacle, Request, Resolution, TaskResult};
+use crate::flow::{Basis, HarnessPlace, Item, Lineage, Obstacle, Purpose, Request, Resolution, TaskResult};
 use crate::forge::{self, CheckState, Pull, PullState, Verdict};
 use crate::ids::{ItemId, ObjectId};
 use crate::offline::{self, LanesReport};
@@ -60,7 +60,7 @@ impl Engine {
         };
         let source = located.source;
         let stopped = |obstacle| Ok((blank_basis(&request.lane, policy, source.clone()), Some(obstacle)));
-        if !lane.enabled() {
+        if !lane.enabled() && !matches!(request.purpose, Purpose::Shadow(_)) {
             return stopped(Obstacle::Ineligible(format!("the lane `{}` is disabled", lane.name())));
         }
         if let Some(why) = located.refusal {
@@ -105,7 +105,10 @@ impl Engine {
         let lane = lanes.lane(&request.lane)?;
         let fork =
             basis.plan.push_to.clone().filter(|_| request.ticket.outsider && lane.kind() == Kind::Originate);
-        let mut lineage = Lineage { fork, ..untouched(repository, default, branch).await? };
+        let commit =
+            if let Purpose::Shadow(shadow) = &request.purpose { shadow.base } else { default.commit };
+        let mut lineage =
+            Lineage { fork, ..untouched(repository, &Branch { commit, ..default.clone() }, branch).await? };
         let ticket = json!({ "number": request.ticket.number.unwrap_or(0), "state": "open", "labels": request.ticket.labels });
         let mut facts = json!({ "ticket": ticket });
         if lane.kind() == Kind::Adopt {

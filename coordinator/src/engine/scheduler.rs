@@ -110,7 +110,7 @@ impl Engine {
     }
 
     async fn until_nothing_is_due(
-        &self,
+        self: &Arc<Self>,
         id: ItemId,
         committed: Option<Arc<Item>>,
         claim: &Claim,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Engine, Error, Repository, Result};
-use crate::flow::{self, Item, Request, Resolution, Ticket, ticket_key};
+use crate::flow::{self, Item, Purpose, Request, Resolution, Ticket, ticket_key};
 use crate::forge::Admission;
 use crate::ids::{self, ItemId};
 use crate::offline::choose_lane;
@@ -121,9 +121,10 @@ impl Engine {
         identity: Identity,
     ) -> Result<Arc<Item>> {
         let plan = &resolution.basis.plan;
-        let paced = !self.limits(&request, plan).is_empty()
-            || plan.pacing.yield_floor.is_some()
-            || self.store.is_paused(&flow::lane_key(&request.repository, &request.lane)).await?;
+        let paced = request.purpose == Purpose::Propose
+            && (!self.limits(&request, plan).is_empty()
+                || plan.pacing.yield_floor.is_some()
+                || self.store.is_paused(&flow::lane_key(&request.repository, &request.lane)).await?);
         let transition = flow::create(id, request, resolution, paced, self.store.now());
         let (guard, claim) = (
             Guard::Create { key: identity.key, ticket: identity.ticket, after: identity.after },
@@ -142,7 +143,7 @@ impl Engine {
     }
 
     /// With one worker and no way for another to join, a job that it cannot take would wait for ever.
-    fn refuse_without_key(&self, resolution: &Resolution) -> Result<()> {
+    pub(super) fn refuse_without_key(&self, resolution: &Resolution) -> Result<()> {
         let Some(offered) = self.host.only_providers.as_ref().filter(|_| resolution.obstacle.is_none())
         else {
             return Ok(());

@@ -12,7 +12,7 @@ use crate::ids::{JobId, ObjectId};
 use crate::repo::Objects;
 
 impl Engine {
-    pub(super) async fn run_task(&self, task: PhaseTask, item: &Arc<Item>) -> TaskResult {
+    pub(super) async fn run_task(self: &Arc<Self>, task: PhaseTask, item: &Arc<Item>) -> TaskResult {
         let result = match task {
             PhaseTask::Admit => self.admit(item).await,
             PhaseTask::Resolve => self.resolve_again(item).await,
@@ -21,6 +21,8 @@ impl Engine {
             PhaseTask::Merge => self.merge(item).await,
             PhaseTask::Publish => self.publish(item).await,
             PhaseTask::Observe => self.observe(item).await,
+            PhaseTask::Couple => self.couple(item).await,
+            PhaseTask::Land => self.land_next(item).await,
         };
         result.unwrap_or_else(|error| match error {
             Error::Unavailable(_) => {
@@ -138,7 +140,9 @@ impl Engine {
             Ok((lineage, conflicts))
         });
         let (mut lineage, conflicts) = merged.await?;
-        lineage.pack = Some(self.store_pack(&repository, item.id, &lineage).await?);
+        lineage.pack = Some(
+            self.store_pack(&repository, item.id, vec![lineage.origin, lineage.tree], lineage.base).await?,
+        );
         Ok(TaskResult::Merged { lineage, conflicts })
     }
 

@@ -150,8 +150,7 @@ async fn lfs_object(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8
 }
 
 async fn download(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = reqwest::Client::builder().read_timeout(Duration::from_secs(60)).build()?;
+    let client = crate::forge::client_builder().read_timeout(Duration::from_secs(60)).build()?;
     let mut batch = client
         .post(format!(
             "{}.git/info/lfs/objects/batch",

@@ -58,7 +58,9 @@ impl Step {
             }
         }
         let tests_changed = judged.checks.iter().any(|run| run.status == CheckStatus::Fail);
-        if tests_changed && !judged.approved.contains(&Approvable::ChangedTests) {
+        if self.item.train.is_some() {
+            self.probed(None);
+        } else if tests_changed && !judged.approved.contains(&Approvable::ChangedTests) {
             self.tests_changed(&judged);
         } else {
             self.run_reviews();
@@ -120,6 +122,9 @@ impl Step {
 
     fn checks_failed(&mut self, judged: &Judged, failed: &[&Checked]) {
         let basis = self.item.basis.clone();
+        if self.item.train.is_some() {
+            return self.probed(Some(prompt::findings(&basis.plan, judged)));
+        }
         let mut names: Vec<_> =
             failed.iter().filter_map(|run| Some(basis.plan.checks.get(run.check)?.name.as_str())).collect();
         names.dedup();

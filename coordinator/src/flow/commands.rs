@@ -74,7 +74,9 @@ impl Step {
 
     fn start(&mut self) {
         let (plan, ticket) = (&self.item.basis.plan, &self.item.request.ticket);
-        if plan.require_criteria && ticket.criteria.is_empty() {
+        if let Purpose::Land(cars) = &self.item.request.clone().purpose {
+            self.depart(cars);
+        } else if plan.require_criteria && ticket.criteria.is_empty() {
             let fix = "add a checklist to the ticket, cancel this item and submit it again";
             self.wait(Ask::Help, format!("the lane requires acceptance criteria; {fix}"));
         } else if plan.triage.is_some() && !self.item.ledger.triaged {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Basis, CheckStatus, Conversation, Granted, Lineage, Proposal, Usage};
+use super::{Arrival, Basis, CheckStatus, Conversation, Coupled, Granted, Lineage, Proposal, Usage};
 use crate::forge;
 use crate::gate::{Rules, Verdict};
 use crate::ids::{ObjectId, Time};
@@ -21,6 +21,11 @@ pub enum Event {
     },
     /// The ticket, or the pull request, was seen closed.
     ClosedOnForge,
+    /// The merge train turned this head away, with what the checks said if they were the cause.
+    Bounced {
+        head: ObjectId,
+        findings: Option<String>,
+    },
     Job {
         number: u32,
         event: JobEvent,
@@ -159,6 +164,8 @@ pub enum TaskResult {
     Published(Proposal),
     BranchMoved(Option<ObjectId>),
     Observed(Box<Observation>),
+    Coupled(Coupled),
+    Arrived(Arrival),
     /// Something that the task needs is down. Nothing is lost by waiting.
     Postponed {
         reason: String,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allowance, Basis, Job, Judged, Lineage, Notice, Resolution, Run, Stage, Usage};
+use super::{
+    Allowance, Basis, Car, Job, Judged, Lineage, Notice, Resolution, Run, Shadow, Stage, Train, Trial, Usage,
+};
 use crate::ids::{ItemId, ObjectId, Time};
 use crate::policy::Trigger;
 use crate::store::BlobName;
@@ -44,6 +46,10 @@ pub struct Item {
     pub ledger: Ledger,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notice: Notice,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub train: Option<Train>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trial: Option<Trial>,
 }
 
 /// What was asked. It never changes.
@@ -60,6 +66,17 @@ pub struct Request {
     /// Tells a repeat of a keyed submission from another use of its key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fingerprint: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Propose,
+    Shadow(Shadow),
+    Land(Vec<Car>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -105,6 +122,10 @@ pub enum Phase {
         time: Time,
     },
     Following(Following),
+    /// A train works out what its cars would make of the default branch.
+    Coupling,
+    /// A train lands its first car, or sends it back.
+    Landing,
     Waiting {
         ask: Ask,
         reason: String,
@@ -262,6 +283,8 @@ pub enum PhaseTask {
     Merge,
     Publish,
     Observe,
+    Couple,
+    Land,
 }
 
 impl Item {
@@ -284,6 +307,8 @@ impl Item {
             proposal: None,
             ledger: Ledger::default(),
             notice: Notice::default(),
+            train: None,
+            trial: None,
         }
     }
 
@@ -291,13 +316,18 @@ impl Item {
         match &self.phase {
             Phase::Paced { .. } | Phase::Resolving { .. } => State::Ready,
             Phase::Working { jobs, .. }
-                if self.ledger.turns == 0 && jobs.iter().all(|job| job.grant.is_none()) =>
+                if self.ledger.turns == 0
+                    && self.train.is_none()
+                    && jobs.iter().all(|job| job.grant.is_none()) =>
             {
                 State::Ready
             }
-            Phase::Working { .. } | Phase::Gating | Phase::Merging { .. } | Phase::Publishing { .. } => {
-                State::Running
-            }
+            Phase::Working { .. }
+            | Phase::Coupling
+            | Phase::Landing
+            | Phase::Gating
+            | Phase::Merging { .. }
+            | Phase::Publishing { .. } => State::Running,
             Phase::Following(Following { green: true, .. }) => State::InReview,
             Phase::Following(_) | Phase::Finished { end: End::Pushed, .. } => State::Proposed,
             Phase::Waiting { ask: Ask::Quarantine, .. } => State::Quarantined,
@@ -337,6 +367,8 @@ impl Item {
             Phase::Merging { .. } => PhaseTask::Merge,
             Phase::Publishing { .. } => PhaseTask::Publish,
             Phase::Following(_) => PhaseTask::Observe,
+            Phase::Coupling => PhaseTask::Couple,
+            Phase::Landing => PhaseTask::Land,
         };
         (woken || is_due(self.task_at)).then_some(Task::Phase(task)).or(announce)
     }
@@ -350,6 +382,10 @@ impl Item {
 
     pub fn job(&self, number: u32) -> Option<&Job> {
         self.jobs().iter().find(|job| job.number == number)
+    }
+
+    pub fn shadow(&self) -> Option<&Shadow> {
+        if let Purpose::Shadow(shadow) = &self.request.purpose { Some(shadow) } else { None }
     }
 
     pub fn pull(&self) -> Option<&PullRef> {

@@ -68,7 +68,7 @@ impl Step {
         }
         let kind = match role {
             Role::Turn => "turn_start",
-            Role::BaseCheck { .. } | Role::Check { .. } => "sensor_run",
+            Role::BaseCheck { .. } | Role::Check { .. } | Role::FixTests { .. } => "sensor_run",
             Role::Triage { .. } | Role::Review { .. } => "stage_start",
         };
         self.log(kind, format!("{} started on {}", role.describe(&self.item), grant.worker), data);
@@ -133,6 +133,7 @@ impl Step {
             _ => match job.role {
                 Role::Turn => self.turn_ended(&report),
                 Role::BaseCheck { check } | Role::Check { check, .. } => self.check_ended(job, check, report),
+                Role::FixTests { on, .. } => self.fix_tests_ended(job, on, &report),
                 Role::Triage { again } => self.triage_ended(job, again, &report),
                 Role::Review { reviewer, again } => self.review_ended(job, reviewer, again, &report),
             },

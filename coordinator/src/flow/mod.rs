@@ -15,9 +15,11 @@ pub mod proposal;
 mod publish;
 mod reactions;
 mod review;
+mod shadow;
 mod step;
 #[cfg(test)]
 mod tests;
+mod train;
 mod turn;
 mod usage;
 mod work;
@@ -26,7 +28,9 @@ pub use event::*;
 pub use item::*;
 pub use notice::Notice;
 pub use review::{Assessment, criteria_in};
+pub use shadow::{Shadow, Subject, Trial};
 pub use step::{Effect, Entry, Transition};
+pub use train::{Arrival, Car, Coupled, Train, plan_batch};
 pub use usage::{Allowance, Usage};
 pub use work::*;
 
@@ -54,6 +58,7 @@ pub fn step(item: &Item, event: Event, now: Time) -> Result<Transition, Rejected
     match event {
         Event::Command { by, command } => step.command(&by, command)?,
         Event::ClosedOnForge => step.closed_on_forge()?,
+        Event::Bounced { head, findings } => step.bounced(head, findings)?,
         Event::Job { number, event } => step.job_event(number, event)?,
         Event::Announced(announced) => step.announced(announced),
         Event::Task { epoch, result } if epoch == item.epoch => step.task_done(result),
@@ -81,6 +86,8 @@ impl Step {
             TaskResult::Published(proposal) => self.published(proposal),
             TaskResult::BranchMoved(head) => self.branch_moved(head),
             TaskResult::Observed(observation) => self.observed(*observation),
+            TaskResult::Coupled(coupled) => self.coupled(coupled),
+            TaskResult::Arrived(arrival) => self.arrived(arrival),
             TaskResult::Postponed { reason, until } => self.postponed(reason, until),
             TaskResult::Failed(reason) => self.escalate(Outcome::Error, reason),
         }

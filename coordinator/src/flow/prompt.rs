@@ -53,7 +53,13 @@ pub(super) fn changed_tests(plan: &Plan, judged: &Judged) -> String {
     )
 }
 
-fn findings(plan: &Plan, judged: &Judged) -> String {
+pub(super) fn fails_together(findings: &str) -> String {
+    format!(
+        "The change fails the checks together with newer commits, which are now merged in.\nMake it work with them.\n\n{findings}"
+    )
+}
+
+pub(super) fn findings(plan: &Plan, judged: &Judged) -> String {
     let mut text = String::new();
     let mut shown = Vec::new();
     for run in judged

@@ -158,6 +158,8 @@ pub fn next_step(item: &Item) -> String {
         Phase::Gating => "the gate".into(),
         Phase::Merging { .. } => "the coordinator to merge newer commits".into(),
         Phase::Publishing { .. } => "the coordinator to publish".into(),
+        Phase::Coupling => "the coordinator to combine the approved heads".into(),
+        Phase::Landing => "the forge to merge".into(),
         Phase::Following(following) => following.waiting_for.clone(),
         Phase::Waiting { ask: Ask::Approval(_), .. } => {
             format!("a person to read `gantry items diff {id}`, then run `gantry items approve {id}`")

@@ -36,6 +36,11 @@ impl Step {
 
     /// `evidence` is what a resumed agent is told.
     pub(super) fn react(&mut self, trigger: Trigger, reason: String, evidence: Option<String>) {
+        if let Some(shadow) = self.item.shadow().cloned().filter(|_| trigger == Trigger::Converged) {
+            return self.grade(&shadow, true, "it would have been proposed".into());
+        } else if self.item.request.purpose != Purpose::Propose {
+            return self.wait(Ask::Help, reason);
+        }
         let used = self.item.ledger.reactions.get(&trigger).copied().unwrap_or(0);
         let affordable = self.item.allowance().exhausted().is_none();
         let action = match self.item.basis.plan.reactions.on(trigger) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Ask, End, Item, Need, Outcome, Phase, Slot, State, Trouble, Usage};
+use super::{Ask, End, Item, Need, Outcome, Phase, Purpose, Slot, State, Trouble, Usage};
 use crate::ids::Time;
 
 /// Committed together, or not at all.
@@ -97,7 +97,9 @@ impl Step {
     }
 
     pub fn count(&mut self, name: impl Into<String>, by: u64) {
-        self.effect(Effect::Count { name: name.into(), by });
+        if self.item.request.purpose == Purpose::Propose {
+            self.effect(Effect::Count { name: name.into(), by });
+        }
     }
 
     /// Counts a kind of failure, such as `stuck/sensor:lint`.
@@ -140,6 +142,12 @@ impl Step {
     }
 
     pub fn wait(&mut self, ask: Ask, reason: String) {
+        match &self.item.request.clone().purpose {
+            Purpose::Propose => {}
+            // Nobody is asked for help with these, and a waiting train would block the next.
+            Purpose::Shadow(shadow) => return self.grade(shadow, false, reason),
+            Purpose::Land(_) => return self.end(End::Closed, reason),
+        }
         let in_flight = matches!(ask, Ask::Approval(_)) || self.item.pull().is_some();
         self.enter(Phase::Waiting { ask, reason: reason.clone() });
         self.item.task_at = None;

@@ -114,6 +114,7 @@ fn task_result(random: &mut Rng, item: &Item, task: PhaseTask) -> TaskResult {
             commit: object(random),
             pull: Some(PullRef { number: 2, url: String::new() }),
         }),
+        PhaseTask::Couple | PhaseTask::Land => unreachable!("no train runs here"),
         PhaseTask::Observe => TaskResult::Observed(Box::new(Observation {
             state: pick(random, [PullState::Open, PullState::Open, PullState::Open, PullState::Merged]),
             head: item.lineage.parent,

@@ -88,20 +88,17 @@ impl Step {
             format!("gate: {decision}, {files} file{} changed", if files == 1 { "" } else { "s" }),
             data,
         );
-        let (checks, reviews, mut other_holds, approved) = Default::default();
+        let mut other_holds = Vec::new();
         if decision != Decision::Refused && self.item.basis.plan.environment.allow_dependency_changes {
             self.item.run.dependencies = dependencies;
-            other_holds = Vec::from_iter(dependencies.then(|| "it changes dependencies".to_owned()));
+            other_holds.extend(dependencies.then(|| "it changes dependencies".to_owned()));
         }
         self.item.judged = Some(Judged {
-            tree,
             verdict,
             with_base_config,
             with_base_tests,
-            checks,
-            reviews,
             other_holds,
-            approved,
+            ..Judged::unchecked(tree)
         });
         self.item.run.conflicts = unsettled.clone();
 

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::item::{is_default, named};
-use super::{Approvable, Assessment, Item, Usage};
+use super::{Approvable, Assessment, Item, Subject, Usage};
 use crate::gate::{Decision, Verdict};
 use crate::ids::ObjectId;
 use crate::policy::{self, Plan, Runner, sensor};
@@ -142,6 +142,21 @@ pub struct Judged {
 }
 
 impl Judged {
+    /// For a tree that needs no gate, since each part of it has passed one.
+    pub(super) fn unchecked(tree: ObjectId) -> Self {
+        let (verdict, checks, reviews, other_holds, approved) = Default::default();
+        Self {
+            tree,
+            verdict,
+            with_base_config: tree,
+            with_base_tests: tree,
+            checks,
+            reviews,
+            other_holds,
+            approved,
+        }
+    }
+
     pub fn holds(&self) -> Vec<String> {
         [self.verdict.reasons(Decision::Held), self.other_holds.clone()].concat()
     }
@@ -173,7 +188,7 @@ pub struct Reviewed {
 }
 
 named! {
-    Stage { Triage = "triage", Turn = "turn", Checks = "checks", Review = "review" }
+    Stage { Triage = "triage", Turn = "turn", Checks = "checks", Review = "review", Grading = "grading" }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -212,12 +227,19 @@ pub enum Role {
         reviewer: usize,
         again: bool,
     },
+    /// Grades a shadow attempt.
+    FixTests {
+        check: usize,
+        on: Subject,
+    },
 }
 
 impl Role {
     pub fn check(self, plan: &Plan) -> Option<&policy::Check> {
         match self {
-            Self::BaseCheck { check } | Self::Check { check, .. } => plan.checks.get(check),
+            Self::BaseCheck { check } | Self::Check { check, .. } | Self::FixTests { check, .. } => {
+                plan.checks.get(check)
+            }
             _ => None,
         }
     }
@@ -228,7 +250,7 @@ impl Role {
             Self::Turn => Some(&plan.runner),
             Self::Triage { .. } => plan.triage.as_ref().map(|stage| &stage.runner),
             Self::Review { reviewer, .. } => plan.review.reviewers.get(reviewer).map(|stage| &stage.runner),
-            Self::BaseCheck { .. } | Self::Check { .. } => None,
+            Self::BaseCheck { .. } | Self::Check { .. } | Self::FixTests { .. } => None,
         }
     }
 
@@ -245,6 +267,9 @@ impl Role {
             Self::BaseCheck { .. } => format!("check {check} at the base"),
             Self::Check { tree, .. } if tree == item.lineage.tree => format!("check {check}"),
             Self::Check { .. } => format!("check {check} with the base's tests and settings"),
+            Self::FixTests { on, .. } => {
+                format!("check {check} with the fix's tests, on the {on:?}").to_lowercase()
+            }
             Self::Review { reviewer, .. } => {
                 format!("review by {}", plan.review.reviewers.get(reviewer).map_or("", |stage| &stage.name))
             }

@@ -80,7 +80,7 @@ fn address(text: &str) -> anyhow::Result<Url> {
 }
 
 impl Secret {
-    pub(super) fn read(&self) -> anyhow::Result<SecretString> {
+    pub(crate) fn read(&self) -> anyhow::Result<SecretString> {
         let (text, place) = match self {
             Self::File { file } => {
                 (std::fs::read_to_string(file).map_err(anyhow::Error::from), file.display().to_string())

@@ -143,6 +143,13 @@ pub async fn ci(repository: &Repository, head: &str, base: &str) -> Result<Ci> {
 }
 
 /// Gitea's reply does not name the commit.
+/// A draft is a pull request whose title has one of these prefixes.
+pub async fn mark_ready(repository: &Repository, path: &str) -> Result<()> {
+    let title: String = repository.get(path).await?.json_at("/title")?;
+    let title = title.trim_start_matches("WIP:").trim_start_matches("[WIP]").trim_start();
+    repository.write(Method::PATCH, path, Some(json!({ "title": title }))).await?.ok().map(drop)
+}
+
 pub async fn merge(
     repository: &Repository,
     path: &str,

@@ -187,11 +187,7 @@ impl Host {
     /// Built on first use, because loading the root certificates is slow.
     async fn client(&self) -> Result<&reqwest::Client> {
         let build = || async {
-            // It fails only if a provider is installed already.
-            #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but gRPC already uses it")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            let builder = reqwest::Client::builder()
-                .user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))
+            let builder = client_builder()
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(Duration::from_secs(10))
                 .timeout(Duration::from_secs(45));
@@ -201,6 +197,13 @@ impl Host {
         };
         self.client.get_or_try_init(build).await
     }
+}
+
+pub fn client_builder() -> reqwest::ClientBuilder {
+    // It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but gRPC already uses it")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder().user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))
 }
 
 impl Cache {

@@ -22,6 +22,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 pub use config::{AppConfig, ForgeConfig, Kind, Secret};
+pub(crate) use host::client_builder;
 pub use query::{Query, QueryError};
 pub use registry::Forges;
 pub use types::*;
@@ -63,6 +64,9 @@ pub trait Forge: Send + Sync {
     async fn open_pull(&self, new: &NewPull) -> Result<Pull>;
 
     async fn set_pull_body(&self, number: u64, body: &str) -> Result<()>;
+
+    /// Turns a draft into a pull request that can be merged.
+    async fn mark_ready(&self, number: u64) -> Result<()>;
 
     async fn pull(&self, number: u64) -> Result<Pull>;
 

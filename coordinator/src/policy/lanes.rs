@@ -168,6 +168,12 @@ impl Lane {
         &self.intake
     }
 
+    /// Whether the lane itself puts this label on tickets.
+    pub fn adds_label(&self, label: &str) -> bool {
+        let changes = self.shared.defaults.labels.values().chain(self.written.labels.values());
+        changes.flat_map(|change| &change.add).any(|added| added == label)
+    }
+
     pub fn harness_ref(&self) -> Option<&HarnessRef> {
         self.written.run.agent()?.harness.as_ref()
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use bstr::BString;
 use git2::{MergeFileInput, MergeFileOptions};
 
+use super::objects::oid;
 use super::{Difference, Kind, Node, Objects};
 use crate::ids::ObjectId;
 
@@ -46,6 +47,12 @@ impl Objects {
         }
         conflicts.sort();
         Ok(Merged { tree, conflicts })
+    }
+
+    /// Equal for two changes to the same files that differ only in line numbers and white space.
+    pub fn patch_id(&self, old: ObjectId, new: ObjectId) -> Result<git2::Oid> {
+        let (old, new) = (self.git.find_tree(oid(old)?)?, self.git.find_tree(oid(new)?)?);
+        Ok(self.git.diff_tree_to_tree(Some(&old), Some(&new), None)?.patchid(None)?)
     }
 
     /// The merged node, and whether it merged cleanly.

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::lanes::{slot_name, spend_key, stats_field, stats_key, yield_key};
 use super::{CLAIM_TERM, Store, Stored, script};
-use crate::flow::{Effect, Item, Transition};
+use crate::flow::{Effect, Item, Purpose, Transition};
 use crate::ids::{self, ItemId, JobId, Time};
 
 /// What must hold, besides the item's version, for a commit to go through.
@@ -198,6 +198,7 @@ fn writes(item: &Item, effects: Vec<Effect>, now: Time) -> Result<Vec<Write>> {
                 spent
                     .into_iter()
                     .chain([("unpriced_requests", usage.unpriced_requests.into())])
+                    .filter(|_| item.request.purpose == Purpose::Propose)
                     .for_each(|(name, by)| stat(name, by));
             }
         }

@@ -74,10 +74,6 @@ impl Store {
         self.load_many(&ids).await
     }
 
-    pub async fn count(&self, state: State) -> Result<u64> {
-        Ok(self.redis().zcard(format!("gantry:items:{}", state.name())).await?)
-    }
-
     /// An item with its log from `skip` on, read as one. Its later commits are signalled.
     pub async fn watch(&self, id: ItemId, skip: usize) -> Result<Option<(Item, Vec<Entry>)>> {
         let found: Option<(String, Vec<String>)> =

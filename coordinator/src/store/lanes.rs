@@ -1,6 +1,4 @@
-//! What is kept per lane and repository: room, pauses, spend, statistics, poll cursors and harness pins.
-
-use std::collections::HashMap;
+//! What is kept per lane and repository: room, pauses, spend, statistics, harness pins and small records.
 
 use anyhow::Result;
 use redis::AsyncCommands;
@@ -100,22 +98,17 @@ impl Store {
         Ok((first.unwrap_or(0), second.unwrap_or(0)))
     }
 
-    /// Each day's statistics, by [`stats_field`].
-    pub async fn stats(&self, days: std::ops::RangeInclusive<u64>) -> Result<Vec<HashMap<String, u64>>> {
-        let mut pipe = redis::pipe();
-        for day in days {
-            pipe.hgetall(stats_key(day));
-        }
-        Ok(pipe.query_async(&mut self.redis()).await?)
-    }
-
-    pub async fn cursor<T: DeserializeOwned>(&self, repository: &str) -> Result<Option<T>> {
-        let json: Option<String> = self.redis().hget("gantry:cursors", repository).await?;
+    pub async fn kept<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let json: Option<String> = self.redis().get(format!("gantry:kept:{name}")).await?;
         json.map(|json| decode(&json)).transpose()
     }
 
-    pub async fn set_cursor(&self, repository: &str, cursor: &impl Serialize) -> Result<()> {
-        Ok(self.redis().hset("gantry:cursors", repository, serde_json::to_string(cursor)?).await?)
+    /// Keeps a small record, such as a poll's cursor or a landing plan, for `span`.
+    pub async fn keep(&self, name: &str, value: &impl Serialize, span: std::time::Duration) -> Result<()> {
+        Ok(self
+            .redis()
+            .set_ex(format!("gantry:kept:{name}"), serde_json::to_string(value)?, span.as_secs().max(1))
+            .await?)
     }
 
     /// The commit that a harness's tag is trusted at, which is `seen` if the tag is new.

@@ -132,6 +132,13 @@ pub async fn viewer(repository: &Repository) -> Result<String> {
     query(repository, "query Viewer { viewer { login } }", None, "/data/viewer/login").await
 }
 
+/// REST has no call for this.
+pub async fn mark_ready(repository: &Repository, path: &str) -> Result<()> {
+    let id: String = repository.get(path).await?.json_at("/node_id")?;
+    let text = "mutation Ready($id: ID!) { markPullRequestReadyForReview(input: { pullRequestId: $id }) { clientMutationId } }";
+    send(repository, text, json!({ "id": id }), "/data").await.map(|_: Value| ())
+}
+
 fn about_ticket(operation: &str, fields: &str) -> String {
     format!(
         "query {operation}($owner: String!, $name: String!, $number: Int!) {{
@@ -148,6 +155,15 @@ async fn query<T: DeserializeOwned>(
     let (owner, name) = repository.name.split_once('/').unwrap_or_default();
     let variables =
         number.map_or(json!({}), |number| json!({ "owner": owner, "name": name, "number": number }));
+    send(repository, text, variables, pointer).await
+}
+
+async fn send<T: DeserializeOwned>(
+    repository: &Repository,
+    text: &str,
+    variables: Value,
+    pointer: &str,
+) -> Result<T> {
     let (host, body) = (&repository.host, json!({ "query": text, "variables": variables }));
     let reply =
         host.call(&repository.name, &Method::POST, &host.endpoint("graphql")?, Some(&body), None).await?;

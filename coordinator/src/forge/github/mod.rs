@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::json;
 
 pub use checks::{ci, could_merge_unreviewed, run_output};
-pub use graphql::{closer, evidence, viewer};
+pub use graphql::{closer, evidence, mark_ready, viewer};
 
 use super::repository::Repository;
 use super::wire::{self, escape};

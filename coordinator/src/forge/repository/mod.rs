@@ -111,6 +111,11 @@ impl Forge for Repository {
         self.write(Method::PATCH, &format!("pulls/{number}"), Some(body)).await?.ok().map(drop)
     }
 
+    async fn mark_ready(&self, number: u64) -> Result<()> {
+        let repository = self;
+        per_forge!(mark_ready(repository, &format!("pulls/{number}")))
+    }
+
     async fn pull(&self, number: u64) -> Result<Pull> {
         Ok(self.get(&format!("pulls/{number}")).await?.json::<wire::PullRequest>()?.into_pull(self.host.kind))
     }

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 pub use people::{Comment, Outcome, PullRequest};
 pub use proxy::{Call, Fault, Proxy};
+pub use serve::client;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -8,6 +8,9 @@ use super::{Call, World, text, time};
 impl World {
     pub fn graphql(&mut self, call: &Call) -> Value {
         let (query, variables) = (text(&call.body["query"]), &call.body["variables"]);
+        if query.starts_with("mutation Ready(") {
+            return self.mark_ready(call, &text(&variables["id"]));
+        }
         let name = format!("{}/{}", text(&variables["owner"]), text(&variables["name"]));
         let repo = self.repos.get(&name).filter(|repo| repo.visible_to(call.who));
         let issue =
@@ -30,6 +33,14 @@ impl World {
             }
         };
         json!({ "data": { "repository": { "ticket": ticket } } })
+    }
+
+    fn mark_ready(&mut self, call: &Call, id: &str) -> Value {
+        let (name, number) = id.split_once('#').unwrap();
+        let repo = self.repos.get_mut(name).filter(|repo| repo.visible_to(call.who)).unwrap();
+        let index = repo.index(number).unwrap();
+        repo.issues[index].pull.as_mut().unwrap().draft = false;
+        json!({ "data": { "markPullRequestReadyForReview": { "clientMutationId": null } } })
     }
 }
 

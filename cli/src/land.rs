@@ -1,0 +1,74 @@
+//! `gantry land`.
+
+use gantry_proto::v1::landing_client::LandingClient;
+use gantry_proto::v1::{ApproveRequest, LandingPlan, PlanRequest};
+use serde_json::json;
+
+use crate::args::{Format, Wait};
+use crate::client::with_client;
+use crate::config::Context;
+use crate::failure::{Exit, Result};
+use crate::follow::{Start, settle};
+use crate::output::{self, headline};
+use crate::parts::Purpose;
+
+#[derive(clap::Subcommand)]
+pub enum Land {
+    /// Propose a batch from a repository's green proposals
+    #[command(after_help = "Example:\n  gantry land plan acme/shop 41 43")]
+    Plan {
+        #[arg(value_name = "OWNER/REPO")]
+        repository: String,
+        /// Only these pull requests
+        #[arg(value_name = "NUMBER")]
+        pull_requests: Vec<u64>,
+    },
+    /// Approve exactly the heads of a plan, and land them
+    #[command(after_help = "Example:\n  gantry land approve PLAN")]
+    Approve {
+        plan: String,
+        /// Start the train, and do not follow it
+        #[arg(long)]
+        detach: bool,
+    },
+}
+
+pub async fn execute(context: Context, command: Land) -> Result<Exit> {
+    let purpose = if matches!(command, Land::Plan { .. }) { Purpose::Answer } else { Purpose::Work };
+    with_client(&context, purpose, async |client| {
+        let mut landing = LandingClient::new(client.connection.clone());
+        match command {
+            Land::Plan { repository, pull_requests } => print(
+                landing.plan(PlanRequest { repository, pull_requests }).await?.get_ref(),
+                context.format,
+            ),
+            Land::Approve { plan, detach } => {
+                let train = landing.approve(ApproveRequest { plan }).await?.into_inner();
+                if !detach || client.is_own {
+                    return settle(client, train, Start::Submitted, Wait::default(), context.format).await;
+                }
+                output::item(&train, context.format);
+            }
+        }
+        Ok(Exit::Success)
+    })
+    .await
+}
+
+fn print(plan: &LandingPlan, format: Format) {
+    let id = Some(&plan.id).filter(|id| !id.is_empty());
+    if format == Format::Json {
+        let batch = plan.batch.iter().map(|car| json!({ "pull_request": car.pull_request, "head": car.head, "title": car.title, "held": car.held }));
+        return output::json(
+            &json!({ "id": id, "batch": batch.collect::<Vec<_>>(), "left_out": plan.left_out }),
+        );
+    }
+    for car in &plan.batch {
+        output::line(format!("#{:<5} {:.12}  {}", car.pull_request, car.head, headline(&car.title, 70)));
+        car.held.iter().for_each(|why| output::line(format!("       held: {why}")));
+    }
+    plan.left_out.iter().for_each(|why| output::line(format!("left out {why}")));
+    output::line(id.map_or("There is nothing to land.".into(), |id| {
+        format!("\nTo land exactly these heads: gantry land approve {id}")
+    }));
+}
