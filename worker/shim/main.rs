@@ -41,6 +41,8 @@ fn main() -> io::Result<()> {
         return Err(io::Error::other("the shim ends every process in sight, so it runs only as process 1"));
     }
     sys::forbid_tracing()?;
+    // Most steps start with the shell. On a slow storage driver, reading it now takes milliseconds off the job.
+    let _ = File::open("/bin/sh").and_then(|shell| io::copy(&mut shell.take(4 << 20), &mut io::sink()));
     let mut shim = Shim {
         worker: Worker(io::stdout().as_fd().try_clone_to_owned()?.into()),
         files: files::Files::new(),

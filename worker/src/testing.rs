@@ -22,7 +22,7 @@ pub fn sh(folder: &Path, script: &str) -> String {
 fn feed(folder: &Path, script: &str, input: &str) -> Vec<u8> {
     let mut command = Command::new("sh");
     command.args(["-ec", script]).current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
-    command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+    command.env("HOME", "/nonexistent").env_remove("XDG_CONFIG_HOME").env("GIT_CONFIG_NOSYSTEM", "1");
     command.env(
         "GIT_CONFIG_PARAMETERS",
         "'user.name=Test' 'user.email=test@example.invalid' 'safe.directory=*'",
@@ -77,6 +77,7 @@ impl Origin {
             snapshots,
             history,
             conversation: Vec::new(),
+            allowance: Allowance::default(),
             fetches: Mutex::default(),
         }
     }
@@ -87,6 +88,7 @@ pub struct TestLink {
     snapshots: String,
     history: Option<String>,
     pub conversation: Vec<u8>,
+    pub allowance: Allowance,
     /// How many objects each pack had.
     pub fetches: Mutex<Vec<usize>>,
 }
@@ -130,6 +132,6 @@ impl Link for TestLink {
 #[async_trait::async_trait]
 impl Ledger for TestLink {
     async fn spend(&self, _: Usage) -> anyhow::Result<Allowance> {
-        Ok(Allowance { tokens: 1_000_000, ..Default::default() })
+        Ok(self.allowance)
     }
 }

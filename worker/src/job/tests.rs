@@ -1,6 +1,8 @@
 //! Jobs in real containers. They need `make test-images`.
 
+mod agents;
 mod containment;
+mod environments;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use super::{Runner, shell};
 use crate::{Settings, state::children, testing::Origin};
 
 const BUSYBOX: &str = "gantry/test-busybox";
+const TOOLCHAINS: &str = "gantry/test-toolchains";
 
 struct Bench {
     runner: Arc<Runner>,
@@ -42,7 +45,7 @@ impl Outcome {
 
     #[track_caller]
     fn ends(&self, start: &str) -> &Self {
-        assert!(self.end().starts_with(start), "{}, after: {}", self.end(), self.output());
+        assert!(self.end().starts_with(start), "{}, after: {:.3000}", self.end(), self.output());
         self
     }
 
@@ -83,6 +86,7 @@ impl Bench {
         let setup = job.environment.iter().flat_map(|environment| &environment.setup).next();
         let mut link = self.origin.link(job.source.as_ref().unwrap(), setup.map(|setup| &*setup.commit));
         link.conversation = conversation;
+        link.allowance = job.grant.as_ref().and_then(|grant| grant.allowance).unwrap_or_default();
         let (report, mut outcome) = (super::run(&self.runner, job, Arc::new(link)).await, Outcome::default());
         let read = |part| {
             match part {

@@ -170,3 +170,30 @@ async fn cancelled_jobs_and_lost_containers_leave_nothing_and_spare_a_neighbour(
     assert!(!neighbour.containers().await.is_empty());
     neighbour.close().await;
 }
+
+#[tokio::test]
+async fn a_name_follows_its_image_whose_user_is_kept_unless_it_is_root() {
+    let bench = Bench::new(Settings::default()).await;
+    let name = format!("gantry/test-{}", bench.runner.state.worker);
+    let (own_uid, mut images) = (bench.run("id -u", |_| {}).await.output(), String::new());
+    let kept = if rustix::process::geteuid().is_root() { "1234" } else { &own_uid };
+    for (user, uid) in [("1234", kept), ("root", &own_uid)] {
+        let build = format!(
+            "c=$(docker create {BUSYBOX} true); docker commit -c 'USER {user}' $c {name}; docker rm $c > /dev/null"
+        );
+        let image = bench.origin.sh(&build);
+        while bench.runner.images.local(&name).await.unwrap().unwrap().id != image {
+            tokio::task::yield_now().await;
+        }
+        let adjust =
+            |job: &mut Job| (environment(job).image, environment(job).image_user) = (name.clone(), true);
+        let outcome = bench.run("id -u | tee a", adjust).await;
+        assert_eq!(
+            (outcome.changes, outcome.result.image_digest),
+            (vec![format!("File a {uid}\n")], image.clone())
+        );
+        images = format!("{images} {image}");
+    }
+    bench.close().await;
+    bench.origin.sh(&format!("docker rmi{images}"));
+}
