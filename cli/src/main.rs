@@ -18,6 +18,7 @@ mod serve;
 mod setup;
 mod shadow;
 mod stats;
+mod telemetry;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
 }
 
 async fn execute(cli: Cli) -> Result<Exit> {
+    let _telemetry = telemetry::Telemetry::start()?;
     let context = || Context::load(&cli.global);
     match cli.command {
         Command::Up(listen) => serve::up(context()?, listen).await,

@@ -82,7 +82,7 @@ impl Parts {
     /// Completes when the worker has drained, or with the reason why the parts cannot go on.
     pub async fn ended(&mut self) -> Result<()> {
         let worker = async { Some(self.worker.as_mut()?.ended().await) };
-        let redis = async { Some(self.redis.as_mut()?.exited().await) };
+        let redis = futures::future::OptionFuture::from(self.redis.as_mut().map(PrivateRedis::exited));
         tokio::select! {
             Some(ended) = worker => ended,
             Some(()) = redis => Err(Exit::Unreachable.because("the private redis-server stopped; start Gantry again, and no work is lost")),

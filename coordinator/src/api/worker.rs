@@ -95,7 +95,9 @@ impl v1::worker_server::Worker for Service {
                 () = pass_orders(&engine, &session, orders, &sender) => Err(Error::Replaced.into()),
             };
             engine.fleet.leave(&session);
-            let _ = ended.map_err(|status| sender.send(Err(status)));
+            if let Err(status) = ended {
+                let _ = sender.send(Err(status));
+            }
         });
         Ok(Response::new(UnboundedReceiverStream::new(receiver).boxed()))
     }

@@ -25,7 +25,9 @@ use crate::store::BlobName;
 const REMEMBERED_FOR: Duration = Duration::from_secs(86_400);
 
 /// Remembers results by key. Callers that ask together wait for one computation.
-pub(super) struct Memo<K, V>(Mutex<LruCache<K, (Instant, Arc<OnceCell<V>>)>>);
+pub(super) struct Memo<K, V>(Mutex<LruCache<K, Dated<V>>>);
+
+type Dated<V> = (Instant, Arc<OnceCell<V>>);
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
     fn new(capacity: usize) -> Self {

@@ -14,6 +14,7 @@ use crate::policy::sensor;
 use crate::store::BlobName;
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "events are passed on, never collected")]
 pub enum Event {
     Command {
         by: String,

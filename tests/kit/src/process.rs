@@ -90,7 +90,9 @@ impl Redis {
 
     /// `kill -9`, if it runs, and a new start on the same files.
     pub async fn restart(&mut self) {
-        self.server.take().map(Process::kill);
+        if let Some(server) = self.server.take() {
+            server.kill();
+        }
         let mut command = Command::new("redis-server");
         command.args([
             "--port",
