@@ -9,6 +9,7 @@ demo: tools images
 
 test: tools images test-images
 	@scripts/install gitea
+	@scripts/install-chromium
 	cargo test --workspace
 
 bench: tools images

@@ -15,6 +15,7 @@ pub mod policy;
 pub mod repo;
 mod server;
 mod settings;
+mod stats;
 mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

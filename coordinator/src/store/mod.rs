@@ -8,6 +8,7 @@ mod items;
 mod jobs;
 mod lanes;
 mod signals;
+mod stats;
 mod timers;
 
 use std::num::NonZeroUsize;

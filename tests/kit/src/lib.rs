@@ -3,6 +3,7 @@
 // A fixture that cannot be set up should stop its test at once.
 #![allow(clippy::unwrap_used)]
 
+pub mod browser;
 pub mod forges;
 pub mod model;
 pub mod packages;

@@ -1,0 +1,1 @@
+//! Statistics, worked out from daily counters.

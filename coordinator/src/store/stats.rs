@@ -1,0 +1,1 @@
+//! What the statistics and the web page read.
