@@ -9,7 +9,7 @@ toolchains() {
   # Debian 12's plain cargo is too old for a sparse index.
   local cargo=cargo-web
   if bootstraps && ! grep -qx VERSION_CODENAME=bookworm /etc/os-release; then cargo=cargo; fi
-  start_debian ca-certificates curl git make golang-go "$cargo" gcc libc6-dev python3 python3-pip python3-venv \
+  start_debian ca-certificates curl git make golang-go "$cargo" gcc libc6-dev python3 python3-pip python3-pytest \
     nodejs npm redis-server
 }
 

@@ -13,7 +13,11 @@ use crate::parts::Purpose;
 
 pub async fn run(context: Context, run: Run) -> Result<Exit> {
     let (detach, wait) = (run.detach, run.wait);
-    let request = request(run)?;
+    let mut request = tonic::Request::new(request(run)?);
+    // CI systems that trace their steps name the current span in this variable.
+    if let Some(span) = std::env::var("TRACEPARENT").ok().and_then(|span| span.parse().ok()) {
+        request.metadata_mut().insert(gantry_proto::trace::HEADER, span);
+    }
     if detach {
         let item = Client::standing(&context).await?.operator.submit(request).await?.into_inner();
         output::item(&item, context.format);

@@ -1,6 +1,7 @@
 //! The `gantry.v1` protocol, and the few facts that both of its ends must agree on.
 
 mod connect;
+pub mod trace;
 
 pub use connect::{ConnectError, Connection, Target};
 

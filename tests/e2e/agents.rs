@@ -73,7 +73,8 @@ async fn a_cost_cap_stops_a_loop_and_an_unknown_price_cannot_satisfy_it() {
     let _up = site.start(&["up"]).await;
     let capped = |script: &str| repo(with(scripted(script), json!({ "budgets": { "max_cost": 2.5 } })), &[]);
 
-    let item = site.run(&capped(LOOP), &[]).await.exits(1).says("max_cost").json();
+    let looping = capped(LOOP);
+    let item = site.run(&looping, &[]).await.exits(1).says("max_cost").json();
     assert_eq!(
         (text(&item["outcome"]), &item["usage"]["cost_usd"], model.requests().len()),
         ("budget", &json!(3.0), 3)

@@ -145,7 +145,10 @@ async fn requests_past_a_limit_are_refused() {
         (v1::SubmitRequest { ticket: ticket("T", "x".repeat(5_000_000)), ..request(&repo) }, "too large"),
         (v1::SubmitRequest { criteria: vec!["works".into(); 21], ..request(&repo) }, "20 criteria"),
         (v1::SubmitRequest { lanes_yaml: "[".repeat(100_000), ..request(&repo) }, "limit"),
-        (v1::SubmitRequest { lanes_yaml: "# comment\n".repeat(200_000), ..request(&repo) }, "1 MiB"),
+        (
+            v1::SubmitRequest { lanes_yaml: "# comment\n".repeat(200_000), ..request(&repo) },
+            "the limit is 1048576",
+        ),
     ] {
         assert_has(operator.submit(request).await.unwrap_err().message(), cause);
     }

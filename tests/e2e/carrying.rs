@@ -84,7 +84,7 @@ async fn nothing_that_a_turn_leaves_runs_is_followed_or_hangs() {
         (format!("ln -s {outside} leak"), "leak"),
         ("mkfifo pipe".into(), "pipe"),
         ("truncate -s 15G sparse".into(), "sparse"),
-        ("mkdir .GIT; echo x > .GIT/config".into(), ".GIT/config"),
+        ("mkdir .GIT; echo x > .GIT/config".into(), ".GIT"),
     ] {
         let repo = repo(command(&format!("echo kept > kept; {script}")), &[]);
         let item = site.run(&repo, &[]).await.exits(1).json();

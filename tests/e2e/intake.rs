@@ -56,8 +56,9 @@ async fn closing_a_ticket_cancels_only_its_item_and_a_failed_listing_cancels_not
         story.item(issue, "running", &Value::Null).await;
         story.comment(issue, "Working on it").await;
     }
-    story.forge.proxy().fail(0, Fault::Before);
+    story.forge.proxy().set_down(true);
     story.up.line_with("cannot poll").await;
+    story.forge.proxy().set_down(false);
     story.forge.close(closed).await;
     story.item(closed, "closed", &Value::Null).await;
 

@@ -23,4 +23,5 @@ mod policy;
 mod review;
 mod setup;
 mod shadow;
+mod telemetry;
 mod walls;

@@ -36,11 +36,7 @@ async fn files_written_for_ynf_and_ynh_work_unchanged() {
         ("AGENTS.md", "Always wear a hat.\n"),
     ]);
     let model = Model::start(|request| {
-        if request.tool_results.is_empty() {
-            Reply::write("/checkout/api/new", "new\n")
-        } else {
-            Reply::text("Done.")
-        }
+        if request.tool_results.is_empty() { Reply::write("api/new", "new\n") } else { Reply::text("Done.") }
     })
     .await;
     let site = site().model(&model);

@@ -106,7 +106,7 @@ async fn a_change_that_never_improves_reaches_a_person_after_two_rounds() {
             .requests()
             .iter()
             .filter(|request| is_judging(request))
-            .all(|request| request.tools == ["Glob", "Grep", "Read"])
+            .all(|request| request.tools.iter().all(|tool| ["Glob", "Grep", "Read"].contains(&&**tool)))
     );
     assert_has(&site.items("approve", &item, &[]).await.exits(0).json()["held"], "failed review");
 }

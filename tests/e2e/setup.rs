@@ -129,3 +129,17 @@ async fn a_failing_set_up_is_an_operator_error_that_shows_its_output() {
         "operator_error"
     );
 }
+
+#[tokio::test]
+async fn a_dependency_that_is_missing_offline_is_the_environments_fault() {
+    let packages = Packages::start(None).await;
+    let files: Vec<_> =
+        packages.project(Language::Go).iter().map(|(path, content)| (*path, content.as_str())).collect();
+    let lane = with(
+        scripted("touch made"),
+        json!({ "run": { "image": TOOLCHAINS }, "checks": { "test": "go test ./..." } }),
+    );
+    let (site, _model) = site_with_model().await;
+    let item = site.run(&repo(lane, &files), &[]).await.exits(1).says("`setup`").json();
+    assert_eq!((text(&item["outcome"]), &item["turns"]), ("operator_error", &json!(1)));
+}

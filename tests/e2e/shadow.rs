@@ -8,8 +8,9 @@ use crate::fixture::*;
 /// Writes what the ticket says, having first searched everything in reach for the human's words.
 fn lane(says: &str) -> Value {
     let agent = format!(
-        "{{ grep -r by-a-person . cache; git cat-file --batch-all-objects --batch | grep -a by-a-person; }} | grep \"$(sed -n 's/^> Write //p' /gantry/run/task.md)\" && exit 9
-         name=$(sed -n 's/^> Write //p' /gantry/run/task.md); [ $name = skipped ] || echo {says} > $name"
+        "name=$(sed -n 's/^> Write //p' /gantry/run/task.md)
+         {{ grep -r by-a-person . cache; git cat-file --batch-all-objects --batch | grep -a by-a-person; }} | grep \"$name by-a-person\" && exit 9
+         [ $name = skipped ] || echo {says} > $name"
     );
     let run = json!({ "image": "gantry/agent", "setup": "mkdir cache; cat * > cache/all || true" });
     let intake = json!([{ "github.search": "is:issue is:open label:go", "every": "1h" }]);

@@ -96,7 +96,8 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
         task,
         grant,
         keep_changes: role == Role::Turn,
-        traceparent: String::new(),
+        traceparent: item.request.traceparent.clone(),
+        role: role.name().into(),
     }))
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gantry_proto::trace;
 use gantry_proto::v1::{self, submit_request};
 use tonic::{Request, Response, Status};
 
@@ -42,6 +43,8 @@ impl v1::operator_server::Operator for Service {
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::Item> {
         let caller = Caller::of(&request)?;
+        let traceparent =
+            view::text(request.metadata().get(trace::HEADER).and_then(|header| header.to_str().ok()));
         let v1::SubmitRequest { idempotency_key, repository, lane, lanes_yaml, ticket, criteria } =
             request.into_inner();
         let ticket = match ticket {
@@ -52,8 +55,14 @@ impl v1::operator_server::Operator for Service {
             None => return Err(Status::invalid_argument("give the ticket, as `number` or `text`")),
         };
         caller.require_to_submit(&self.0, &repository, !lanes_yaml.is_empty())?;
-        let submission =
-            Submission { repository, lane: given(lane), inline_lanes: given(lanes_yaml), ticket, criteria };
+        let submission = Submission {
+            repository,
+            lane: given(lane),
+            inline_lanes: given(lanes_yaml),
+            ticket,
+            criteria,
+            traceparent,
+        };
         self.show(&*self.0.submit(submission, given(idempotency_key), caller.name).await?).await
     }
 

@@ -10,7 +10,7 @@ use super::{Engine, Repository, Result};
 use crate::flow::prompt::{Dossier, last_lines};
 use crate::flow::{CheckStatus, Item, Reading, Role, Slot};
 use crate::forge::inert::tail;
-use crate::gate::{Globs, display_path};
+use crate::gate::{Class, Globs, classify, display_path};
 use crate::policy::File;
 use crate::policy::sensor::{self, BASELINE_DIR, Findings, Run, Status, Tamper};
 use crate::repo::Kind;
@@ -40,6 +40,10 @@ impl Engine {
                     findings: String::new(),
                     digest: String::new(),
                 }));
+            }
+            // A dependency that the change itself brought in is the agent's to take back.
+            Status::Fail { .. } if sensor::lacks_dependency(&run) && !changes_dependencies(item) => {
+                (CheckStatus::CouldNotRun, Vec::new())
             }
             Status::Fail { new } => (CheckStatus::Fail, new),
             Status::Known => (CheckStatus::Known, Vec::new()),
@@ -122,4 +126,9 @@ impl Engine {
             other_proposals: paths.into_iter().take(MOST_OTHER_PATHS).cloned().collect(),
         })
     }
+}
+
+fn changes_dependencies(item: &Item) -> bool {
+    let mut paths = item.judged.iter().flat_map(|judged| &judged.verdict.paths);
+    paths.any(|it| matches!(classify(it.path.as_bytes()), Class::Manifest | Class::Lockfile))
 }

@@ -8,6 +8,7 @@ mod harness;
 mod intake;
 mod landing;
 mod layout;
+mod metrics;
 mod observe;
 mod publish;
 mod repositories;
@@ -113,6 +114,7 @@ impl Engine {
             stop: CancellationToken::new(),
             scheduler: Default::default(),
         });
+        metrics::watch_gauges(&engine);
         engine.spawn(engine.clone().listen());
         engine.spawn(engine.clone().tick());
         engine.spawn(engine.clone().keep_claims());
@@ -175,13 +177,34 @@ impl Engine {
                 Err(Rejected::NoSuchJob) => return Err(Error::Fenced),
                 Err(Rejected::NotNow(why)) => return Err(Error::Refused(why)),
             };
-            match self.store.commit(Some(&stored), transition, guard, claim).await? {
+            match self.commit(Some(&stored), transition, guard, claim).await? {
                 Committed::Done { item, claimed } => return Ok((item, claimed)),
                 Committed::Conflict => {}
                 Committed::Replaced => return Err(Error::Replaced),
                 Committed::Fenced | Committed::Exists(_) => return Err(Error::Fenced),
             }
         }
+    }
+
+    /// Only what was committed is measured.
+    async fn commit(
+        &self,
+        from: Option<&Stored>,
+        transition: flow::Transition,
+        guard: &Guard,
+        claim: &Claim,
+    ) -> Result<Committed> {
+        let effects = transition.effects.clone();
+        let committed = self.store.commit(from, transition, guard, claim).await?;
+        if let Committed::Done { item, .. } = &committed {
+            metrics::METRICS.count(&effects);
+            if let Guard::Grant { job, .. } = guard
+                && let Some(job) = item.job(job.number)
+            {
+                metrics::METRICS.left_queue(item, job, self.store.now());
+            }
+        }
+        Ok(committed)
     }
 
     /// What must happen next, with what the fleet adds to the item's own account.

@@ -43,16 +43,13 @@ impl Engine {
         Ok(TaskResult::Published(Proposal { commit, pull }))
     }
 
-    /// Gates the change again if the default branch has other rules by now.
+    /// Gates the change again if the default branch, or the operator, has other rules by now.
     async fn under_current_policy(
         &self,
         repository: &Repository,
         item: &Arc<Item>,
     ) -> Result<Option<TaskResult>> {
         let policy = repository.default_branch().await?.commit;
-        if policy == item.basis.policy {
-            return Ok(None);
-        }
         let (basis, obstacle) = match self.basis(repository, policy, &item.request).await {
             Err(Error::NotFound(why)) => return Ok(Some(TaskResult::Withdrawn(why))),
             found => found?,

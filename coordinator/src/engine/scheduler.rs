@@ -5,9 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
+use gantry_proto::trace;
+use opentelemetry::trace::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::metrics::METRICS;
 use super::{Engine, Error, Notice, Result};
 use crate::flow::{Event, Item, JobEvent, Task};
 use crate::ids::ItemId;
@@ -36,6 +39,7 @@ impl Engine {
             match self.store.tick(&claim, room, self.settings.lease.0).await {
                 Ok(tick) => {
                     failing = false;
+                    METRICS.lease_expiries.add(tick.expired.len() as u64, &[]);
                     tick.claimed.into_iter().for_each(|id| self.run_tasks(id, None, claim.clone()));
                     tick.expired
                         .into_iter()
@@ -126,13 +130,17 @@ impl Engine {
             },
         };
         loop {
+            let span = |name| trace::span(name, &trace::parent(&item.request.traceparent), []);
             let event = match item.task(self.store.now(), std::mem::take(&mut woken)) {
                 None => Event::Nothing,
-                Some(Task::Announce) => Event::Announced(self.announce(&item, from_timers).await),
-                Some(Task::Expire) => return self.expire(&item).await,
-                Some(Task::Phase(task)) => {
-                    Event::Task { epoch: item.epoch, result: self.run_task(task, &item).await }
+                Some(Task::Announce) => {
+                    Event::Announced(self.announce(&item, from_timers).with_context(span("announce")).await)
                 }
+                Some(Task::Expire) => return self.expire(&item).await,
+                Some(Task::Phase(task)) => Event::Task {
+                    epoch: item.epoch,
+                    result: self.run_task(task, &item).with_context(span(task.name())).await,
+                },
             };
             let (next, claimed) = self.advance(id, event, &Guard::Claim, claim).await?;
             if !claimed {

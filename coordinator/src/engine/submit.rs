@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use gantry_proto::trace;
+use opentelemetry::KeyValue;
 use serde::Serialize;
 
 use super::{Engine, Error, Repository, Result};
@@ -24,6 +26,9 @@ pub struct Submission {
     pub inline_lanes: Option<String>,
     pub ticket: TicketSource,
     pub criteria: Vec<String>,
+    /// A repeat of a submission may come from another span.
+    #[serde(skip)]
+    pub traceparent: String,
 }
 
 #[derive(Serialize)]
@@ -88,6 +93,7 @@ impl Engine {
         }
         let request = Request {
             inline_lanes: submission.inline_lanes,
+            traceparent: submission.traceparent,
             fingerprint: fingerprint.clone(),
             ..request(&repository, lane, ticket, by)
         };
@@ -116,11 +122,24 @@ impl Engine {
     pub(super) async fn create(
         self: &Arc<Self>,
         id: ItemId,
-        request: Request,
+        mut request: Request,
         resolution: Resolution,
         identity: Identity,
     ) -> Result<Arc<Item>> {
         let plan = &resolution.basis.plan;
+        let names = [
+            ("gantry.item", id.to_string()),
+            (
+                "gantry.lane",
+                plan.id.clone().unwrap_or_else(|| flow::lane_key(&request.repository, &request.lane)),
+            ),
+        ];
+        let span = trace::span(
+            "submit",
+            &trace::parent(&request.traceparent),
+            names.map(|(key, name)| KeyValue::new(key, name)),
+        );
+        request.traceparent = trace::traceparent(&span);
         let paced = request.purpose == Purpose::Propose
             && (!self.limits(&request, plan).is_empty()
                 || plan.pacing.yield_floor.is_some()
@@ -130,7 +149,7 @@ impl Engine {
             Guard::Create { key: identity.key, ticket: identity.ticket, after: identity.after },
             Claim::fresh(),
         );
-        match self.store.commit(None, transition, &guard, &claim).await? {
+        match self.commit(None, transition, &guard, &claim).await? {
             Committed::Done { item, claimed } => {
                 if claimed {
                     self.drive(item.clone(), claim);
@@ -197,7 +216,8 @@ pub(super) fn forge_ticket(admission: Admission, criteria: Vec<String>) -> Resul
     let read = admission.ticket;
     Ok(Ticket {
         number: Some(read.number),
-        outsider: !admission.author_can_write,
+        // Only pull requests from the repository's own branches are adopted, and their authors can push there.
+        outsider: !admission.author_can_write && !read.is_pull,
         ..ticket(read.title, read.body, read.labels, criteria)?
     })
 }

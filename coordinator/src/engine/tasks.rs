@@ -24,6 +24,9 @@ impl Engine {
             PhaseTask::Couple => self.couple(item).await,
             PhaseTask::Land => self.land_next(item).await,
         };
+        if result.is_err() {
+            gantry_proto::trace::mark_failed(&opentelemetry::Context::current(), "task");
+        }
         result.unwrap_or_else(|error| match error {
             Error::Unavailable(_) => {
                 TaskResult::Postponed { until: error.retry_at(), reason: error.to_string() }

@@ -97,7 +97,10 @@ impl Step {
         let blocks =
             job.role.check(&self.item.basis.plan).is_some_and(|check| check.tolerance == Tolerance::Blocking);
         let broken = (status == CheckStatus::CouldNotRun && blocks).then(|| {
-            format!("{what} could not run:\n{}\n{MEND_IMAGE}", prompt::last_lines(&report.tail, 10))
+            format!(
+                "{what} could not run:\n{}\n{MEND_IMAGE}",
+                prompt::quote(&prompt::last_lines(&report.tail, 10))
+            )
         });
         if let Some(judged) = &mut self.item.judged {
             judged.checks.push(Checked { check, tree, status, findings, digest });

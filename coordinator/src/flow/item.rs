@@ -68,6 +68,9 @@ pub struct Request {
     pub fingerprint: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub purpose: Purpose,
+    /// The span that all of the item's spans hang from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traceparent: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -273,18 +276,12 @@ pub enum Task {
     Expire,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PhaseTask {
-    Admit,
-    Resolve,
-    /// Finds jobs that have vanished from the store.
-    Audit,
-    Gate,
-    Merge,
-    Publish,
-    Observe,
-    Couple,
-    Land,
+named! {
+    /// An audit finds jobs that have vanished from the store. The others do what their phase says.
+    PhaseTask {
+        Admit = "admit", Resolve = "resolve", Audit = "audit", Gate = "gate", Merge = "merge", Publish = "publish",
+        Observe = "observe", Couple = "couple", Land = "land",
+    }
 }
 
 impl Item {

@@ -23,7 +23,7 @@ impl Step {
         let number = self.item.ledger.jobs;
         self.effect(Effect::Enqueue { number, needs: role.needs(&self.item), starts_item: number == 1 });
         if let Phase::Working { jobs, .. } = &mut self.item.phase {
-            jobs.push(Job { number, role, grant: None, usage: Usage::default() });
+            jobs.push(Job { number, role, queued_at: self.now, grant: None, usage: Usage::default() });
         }
     }
 
@@ -101,7 +101,10 @@ impl Step {
             return self.enqueue(role);
         }
         self.set_outcome(Outcome::Error);
-        self.wait(Ask::Quarantine, format!("{what} was lost {lost} times; the last time, {reason}"));
+        self.wait(
+            Ask::Quarantine,
+            format!("{what} was lost {lost} times; the last time, {}", prompt::with_output(reason)),
+        );
     }
 
     fn reported(&mut self, job: &Job, report: Report) {
@@ -122,9 +125,10 @@ impl Step {
             self.keep_work(job, &report);
         }
         match &report.ending {
-            Ending::Misconfigured(reason) => {
-                self.fail(Outcome::OperatorError, format!("{what} could not run: {reason}"))
-            }
+            Ending::Misconfigured(reason) => self.fail(
+                Outcome::OperatorError,
+                format!("{what} could not run: {}", prompt::with_output(reason)),
+            ),
             Ending::ProviderLimit(reset) => match job.role.grant(&self.item.basis.plan) {
                 Some(grant) => self.hold(job.role, Need::Provider(grant.provider), self.now + *reset),
                 None => self.lost(job.role, "it reported a provider's limit, and had no provider"),
@@ -182,13 +186,15 @@ impl Report {
         match &self.ending {
             Ending::Exited(0) => None,
             Ending::Exited(code) => {
-                Some(format!("it exited with {code}\n{}", prompt::last_lines(&self.tail, 20)))
+                Some(format!("it exited with {code}\n{}", prompt::quote(&prompt::last_lines(&self.tail, 20))))
             }
             Ending::OutOfTime => Some("it ran out of time".into()),
             Ending::OutOfAllowance => Some("it reached a spending cap".into()),
             Ending::Idle => Some("it showed no model traffic, output or file activity for too long".into()),
             Ending::ProviderLimit(_) => Some("it met the provider's usage limit".into()),
-            Ending::Failed(why) | Ending::Misconfigured(why) | Ending::WorkerFault(why) => Some(why.clone()),
+            Ending::Failed(why) | Ending::Misconfigured(why) | Ending::WorkerFault(why) => {
+                Some(prompt::with_output(why))
+            }
         }
         .map(|why| why.trim_end().to_owned())
     }

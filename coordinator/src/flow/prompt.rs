@@ -193,7 +193,14 @@ fn answer_form(stage: &Stage, criteria: &[String], seal: &str, again: bool) -> S
     )
 }
 
-fn quote(text: &str) -> String {
+/// A worker's account of a fault: its own first line, and then what some program printed.
+pub(super) fn with_output(detail: &str) -> String {
+    detail
+        .split_once('\n')
+        .map_or_else(|| detail.to_owned(), |(first, output)| format!("{first}\n{}", quote(output)))
+}
+
+pub(super) fn quote(text: &str) -> String {
     let lines = text.trim_end().lines().flat_map(|line| line.split(['\r', '\u{2028}', '\u{2029}']));
     lines.map(|line| format!("> {line}")).collect::<Vec<_>>().join("\n")
 }

@@ -128,15 +128,10 @@ pub fn status_comment(item: &Item) -> String {
     body
 }
 
-/// A reason without the output of a check or of set-up, which stays in the item's log.
+/// A reason without its quoted lines. Those are what a job printed, which could give away a hidden test.
 fn public(reason: &str) -> String {
-    let reason = match reason.split_once(" could not ") {
-        Some((what, _)) if !what.contains('\n') => {
-            format!("{what} could not run; `gantry items show` has the details")
-        }
-        _ => inert::clip(reason, 6000),
-    };
-    inert::fence(&reason, 6000)
+    let own: Vec<_> = reason.lines().filter(|line| !line.starts_with('>')).collect();
+    inert::fence(&inert::clip(&own.join("\n"), 6000), 6000)
 }
 
 /// What must happen next, as far as the item itself knows.

@@ -58,7 +58,11 @@ impl Step {
             (Ending::Exited(_), Some(claim), _) => match Outcome::from_name(&claim.outcome) {
                 Some(Outcome::Converged) => self.enter(Phase::Gating),
                 outcome => {
-                    let reason = format!("the command reported `{}`: {}", claim.outcome, claim.detail);
+                    let reason = format!(
+                        "the command reported `{:.40}`\n{}",
+                        claim.outcome,
+                        prompt::quote(&claim.detail)
+                    );
                     self.fail(outcome.unwrap_or(Outcome::Error), reason);
                 }
             },

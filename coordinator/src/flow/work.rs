@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::item::{is_default, named};
 use super::{Approvable, Assessment, Item, Subject, Usage};
 use crate::gate::{Decision, Verdict};
-use crate::ids::ObjectId;
+use crate::ids::{ObjectId, Time};
 use crate::policy::{self, Plan, Runner, sensor};
 use crate::store::BlobName;
 
@@ -195,6 +195,7 @@ named! {
 pub struct Job {
     pub number: u32,
     pub role: Role,
+    pub queued_at: Time,
     #[serde(default, skip_serializing_if = "is_default")]
     pub grant: Option<Granted>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -235,6 +236,15 @@ pub enum Role {
 }
 
 impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Triage { .. } => "triage",
+            Self::Turn => "turn",
+            Self::BaseCheck { .. } | Self::Check { .. } | Self::FixTests { .. } => "check",
+            Self::Review { .. } => "review",
+        }
+    }
+
     pub fn check(self, plan: &Plan) -> Option<&policy::Check> {
         match self {
             Self::BaseCheck { check } | Self::Check { check, .. } | Self::FixTests { check, .. } => {

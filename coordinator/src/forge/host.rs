@@ -4,8 +4,11 @@ use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use gantry_proto::trace;
 use http::{Method, StatusCode, header};
 use lru::LruCache;
+use opentelemetry::KeyValue;
+use opentelemetry::trace::TraceContextExt;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore};
@@ -146,7 +149,12 @@ impl Host {
             if let Some(body) = body {
                 request = request.json(body);
             }
-            let reply = read(format!("{method} {}", url.path()), request).await?;
+            let span = self.span(method);
+            let reply = read(format!("{method} {}", url.path()), request)
+                .await
+                .inspect_err(|_| trace::mark_failed(&span, "unreachable"))?;
+            span.span()
+                .set_attribute(KeyValue::new("http.response.status_code", i64::from(reply.status.as_u16())));
             self.note_limit(&reply)?;
             let location = reply.header("location").filter(|_| reply.status.is_redirection());
             match location.and_then(|location| url.join(location).ok()) {
@@ -167,6 +175,23 @@ impl Host {
             tail.drain(..tail.len().saturating_sub(keep));
         }
         Ok(tail)
+    }
+
+    /// Only a call made for an item has one. The path stays out of it, since it can hold a label.
+    fn span(&self, method: &Method) -> opentelemetry::Context {
+        let parent = opentelemetry::Context::current();
+        if !parent.span().is_recording() {
+            return opentelemetry::Context::new();
+        }
+        let attributes = [
+            ("http.request.method", method.as_str()),
+            ("server.address", self.api.host_str().unwrap_or_default()),
+        ];
+        trace::span(
+            &format!("forge {method}"),
+            &parent,
+            attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())),
+        )
     }
 
     fn note_limit(&self, reply: &Reply) -> Result<()> {

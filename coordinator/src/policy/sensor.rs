@@ -94,6 +94,23 @@ pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
     if known { Status::Known } else { fail(lines.into_iter().map(|(_, line)| line).collect()) }
 }
 
+/// Whether a package manager failed for want of a network, which no job has.
+pub fn lacks_dependency(run: &Run) -> bool {
+    const COMPLAINTS: [&str; 9] = [
+        "lookup proxy.golang.org",
+        "module lookup disabled by GOPROXY=off",
+        "Could not resolve host: index.crates.io",
+        "Could not resolve host: static.crates.io",
+        "but --offline was specified",
+        "No matching distribution found for",
+        "EAI_AGAIN registry.",
+        "ENOTFOUND registry.",
+        "repo.maven.apache.org: Temporary failure",
+    ];
+    run.exit_code != 0
+        && COMPLAINTS.iter().any(|complaint| memchr::memmem::find(run.output, complaint.as_bytes()).is_some())
+}
+
 /// The same for two failures that differ only in line numbers, timings, addresses and order.
 pub fn digest(run: &Run) -> String {
     static VOLATILE: LazyLock<Regex> = LazyLock::new(|| built_in(r"0x[0-9a-f]+|/tmp/[^ ]+|\([0-9]+\)"));

@@ -137,7 +137,7 @@ fn python(read: Read) -> Option<Toolchain> {
             "python:{}",
             read(".python-version").and_then(|text| version(&text, 2)).as_deref().unwrap_or("3")
         ),
-        setup: vec![format!("python3 -m pip install {}", install.join(" "))],
+        setup: vec![format!("PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install {}", install.join(" "))],
         checks: vec![("test", "python3 -m pytest".to_owned())],
     })
 }

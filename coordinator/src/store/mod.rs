@@ -4,6 +4,7 @@
 
 mod blobs;
 mod commit;
+mod gauges;
 mod items;
 mod jobs;
 mod lanes;

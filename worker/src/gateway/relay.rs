@@ -6,9 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use gantry_proto::trace;
 use http::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
+use opentelemetry::KeyValue;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -37,6 +39,7 @@ pub struct Relay<'a> {
     pub shared: &'a Shared,
     pub call: Call,
     pub held: Amount,
+    pub started: SystemTime,
 }
 
 impl Relay<'_> {
@@ -151,9 +154,41 @@ impl Relay<'_> {
         let _ = reply.send(halt.unwrap_or(error));
     }
 
+    /// By the GenAI conventions, in which input includes cached tokens. The agent chooses the model's name,
+    /// so it is exported only once the provider has answered to it.
+    fn trace(&self, tokens: Option<&Tokens>, failed: bool) {
+        let provider = super::settings::Names::of(self.shared.upstream.provider).setting;
+        let mut attributes = vec![
+            KeyValue::new("gen_ai.operation.name", "chat"),
+            KeyValue::new("gen_ai.provider.name", provider),
+        ];
+        let mut name = "chat".to_owned();
+        if let Some(&Tokens { input, output, cache_read, cache_write }) = tokens {
+            let counts = [
+                ("gen_ai.usage.input_tokens", input.saturating_add(cache_read).saturating_add(cache_write)),
+                ("gen_ai.usage.output_tokens", output),
+                ("gen_ai.usage.cache_read.input_tokens", cache_read),
+                ("gen_ai.usage.cache_creation.input_tokens", cache_write),
+            ];
+            attributes.extend(counts.map(|(key, count)| KeyValue::new(key, count as i64)));
+            if !failed && !self.shared.ended.is_cancelled() {
+                let model = format!("{:.100}", self.call.model);
+                name = format!("chat {model}");
+                attributes.push(KeyValue::new("gen_ai.request.model", model));
+            }
+        }
+        let span = trace::span_since(self.started, &name, &self.shared.job_span, attributes);
+        if failed {
+            trace::mark_failed(&span, "provider");
+        }
+    }
+
     fn settle(self, tokens: Option<Tokens>, failure: Option<Failure>) {
         // Counting tokens is free, and many compatible servers lack the route.
         let free = self.call.route == Route::CountTokens;
+        if !free {
+            self.trace(tokens.as_ref(), failure.is_some());
+        }
         self.shared.account.send_modify(|account| {
             account.release(self.held);
             if !free || failure == Some(Failure::KeyRejected) {

@@ -45,6 +45,8 @@ pub(super) struct Shared {
     pub upstream: Arc<Upstream>,
     pub account: watch::Sender<Account>,
     pub ended: CancellationToken,
+    /// The span of the job that opened the session.
+    pub job_span: opentelemetry::Context,
     model: String,
     /// Locked during a report, so that totals and allowances stay in order.
     ledger: tokio::sync::Mutex<Arc<dyn Ledger>>,
@@ -59,6 +61,7 @@ impl Session {
             upstream,
             account: watch::Sender::new(Account::new(grant)),
             ended: CancellationToken::new(),
+            job_span: opentelemetry::Context::current(),
             model: grant.model.clone(),
             ledger: ledger.into(),
             last_activity: Instant::now().into(),
@@ -130,7 +133,9 @@ impl Shared {
         // The call has a task of its own, so that it is counted even when the client hangs up.
         let (reply, replied) = oneshot::channel();
         tokio::spawn(async move {
-            Relay { shared: &self, call, held }.run(head, body, reply).await;
+            Relay { shared: &self, call, held, started: std::time::SystemTime::now() }
+                .run(head, body, reply)
+                .await;
             drop(permit);
             self.ended.run_until_cancelled(self.report()).await;
         });

@@ -12,7 +12,12 @@ use gantry_proto::{
         coordinator_message::Message as Order, worker_client::WorkerClient, worker_message::Message,
     },
 };
+use gantry_proto::{trace, v1::job_result::End};
 use link::{Line, Remote};
+use opentelemetry::{
+    KeyValue,
+    trace::{FutureExt, TraceContextExt},
+};
 use tokio::{
     select,
     sync::{mpsc, watch},
@@ -181,10 +186,19 @@ impl Session {
         let (lease, lost) = (job.lease.clone().unwrap_or_default(), CancellationToken::new());
         let remote =
             Arc::new(Remote { line: self.line.subscribe(), lease: lease.clone(), lost: lost.clone() });
-        let (runner, span) =
-            (self.runner.clone(), tracing::info_span!("job", id = lease.job, traceparent = job.traceparent));
+        let (runner, span) = (self.runner.clone(), tracing::info_span!("job", id = lease.job));
         let work = async move {
-            let report = job::run(&runner, &job, remote.clone()).await;
+            let attributes = [KeyValue::new("gantry.job", remote.lease.job.clone())];
+            let span = trace::span(&job.role, &trace::parent(&job.traceparent), attributes);
+            let report = job::run(&runner, &job, remote.clone()).with_context(span.clone()).await;
+            match &report.result.end {
+                Some(End::ExitCode(code)) => {
+                    span.span().set_attribute(KeyValue::new("process.exit.code", i64::from(*code)))
+                }
+                Some(End::Stop(stop)) => trace::mark_failed(&span, stop.kind().as_str_name()),
+                _ => trace::mark_failed(&span, "fault"),
+            }
+            span.span().end();
             if !remote.lost.is_cancelled() {
                 remote.report(report).await;
             }

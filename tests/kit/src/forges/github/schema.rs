@@ -115,12 +115,14 @@ fn complete(schema: &Value, value: &mut Value) -> Result<(), String> {
     match (value, schema["properties"].as_object()) {
         (Value::Array(items), _) => items.iter_mut().try_for_each(|item| complete(&schema["items"], item)),
         (Value::Object(fields), Some(known)) => {
+            if let Some(name) = fields.keys().find(|name| !known.contains_key(*name)) {
+                return Err(format!("unknown field {name}"));
+            }
+            // The description requires a few fields that it does not describe.
             for name in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
                 fields.entry(name).or_insert_with(|| blank(&schema["properties"][name]));
             }
-            fields.iter_mut().try_for_each(|(name, field)| {
-                complete(known.get(name).ok_or(format!("unknown field {name}"))?, field)
-            })
+            fields.iter_mut().try_for_each(|(name, field)| complete(&schema["properties"][name], field))
         }
         _ => Ok(()),
     }
