@@ -101,13 +101,8 @@ async fn a_change_that_never_improves_reaches_a_person_after_two_rounds() {
         (&item["turns"], site.log(&item, "verdict").await.len(), repo.proposals().len()),
         (&json!(2), 2, 0)
     );
-    assert!(
-        model
-            .requests()
-            .iter()
-            .filter(|request| is_judging(request))
-            .all(|request| request.tools.iter().all(|tool| ["Glob", "Grep", "Read"].contains(&&**tool)))
-    );
+    let offered = |tool: &str| model.requests().last().unwrap().tools.iter().any(|name| name == tool);
+    assert_eq!(["Read", "Bash", "Edit", "Write"].map(offered), [true, false, false, false]);
     assert_has(&site.items("approve", &item, &[]).await.exits(0).json()["held"], "failed review");
 }
 

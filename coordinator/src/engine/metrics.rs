@@ -82,9 +82,10 @@ type Readings = anyhow::Result<Vec<(u64, Option<KeyValue>)>>;
 /// Gauges are read when they are exported, on the exporter's thread, so they cost nothing otherwise.
 pub(super) fn watch_gauges(engine: &Arc<Engine>) {
     LazyLock::force(&METRICS);
+    let meter = global::meter("gantry");
     let gauge = |name: &'static str, read: fn(&Engine) -> BoxFuture<'_, Readings>| {
         let (engine, runtime) = (Arc::downgrade(engine), tokio::runtime::Handle::current());
-        let builder = global::meter("gantry").u64_observable_gauge(name).with_callback(move |gauge| {
+        let builder = meter.u64_observable_gauge(name).with_callback(move |gauge| {
             let Some(engine) = Weak::upgrade(&engine).filter(|engine| !engine.stop.is_cancelled()) else {
                 return;
             };
