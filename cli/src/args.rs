@@ -31,6 +31,9 @@ pub struct Global {
     /// Coordinators to use, separated by commas; the token comes from GANTRY_TOKEN
     #[arg(long, global = true, env = "GANTRY_URL", value_delimiter = ',')]
     pub url: Vec<String>,
+    /// The certificate of the authority behind the coordinators' own [default: the system's authorities]
+    #[arg(long, global = true, env = "GANTRY_CA", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
     /// error, warn, info, debug or trace
     #[arg(long, global = true, env = "GANTRY_LOG", value_name = "LEVEL")]
     pub log: Option<LevelFilter>,
@@ -82,6 +85,15 @@ pub enum Command {
     /// Report yield, cost and failures
     #[command(after_help = "Example:\n  gantry stats")]
     Stats(crate::stats::Stats),
+    /// List, invite, drain and revoke workers
+    #[command(subcommand, after_help = "Example:\n  gantry workers ls")]
+    Workers(crate::workers::Workers),
+    /// Make, list and revoke operators' tokens
+    #[command(subcommand, after_help = "Example:\n  gantry tokens create ci --role submit --repo 'acme/*'")]
+    Tokens(crate::tokens::Tokens),
+    /// Make a certificate for the coordinators, and an authority unless the folder has one
+    #[command(after_help = "Example:\n  gantry certs --dir /etc/gantry/tls gantry.example.com 10.0.0.5")]
+    Certs(crate::certs::Certs),
     /// Write a lanes file for the Go, Rust, Python or Node repository that you are in
     #[command(after_help = "Example:\n  gantry init && git add .agents && git commit -m 'Add lanes'")]
     Init,
@@ -132,6 +144,9 @@ pub struct Worker {
     /// A name that lanes can require of a worker
     #[arg(long = "label", value_name = "LABEL")]
     pub labels: Vec<String>,
+    /// A file with a token from `gantry workers invite`, or - for standard input [default: $GANTRY_JOIN_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    pub join: Option<PathBuf>,
 }
 
 #[derive(Args)]

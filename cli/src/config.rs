@@ -45,9 +45,11 @@ impl Context {
             None => Config::default(),
         };
         let token = std::env::var("GANTRY_TOKEN").ok().filter(|token| !token.is_empty());
+        let authority = global.ca.as_deref().map(read_text).transpose()?;
         let target = |url: &String| Target {
             url: url.clone(),
             token: token.as_deref().map(|token| token.trim().into()),
+            authority: authority.clone(),
         };
         Ok(Self {
             config,

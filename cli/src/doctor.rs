@@ -71,10 +71,10 @@ async fn git() -> Health {
 }
 
 async fn redis(context: &Context) -> Health {
-    match (&context.config.coordinator.redis.url, redis::program()) {
-        (Some(url), _) => coordinator::redis(url).await,
-        (None, Some(program)) => Health::Fine(format!("a private {} will be started", program.display())),
-        (None, None) => Health::Broken(redis::MISSING.into()),
+    match (context.config.coordinator.redis.is_named(), redis::program()) {
+        (true, _) => coordinator::redis(&context.config.coordinator).await,
+        (false, Some(program)) => Health::Fine(format!("a private {} will be started", program.display())),
+        (false, None) => Health::Broken(redis::MISSING.into()),
     }
 }
 

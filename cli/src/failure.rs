@@ -48,9 +48,11 @@ impl From<std::io::Error> for Failure {
 impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Self {
         let exit = match status.code() {
-            Code::NotFound | Code::InvalidArgument | Code::OutOfRange | Code::Unauthenticated => {
-                Exit::Invalid
-            }
+            Code::NotFound
+            | Code::AlreadyExists
+            | Code::InvalidArgument
+            | Code::OutOfRange
+            | Code::Unauthenticated => Exit::Invalid,
             Code::FailedPrecondition | Code::PermissionDenied | Code::ResourceExhausted => Exit::StartRefused,
             _ => Exit::Unreachable,
         };

@@ -1,8 +1,9 @@
 //! The state folder.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::Write;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use gantry_proto::Target;
@@ -62,6 +63,20 @@ impl Home {
     }
 
     pub fn target(&self, socket: &str) -> Target {
-        Target { url: format!("unix://{}", self.socket(socket).display()), token: None }
+        Target { url: format!("unix://{}", self.socket(socket).display()), ..Target::default() }
     }
+}
+
+/// A crash leaves the old file or the new one, and never a part.
+pub fn write_whole(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let write = || {
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        let mut file =
+            tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        std::io::Result::Ok(file.persist(path).map(drop)?)
+    };
+    write().map_err(|error| Exit::Invalid.because(format!("cannot write {}: {error}", path.display())))
 }

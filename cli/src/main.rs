@@ -1,6 +1,7 @@
 //! The `gantry` command.
 
 mod args;
+mod certs;
 mod client;
 mod config;
 mod doctor;
@@ -8,6 +9,7 @@ mod failure;
 mod follow;
 mod home;
 mod items;
+mod join;
 mod land;
 mod lanes;
 mod output;
@@ -19,6 +21,8 @@ mod setup;
 mod shadow;
 mod stats;
 mod telemetry;
+mod tokens;
+mod workers;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -67,6 +71,9 @@ async fn execute(cli: Cli) -> Result<Exit> {
         Command::Land(command) => land::execute(context()?, command).await,
         Command::Shadow(command) => shadow::execute(context()?, command).await,
         Command::Stats(arguments) => stats::execute(context()?, arguments).await,
+        Command::Tokens(command) => tokens::execute(context()?, command).await,
+        Command::Workers(command) => workers::execute(context()?, command).await,
+        Command::Certs(certs) => certs::make(&certs),
         Command::Doctor => doctor::doctor(context()?).await,
         Command::Init => setup::init(),
         Command::Image => setup::image(),

@@ -49,9 +49,9 @@ impl Parts {
         let providers = gantry_worker::doctor::providers(&worker)?;
         coordinator.listen = coordinator.listen.filter(|_| purpose == Purpose::Serve);
         let start_redis = async {
-            match coordinator.redis.url {
-                Some(_) => Ok(None),
-                None => PrivateRedis::start(home, lock.try_clone()?).await.map(Some),
+            match coordinator.redis.is_named() {
+                true => Ok(None),
+                false => PrivateRedis::start(home, lock.try_clone()?).await.map(Some),
             }
         };
         let start_worker = async {

@@ -11,6 +11,7 @@ use crate::args::{self, Listen};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
 use crate::home::STANDING_SOCKET;
+use crate::join;
 use crate::output::note;
 use crate::parts::{LOCK_RETRY, Parts, Purpose, RunningWorker, try_lock};
 
@@ -72,9 +73,13 @@ pub async fn worker(context: Context, arguments: args::Worker) -> Result<Exit> {
     settings.slots = arguments.slots.unwrap_or(settings.slots);
     settings.labels.extend(arguments.labels);
     let state = context.home.private("worker")?;
-    let targets =
-        if context.targets.is_empty() { vec![context.home.target(STANDING_SOCKET)] } else { context.targets };
-    let mut worker = RunningWorker::start(Worker::start(settings, &state).await?, targets);
+    let invitation = join::invitation(arguments.join.as_deref())?;
+    let worker = Worker::start(settings, &state).await?;
+    let targets = match context.targets {
+        named if named.is_empty() && invitation.is_none() => vec![context.home.target(STANDING_SOCKET)],
+        named => join::identify(named, invitation, worker.name(), &state).await?,
+    };
+    let mut worker = RunningWorker::start(worker, targets);
     let tokens = (worker.welcomed.clone(), worker.drain.clone());
     let ended = until_stopped(worker.ended(), tokens, "gantry: the worker is ready").await;
     worker.stop().await;
@@ -90,7 +95,7 @@ impl Listen {
 }
 
 fn ready_line(context: &Context, coordinator: &Coordinator) -> String {
-    let tcp = coordinator.address().map(|address| format!(" and http://{address}")).unwrap_or_default();
+    let tcp = coordinator.url().map(|url| format!(" and {url}")).unwrap_or_default();
     let page =
         coordinator.page_link().map(|link| format!("gantry: the board is at {link}\n")).unwrap_or_default();
     format!("{page}gantry: ready on unix://{}{tcp}", context.home.path(STANDING_SOCKET).display())

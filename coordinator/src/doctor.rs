@@ -15,8 +15,8 @@ pub enum Health {
     Broken(String),
 }
 
-pub async fn redis(url: &str) -> Health {
-    match Store::open(url).await {
+pub async fn redis(settings: &Settings) -> Health {
+    match Store::open(settings).await {
         Ok(_) => Health::Fine("reachable, and keeps its keys".into()),
         Err(error) => Health::Broken(error.to_string()),
     }

@@ -17,6 +17,7 @@ mod server;
 mod settings;
 mod stats;
 mod store;
+mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -9,11 +9,11 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
 
-use crate::Settings;
-use crate::api::{self, Door};
+use crate::api::{self, Door, Limits};
 use crate::engine::Engine;
 use crate::forge::Secret;
 use crate::store::{Blobs, OpenError, Store};
+use crate::{Settings, tls};
 
 /// What the program that hosts a coordinator decides.
 pub struct Host {
@@ -39,7 +39,7 @@ pub enum StartError {
 /// Serves until it is dropped. It holds nothing that a restart needs.
 pub struct Coordinator {
     engine: Arc<Engine>,
-    address: Option<std::net::SocketAddr>,
+    url: Option<String>,
     viewer: Option<String>,
     _lock: File,
 }
@@ -54,6 +54,8 @@ impl Coordinator {
         if !mistakes.is_empty() {
             return Err(StartError::Settings(mistakes.join("\n")));
         }
+        let acceptor =
+            settings.listen.and(settings.tls.as_ref()).map(tls::acceptor).transpose().map_err(mistake)?;
         let forges = settings.open_forges().map_err(mistake)?;
         let viewer = host.page.then(crate::ids::token);
         let admin = settings.listen.map(|_| admin_token(settings.token.clone())).transpose()?;
@@ -63,40 +65,45 @@ impl Coordinator {
             }
             None => None,
         };
-        let no_redis =
-            || StartError::Settings("no Redis is named; pass --redis URL, or use `gantry up`".into());
-        let store =
-            Store::open(settings.redis.url.as_deref().ok_or_else(no_redis)?).await.map_err(|error| {
-                match error {
-                    OpenError::Unreachable { .. } => StartError::Unreachable(error.to_string()),
-                    OpenError::Unfit(why) => StartError::Settings(why),
-                }
-            })?;
+        let store = Store::open(&settings).await.map_err(|error| match error {
+            OpenError::Unreachable { .. } => StartError::Unreachable(error.to_string()),
+            OpenError::Unfit(why) => StartError::Settings(why),
+        })?;
         let (lock, socket) = listen_privately(&host).map_err(mistake)?;
-        let blobs = Blobs::open(&settings.blobs.clone().unwrap_or_else(|| host.state_dir.join("blobs")))
-            .map_err(mistake)?;
+        let blobs = Blobs::open(&settings, &host.state_dir, &store).await.map_err(mistake)?;
 
+        let limits = Limits::new(settings.limits);
         let engine = Engine::start(settings, host, store, blobs, forges);
-        engine.spawn(api::serve(engine.clone(), Door::Socket, UnixListenerStream::new(socket)));
-        let address = tcp.as_ref().and_then(|(listener, _)| listener.local_addr().ok());
+        engine.spawn(api::serve(
+            engine.clone(),
+            Door::Socket,
+            limits.clone(),
+            UnixListenerStream::new(socket),
+        ));
+        let scheme = if acceptor.is_some() { "https" } else { "http" };
+        let url = tcp
+            .as_ref()
+            .and_then(|(listener, _)| Some(format!("{scheme}://{}", listener.local_addr().ok()?)));
         if let Some((listener, door)) = tcp {
-            engine.spawn(api::serve(
-                engine.clone(),
-                door,
-                TcpIncoming::from(listener).with_nodelay(Some(true)),
-            ));
+            let plain = TcpIncoming::from(listener).with_nodelay(Some(true));
+            match acceptor {
+                Some(acceptor) => {
+                    engine.spawn(api::serve(engine.clone(), door, limits, tls::accept(acceptor, plain)))
+                }
+                None => engine.spawn(api::serve(engine.clone(), door, limits, plain)),
+            }
         }
-        Ok(Self { engine, address, viewer, _lock: lock })
+        Ok(Self { engine, url, viewer, _lock: lock })
     }
 
-    /// The TCP address, with the port that was chosen if the settings left that open.
-    pub fn address(&self) -> Option<std::net::SocketAddr> {
-        self.address
+    /// The TCP listener's address, with the port that was chosen if the settings left that open.
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
     }
 
     /// Opens the web page, read-only, for as long as this process runs.
     pub fn page_link(&self) -> Option<String> {
-        Some(format!("http://{}/#token={}", self.address?, self.viewer.as_ref()?))
+        Some(format!("{}/#token={}", self.url()?, self.viewer.as_ref()?))
     }
 }
 

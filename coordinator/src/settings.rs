@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -15,11 +16,16 @@ use crate::policy::{self, Period};
 pub struct Settings {
     /// A TCP address to serve on, besides the private socket in the state folder.
     pub listen: Option<SocketAddr>,
-    /// The token that callers on TCP must send. `GANTRY_TOKEN` by default.
+    /// Needed unless `listen` is a loopback address. `gantry certs` makes the files.
+    pub tls: Option<Tls>,
+    /// The token named `admin`, which makes the others. `GANTRY_TOKEN` by default.
     pub token: Option<Secret>,
     pub redis: Redis,
     /// The folder for diffs, conversations and output. `blobs` in the state folder by default.
     pub blobs: Option<PathBuf>,
+    /// A bucket to use in place of that folder.
+    pub s3: Option<S3>,
+    pub limits: Limits,
     pub forges: Vec<ForgeConfig>,
     /// What no harness or lane can exceed.
     pub ceiling: policy::Ceiling,
@@ -43,9 +49,12 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             listen: None,
+            tls: None,
             token: None,
             redis: Redis::default(),
             blobs: None,
+            s3: None,
+            limits: Limits::default(),
             forges: Vec::new(),
             ceiling: policy::Ceiling::default(),
             repositories: Vec::new(),
@@ -62,8 +71,80 @@ impl Default for Settings {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Redis {
-    /// `redis://host:6379` or `unix:///path`. Without one, `gantry up` starts a private server.
+    /// `redis://host:6379`, `rediss://host:6379` for TLS, or `unix:///path`. With neither this nor `sentinel`,
+    /// `gantry up` starts a private server.
     pub url: Option<String>,
+    pub sentinel: Option<Sentinel>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    /// The PEM certificate of the authority behind Redis's certificates. The system's by default.
+    pub ca: Option<PathBuf>,
+    /// How many replicas must have a write before it is acknowledged or acted on. 1 with `sentinel`, else 0.
+    pub replicas: Option<u32>,
+}
+
+impl Redis {
+    pub fn is_named(&self) -> bool {
+        self.url.is_some() || self.sentinel.is_some()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sentinel {
+    /// The Sentinels' name for the primary.
+    pub name: String,
+    /// Such as `redis://host:26379`. With `rediss://`, the primary is reached over TLS too.
+    pub urls: Vec<String>,
+    /// The Sentinels' own password.
+    pub password: Option<Secret>,
+}
+
+/// PEM files.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// With any intermediate certificates after it.
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// The certificate of a private authority, which join tokens then carry to new workers.
+    pub ca: Option<PathBuf>,
+}
+
+/// What is left out comes from the usual `AWS_*` variables, or from the machine's role.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct S3 {
+    pub bucket: String,
+    /// Starts every key.
+    #[serde(default)]
+    pub prefix: String,
+    pub region: Option<String>,
+    /// The address of a server other than Amazon's.
+    pub endpoint: Option<String>,
+    pub access_key_id: Option<Secret>,
+    pub secret_access_key: Option<Secret>,
+}
+
+/// Past these, callers get RESOURCE_EXHAUSTED.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "CallerLimits")]
+pub struct Limits {
+    /// Items that are waiting to start, in the whole deployment. 1,000,000 by default.
+    pub queue: NonZero<u32>,
+    /// For each operator token, on each coordinator. 50,000 by default.
+    pub calls_per_second: NonZero<u32>,
+    /// Open `Watch` calls on each coordinator. 10,000 by default.
+    pub watchers: NonZero<u32>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let [queue, calls_per_second, watchers] =
+            [1_000_000, 50_000, 10_000].map(|most| NonZero::new(most).unwrap_or(NonZero::<u32>::MIN));
+        Self { queue, calls_per_second, watchers }
+    }
 }
 
 /// US dollars for a million tokens.
@@ -86,9 +167,13 @@ impl Settings {
     /// What a worker in the same process must keep out of containers and output.
     pub fn secrets(&self) -> Vec<secrecy::SecretString> {
         let usual =
-            ["GANTRY_TOKEN", "GITHUB_TOKEN", "GITEA_TOKEN"].map(|name| Secret::Env { env: name.into() });
-        let of_forges = self.forges.iter().flat_map(|forge| [&forge.token, &forge.webhook_secret]).flatten();
-        usual.iter().chain(&self.token).chain(of_forges).filter_map(|secret| secret.read().ok()).collect()
+            ["GANTRY_TOKEN", "GANTRY_JOIN_TOKEN", "GITHUB_TOKEN", "GITEA_TOKEN", "AWS_SECRET_ACCESS_KEY"]
+                .map(|name| Secret::Env { env: name.into() });
+        let named = (self.forges.iter().flat_map(|forge| [&forge.token, &forge.webhook_secret]))
+            .chain([&self.token, &self.redis.password])
+            .chain(self.redis.sentinel.iter().map(|sentinel| &sentinel.password))
+            .chain(self.s3.iter().map(|s3| &s3.secret_access_key));
+        usual.iter().chain(named.flatten()).filter_map(|secret| secret.read().ok()).collect()
     }
 
     /// Every mistake that the types do not rule out.
@@ -99,6 +184,16 @@ impl Settings {
         {
             mistakes
                 .push("`coordinator.prefix` must be letters, digits, `-` and `_`, such as `gantry`".into());
+        }
+        if let Some(address) = self.listen.filter(|address| !address.ip().is_loopback() && self.tls.is_none())
+        {
+            mistakes.push(format!(
+                "{address} is not a loopback address, so it needs `coordinator.tls`; `gantry certs` makes the files"
+            ));
+        }
+        if self.blobs.is_some() && self.s3.is_some() {
+            mistakes
+                .push("`coordinator.blobs` and `coordinator.s3` both say where blobs go; remove one".into());
         }
         for (name, is_zero) in [
             ("lease", self.lease.0.is_zero()),

@@ -1,20 +1,25 @@
 //! Dialling a coordinator.
 
+use std::error::Error;
+use std::iter::successors;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
 /// What the generated clients run on.
 pub type Connection = InterceptedService<Channel, Bearer>;
 
 /// A coordinator's address (`unix:///path`, `http://host:port` or `https://host:port`) and its token.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Target {
     pub url: String,
     pub token: Option<SecretString>,
+    /// The PEM certificate of the only authority to trust. Without it, the system's are trusted.
+    pub authority: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -23,8 +28,23 @@ pub enum ConnectError {
     Address(String),
     #[error("the token has characters that a header cannot carry; copy it again")]
     Token,
-    #[error("cannot reach the coordinator at {url}; start it, or correct GANTRY_URL")]
+    #[error("{0} would carry the token in the clear; use https://")]
+    Unencrypted(String),
+    #[error("cannot reach the coordinator at {url}; {}", fix_for(source))]
     Unreachable { url: String, source: tonic::transport::Error },
+}
+
+fn fix_for(error: &(dyn Error + 'static)) -> &'static str {
+    match successors(Some(error), |&error| error.source())
+        .any(|error| error.to_string().contains("ertificate"))
+    {
+        true => "its certificate must name that host, and come from the authority in GANTRY_CA",
+        false => "start it, or correct GANTRY_URL",
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 impl Target {
@@ -38,8 +58,13 @@ impl Target {
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(10));
         if self.url.starts_with("https://") {
-            endpoint =
-                endpoint.tls_config(ClientTlsConfig::new().with_native_roots()).map_err(unreachable)?;
+            let tls = match &self.authority {
+                Some(authority) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            endpoint = endpoint.tls_config(tls.timeout(Duration::from_secs(5))).map_err(unreachable)?;
+        } else if self.url.starts_with("http://") && !endpoint.uri().host().is_some_and(is_loopback) {
+            return Err(ConnectError::Unencrypted(self.url.clone()));
         }
         let header = self.token.as_ref().map(|token| format!("Bearer {}", token.expose_secret()).parse());
         let bearer = Bearer(header.transpose().map_err(|_| ConnectError::Token)?);

@@ -72,7 +72,7 @@ async fn tcp_needs_a_token_for_everything_but_health() {
     let up = site.start(&listen).await;
     let url = address_of(&up).await;
     for token in [None, Some("wrong".into())] {
-        let target = Target { url: url.clone(), token };
+        let target = Target { url: url.clone(), token, authority: None };
         let connection = target.connect().await.unwrap();
         assert_eq!(
             OperatorClient::new(connection.clone()).submit(request(&repo)).await.unwrap_err().code(),

@@ -2,16 +2,28 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use http_body_util::BodyExt;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tonic::Status;
 
+use super::{Limits, unavailable};
 use crate::engine::Engine;
 use crate::gate::Globs;
 use crate::ids;
+use crate::store::Holder;
+
+/// The callers that need no stored token.
+pub const BUILT_IN: [&str; 3] = ["local", "admin", "viewer"];
+
+pub const BAD_INVITATION: &str =
+    "the join token is wrong, used up or expired; `gantry workers invite` makes another";
+const BAD_IDENTITY: &str =
+    "its token is missing, wrong or revoked; join with a token from `gantry workers invite`";
 
 /// The listener that a call came in by.
 #[derive(Clone)]
@@ -31,6 +43,48 @@ pub enum Role {
     Admin,
 }
 
+impl Role {
+    pub const ALL: [Self; 5] = [Self::View, Self::Submit, Self::SubmitInline, Self::Approve, Self::Admin];
+
+    pub fn name(self) -> &'static str {
+        ["view", "submit", "submit-inline", "approve", "admin"][self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.name() == name)
+    }
+}
+
+/// Who calls the worker service.
+#[derive(Clone)]
+pub enum Machine {
+    /// An administrator, who may be any worker.
+    Any,
+    Joined {
+        name: String,
+        digest: String,
+    },
+}
+
+/// A join token.
+#[derive(Clone)]
+pub struct Invitation {
+    pub digest: String,
+    pub created_by: String,
+}
+
+enum Bearer {
+    Operator(Caller),
+    Worker(Machine),
+    Newcomer(Invitation),
+}
+
+/// What [`admit`] found the caller to be.
+pub fn admitted<T: Clone + Send + Sync + 'static>(request: &tonic::Request<impl Sized>) -> Result<T, Status> {
+    request.extensions().get().cloned().ok_or_else(no_token)
+}
+
+/// A person or a CI system.
 #[derive(Clone)]
 pub struct Caller {
     /// Recorded with every change that it makes.
@@ -46,11 +100,17 @@ impl Caller {
     }
 
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
-        request.extensions().get().cloned().ok_or_else(no_token)
+        admitted(request)
     }
 
+    /// The empty name stands for every repository.
     pub fn sees(&self, repository: &str) -> bool {
-        self.repositories.is_empty() || Globs::new(&self.repositories).matches(repository.as_bytes())
+        let matches = |glob: &String| {
+            // `Globs` drops a pattern's leading slash, which here marks a path on this machine.
+            let name = if glob.starts_with('/') { repository.strip_prefix('/') } else { Some(repository) };
+            name.is_some_and(|name| Globs::new(std::slice::from_ref(glob)).matches(name.as_bytes()))
+        };
+        self.repositories.is_empty() || (!repository.is_empty() && self.repositories.iter().any(matches))
     }
 
     fn has(&self, role: Role) -> bool {
@@ -62,9 +122,11 @@ impl Caller {
 
     pub fn require(&self, role: Role, repository: &str) -> Result<(), Status> {
         let denied = || {
+            let scope = if repository.is_empty() { "every repository" } else { "this repository" };
             Status::permission_denied(format!(
-                "the token `{}` lacks the role {role:?} on this repository",
-                self.name
+                "the token `{}` lacks the role `{}` on {scope}",
+                self.name,
+                role.name()
             ))
         };
         (self.has(role) && self.sees(repository)).then_some(()).ok_or_else(denied)
@@ -97,37 +159,72 @@ fn no_token() -> Status {
 }
 
 impl Door {
-    /// The one place where a token becomes a caller, for gRPC and for the web page.
-    pub async fn identify(&self, _engine: &Engine, token: Option<&[u8]>) -> Result<Caller, Status> {
-        let Self::Tcp { admin, viewer } = self else { return Ok(Caller::new("local", Role::Admin)) };
-        let given = ids::digest(token.ok_or_else(no_token)?);
-        let is = |known: &Option<SecretString>| {
-            known.as_ref().is_some_and(|known| {
-                ids::digest(known.expose_secret()).as_bytes().ct_eq(given.as_bytes()).into()
-            })
-        };
-        match (is(admin), is(viewer)) {
-            (true, _) => Ok(Caller::new("admin", Role::Admin)),
-            (_, true) => Ok(Caller::new("viewer", Role::View)),
-            _ => Err(no_token()),
+    /// The operator who holds a token.
+    pub async fn identify(&self, engine: &Engine, token: Option<&[u8]>) -> Result<Caller, Status> {
+        match self.bearer(engine, token).await?.ok_or_else(no_token)? {
+            Bearer::Operator(caller) => Ok(caller),
+            _ => Err(Status::permission_denied(
+                "that token is a worker's; `gantry tokens create` makes others",
+            )),
         }
+    }
+
+    /// The one place where a token becomes a caller, for gRPC and for the web page.
+    async fn bearer(&self, engine: &Engine, token: Option<&[u8]>) -> Result<Option<Bearer>, Status> {
+        let built_in = |name, role| Ok(Some(Bearer::Operator(Caller::new(name, role))));
+        let Self::Tcp { admin, viewer } = self else { return built_in("local", Role::Admin) };
+        let Some(digest) = token.map(ids::digest) else { return Ok(None) };
+        for (known, name, role) in [(admin, "admin", Role::Admin), (viewer, "viewer", Role::View)] {
+            let is_it =
+                |known: &SecretString| ids::digest(known.expose_secret()).as_bytes().ct_eq(digest.as_bytes());
+            if known.as_ref().is_some_and(|known| is_it(known).into()) {
+                return built_in(name, role);
+            }
+        }
+        Ok(engine.store.token(&digest).await.map_err(unavailable)?.map(|token| match token.holder {
+            Holder::Operator { roles, repositories } => {
+                let roles = roles.iter().filter_map(|role| Role::named(role)).collect();
+                Bearer::Operator(Caller { name: token.name, roles, repositories })
+            }
+            Holder::Worker => Bearer::Worker(Machine::Joined { name: token.name, digest }),
+            Holder::Newcomers { .. } => Bearer::Newcomer(Invitation { digest, created_by: token.created_by }),
+        }))
     }
 }
 
+/// Lets each kind of token reach its own services and no others.
 pub async fn admit(
-    State((engine, door)): State<(Arc<Engine>, Door)>,
+    State((engine, door, limits)): State<(Arc<Engine>, Door, Arc<Limits>)>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let header = request.headers().get(http::header::AUTHORIZATION).cloned();
-    match door
-        .identify(&engine, header.as_ref().and_then(|header| header.as_bytes().strip_prefix(b"Bearer ")))
-        .await
-    {
-        Ok(caller) => {
-            request.extensions_mut().insert(caller);
-            next.run(request).await
+    let answer = async {
+        let (header, uri) =
+            (request.headers().get(http::header::AUTHORIZATION).cloned(), request.uri().clone());
+        let token = header.as_ref().and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
+        let found = request.extensions_mut();
+        if uri.path().starts_with("/gantry.v1.Worker/") {
+            found.insert(match door.bearer(&engine, token).await? {
+                Some(Bearer::Worker(machine)) => machine,
+                Some(Bearer::Operator(caller)) => caller.require(Role::Admin, "").map(|()| Machine::Any)?,
+                _ => return Err(Status::unauthenticated(BAD_IDENTITY)),
+            });
+        } else if uri.path().starts_with("/gantry.v1.Joining/") {
+            let Some(Bearer::Newcomer(invitation)) = door.bearer(&engine, token).await? else {
+                return Err(Status::unauthenticated(BAD_INVITATION));
+            };
+            found.insert(invitation);
+        } else {
+            let caller = door.identify(&engine, token).await?;
+            limits.call(&caller.name)?;
+            found.insert(caller);
         }
-        Err(status) => status.into_http(),
-    }
+        if uri.path() != "/gantry.v1.Operator/Watch" {
+            return Ok(next.run(request).await);
+        }
+        let place = limits.watcher()?;
+        let hold_place = move |frame| (frame, &place).0;
+        Ok(next.run(request).await.map(|body| Body::new(body.map_frame(hold_place))))
+    };
+    answer.await.unwrap_or_else(Status::into_http)
 }

@@ -1,9 +1,11 @@
 //! gRPC and webhooks. This layer alone knows the wire format, and turns it into domain types at once.
 
+mod admin;
 mod auth;
 mod download;
 mod job;
 mod landing;
+mod limits;
 mod operator;
 mod report;
 mod shadow;
@@ -21,6 +23,7 @@ use futures::Stream;
 use futures::stream::BoxStream;
 use gantry_proto::v1::operator_server::OperatorServer;
 use gantry_proto::v1::worker_server::WorkerServer;
+use gantry_proto::v1::{admin_server::AdminServer, joining_server::JoiningServer};
 use gantry_proto::v1::{landing_server::LandingServer, shadow_server::ShadowServer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
@@ -28,6 +31,7 @@ use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
 
 pub use auth::Door;
+pub use limits::Limits;
 
 use crate::engine::{Engine, Error};
 use crate::ids::Malformed;
@@ -35,8 +39,12 @@ use crate::ids::Malformed;
 type Reply<T> = Result<tonic::Response<T>, Status>;
 type Streamed<T> = BoxStream<'static, Result<T, Status>>;
 
-pub async fn serve<Io>(engine: Arc<Engine>, door: Door, connections: impl Stream<Item = std::io::Result<Io>>)
-where
+pub async fn serve<Io>(
+    engine: Arc<Engine>,
+    door: Door,
+    limits: Arc<Limits>,
+    connections: impl Stream<Item = std::io::Result<Io>>,
+) where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
     let served = async {
@@ -51,13 +59,15 @@ where
             Routes::new(OperatorServer::new(operator::Service(engine.clone()))),
             engine.clone(),
         )
+        .add_service(AdminServer::new(admin::Service(engine.clone())))
+        .add_service(JoiningServer::new(admin::Service(engine.clone())))
         .add_service(LandingServer::new(landing::Service(engine.clone())))
         .add_service(ShadowServer::new(shadow::Service(engine.clone())))
         .add_service(WorkerServer::new(worker::Service(engine.clone())))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
-        .layer(axum::middleware::from_fn_with_state((engine.clone(), door.clone()), auth::admit));
+        .layer(axum::middleware::from_fn_with_state((engine.clone(), door.clone(), limits), auth::admit));
         let routes = Routes::from(
             guarded.merge(webhook::routes(engine.clone())).merge(web::routes(engine.clone(), door)),
         )
@@ -84,6 +94,9 @@ impl From<Error> for Status {
             Error::Invalid(_) => Self::invalid_argument(message),
             Error::Refused(_) => Self::failed_precondition(message),
             Error::Fenced => Self::aborted(message),
+            Error::Unavailable(error) if error.is::<crate::store::QueueFull>() => {
+                Self::resource_exhausted(message)
+            }
             Error::Replaced | Error::Unavailable(_) => Self::unavailable(message),
         }
     }

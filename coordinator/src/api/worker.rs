@@ -11,9 +11,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::auth::{Machine, admitted};
 use super::{Reply, Streamed, in_pieces, job, report, unavailable, view};
 use crate::engine::{Engine, Error, Order, Session};
-use crate::flow::{self, Event, Item, JobEvent, Need};
+use crate::flow::{self, Ending, Event, Item, JobEvent, Need};
 use crate::ids::ObjectId;
 use crate::store::{Lease, WorkerRecord};
 
@@ -43,11 +44,32 @@ fn send(sender: &Sender, message: Outgoing) {
     let _ = sender.send(Ok(v1::CoordinatorMessage { message: Some(message) }));
 }
 
+pub fn check_name(name: &str) -> Result<(), Status> {
+    let is_wrong = name.is_empty() || name.len() > 200 || name.contains(char::is_control);
+    if is_wrong {
+        Err(Status::invalid_argument("a worker's name is 1 to 200 printable characters"))
+    } else {
+        Ok(())
+    }
+}
+
 impl Service {
-    /// The job behind a lease that still holds.
-    async fn leased(&self, lease: &Lease) -> Result<(Arc<Item>, flow::Job), Error> {
-        self.0.store.holder(lease).await?.ok_or(Error::Fenced)?;
-        self.0.item_with_job(lease.job).await
+    /// Refuses a lease that is lost, or that another worker holds.
+    async fn require_holder(&self, machine: &Machine, lease: &Lease) -> Result<(), Error> {
+        match (self.0.store.holder(lease).await?, machine) {
+            (Some(_), Machine::Any) => Ok(()),
+            (Some(holder), Machine::Joined { name, .. }) if holder == *name => Ok(()),
+            _ => Err(Error::Fenced),
+        }
+    }
+
+    /// A lease for a commit, which checks its token itself.
+    async fn own_lease(&self, machine: &Machine, named: Option<&v1::Lease>) -> Result<Lease, Status> {
+        let lease = lease(named)?;
+        if matches!(machine, Machine::Joined { .. }) {
+            self.require_holder(machine, &lease).await?;
+        }
+        Ok(lease)
     }
 }
 
@@ -57,7 +79,7 @@ impl v1::worker_server::Worker for Service {
     type FetchSourceStream = Streamed<v1::Chunk>;
 
     async fn attend(&self, request: Request<Streaming<v1::WorkerMessage>>) -> Reply<Self::AttendStream> {
-        super::auth::Caller::of(&request)?.require(super::auth::Role::Admin, "")?;
+        let machine = admitted(&request)?;
         let mut incoming = request.into_inner();
         let Some(v1::WorkerMessage { message: Some(Incoming::Hello(hello)) }) = incoming.message().await?
         else {
@@ -71,9 +93,14 @@ impl v1::worker_server::Worker for Service {
             );
             return Err(Status::failed_precondition(why));
         }
-        if hello.worker.is_empty() || hello.worker.len() > 200 || hello.worker.contains(char::is_control) {
-            return Err(Status::invalid_argument("a worker's name is 1 to 200 printable characters"));
-        }
+        check_name(&hello.worker)?;
+        let identity = match &machine {
+            Machine::Any => None,
+            Machine::Joined { name, digest } if *name == hello.worker => Some(digest.as_str()),
+            Machine::Joined { name, .. } => {
+                return Err(Status::permission_denied(format!("the token belongs to the worker {name}")));
+            }
+        };
         let providers: Vec<_> = hello.providers().collect();
         let offers =
             view::providers(&providers).map(Need::Provider).chain(hello.labels.into_iter().map(Need::Label));
@@ -83,7 +110,7 @@ impl v1::worker_server::Worker for Service {
             slots: hello.slots,
             paused: String::new(),
         };
-        let (session, orders) = self.0.join(record, &leases(&hello.running)?).await?;
+        let (session, orders) = self.0.join(record, identity, &leases(&hello.running)?).await?;
 
         let (sender, receiver) = mpsc::unbounded_channel();
         let renew_every_ms = self.0.settings.lease.0.as_millis() as u64 / 3;
@@ -103,8 +130,10 @@ impl v1::worker_server::Worker for Service {
     }
 
     async fn fetch_source(&self, request: Request<v1::FetchSourceRequest>) -> Reply<Self::FetchSourceStream> {
-        let request = request.into_inner();
-        let (item, job) = self.leased(&lease(request.lease.as_ref())?).await?;
+        let (machine, request) = (admitted(&request)?, request.into_inner());
+        let lease = lease(request.lease.as_ref())?;
+        self.require_holder(&machine, &lease).await?;
+        let (item, job) = self.0.item_with_job(lease.job).await?;
         let chunks = match request.want {
             Some(Want::Objects(have)) => {
                 let repository = self.0.repository_of(&item).await?;
@@ -131,7 +160,7 @@ impl v1::worker_server::Worker for Service {
     }
 
     async fn spend(&self, request: Request<v1::SpendRequest>) -> Reply<v1::Allowance> {
-        let lease = lease(request.get_ref().lease.as_ref())?;
+        let lease = self.own_lease(&admitted(&request)?, request.get_ref().lease.as_ref()).await?;
         let event = JobEvent::Spent(request.get_ref().usage.unwrap_or_default().into());
         let item = self
             .0
@@ -142,16 +171,21 @@ impl v1::worker_server::Worker for Service {
     }
 
     async fn report(&self, request: Request<Streaming<v1::ReportPart>>) -> Reply<v1::ReportResponse> {
-        let mut parts = request.into_inner();
+        let (machine, mut parts) = (admitted(&request)?, request.into_inner());
         let Some(v1::ReportPart { part: Some(v1::report_part::Part::Result(result)) }) =
             parts.message().await?
         else {
             return Err(Status::invalid_argument("a report starts with its result"));
         };
-        let lease = lease(result.lease.as_ref())?;
+        let lease = self.own_lease(&machine, result.lease.as_ref()).await?;
         let (item, job) = self.0.item_with_job(lease.job).await?;
         let event = match report::receive(&self.0, &item, job.role, result, parts).await {
-            Ok(report) => JobEvent::Reported(Box::new(report)),
+            Ok(report) => {
+                if let Ending::WorkerFault(why) = &report.ending {
+                    self.0.blame(&lease, why).await;
+                }
+                JobEvent::Reported(Box::new(report))
+            }
             // Sending it again would change nothing.
             Err(Error::Invalid(why)) => JobEvent::Lost(why),
             Err(error) => return Err(error.into()),
@@ -178,7 +212,11 @@ async fn listen(
             Some(Incoming::Progress(v1::Progress { lease: job, text })) => {
                 let _ = engine
                     .store
-                    .say(&lease(job.as_ref())?, &text[..text.floor_char_boundary(MOST_PROGRESS_BYTES)])
+                    .say(
+                        &session.worker,
+                        &lease(job.as_ref())?,
+                        &text[..text.floor_char_boundary(MOST_PROGRESS_BYTES)],
+                    )
                     .await;
             }
             Some(Incoming::Hello(_)) | None => {}

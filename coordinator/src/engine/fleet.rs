@@ -13,6 +13,7 @@ use super::{Engine, Error, Result};
 use crate::flow::{Event, Granted, Item, JobEvent, Need};
 use crate::ids::{self, Time};
 use crate::lock;
+pub use crate::store::Session;
 use crate::store::{Guard, Lease, Queued, Store, WorkerRecord};
 
 /// Jobs granted side by side, which lets Redis make them durable in one write.
@@ -24,13 +25,6 @@ const WARM: usize = 4;
 pub enum Order {
     Run { item: Arc<Item>, lease: Lease },
     Kill(Lease),
-}
-
-/// One connection of one worker.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Session {
-    pub worker: String,
-    token: String,
 }
 
 struct Attendee {
@@ -78,9 +72,13 @@ impl Fleet {
     }
 
     pub fn leave(&self, session: &Session) {
+        self.dismiss(&session.worker, &session.token);
+    }
+
+    pub(super) fn dismiss(&self, worker: &str, session: &str) {
         let mut attendees = lock(&self.attendees);
-        if attendees.get(&session.worker).is_some_and(|attendee| attendee.session == *session) {
-            attendees.remove(&session.worker);
+        if attendees.get(worker).is_some_and(|attendee| attendee.session.token == session) {
+            attendees.remove(worker);
         }
     }
 
@@ -130,7 +128,7 @@ impl Fleet {
 
 impl Attendee {
     fn is_free(&self) -> bool {
-        self.credits > 0 && self.record.paused.is_empty()
+        self.credits > 0 && self.record.paused.is_empty() && !self.session.is_barred
     }
 }
 
@@ -139,13 +137,13 @@ impl Engine {
     pub async fn join(
         self: &Arc<Self>,
         record: WorkerRecord,
+        identity: Option<&str>,
         running: &[Lease],
     ) -> Result<(Session, mpsc::UnboundedReceiver<Order>)> {
-        let session = Session { worker: record.name.clone(), token: ids::token() };
-        for lease in self.store.begin_session(&record, &session.token).await? {
-            if !running.contains(&lease) {
-                self.give_up(lease, "its worker came back without it");
-            }
+        let revoked = || Error::Refused("this worker has been revoked".into());
+        let (session, held) = self.store.begin_session(&record, identity).await?.ok_or_else(revoked)?;
+        for lease in held.into_iter().filter(|lease| !running.contains(lease)) {
+            self.lose(lease, "its worker came back without it");
         }
         let (orders, received) = mpsc::unbounded_channel();
         let attendee =
@@ -157,12 +155,29 @@ impl Engine {
     }
 
     pub async fn renew(&self, session: &Session, leases: &[Lease]) -> Result<()> {
-        for lease in self.store.renew(&session.worker, leases, self.settings.lease.0).await? {
+        let (goes_on, lost) = self.store.renew(session, leases, self.settings.lease.0).await?;
+        for lease in lost {
             // If the lease vanished instead of ending, its item has a job to queue again.
             self.store.wake(&[lease.job.item]).await?;
             self.fleet.kill(&session.worker, lease);
         }
-        Ok(())
+        goes_on.then_some(()).ok_or(Error::Replaced)
+    }
+
+    /// Counts a job's failure against its worker, which is quarantined if that keeps happening.
+    pub async fn blame(&self, lease: &Lease, why: &str) {
+        if let Ok(Some(worker)) = self.store.strike(lease, why).await {
+            tracing::warn!(worker, "a worker that keeps failing is quarantined: {why}");
+        }
+    }
+
+    /// Queues a job again through its worker's fault.
+    pub(super) fn lose(self: &Arc<Self>, lease: Lease, why: &'static str) {
+        let engine = self.clone();
+        self.spawn(async move {
+            engine.blame(&lease, why).await;
+            engine.give_up(lease, why);
+        });
     }
 
     pub async fn set_standing(&self, session: &Session, paused: String) -> Result<()> {

@@ -43,7 +43,7 @@ impl Engine {
                     tick.claimed.into_iter().for_each(|id| self.run_tasks(id, None, claim.clone()));
                     tick.expired
                         .into_iter()
-                        .for_each(|lease| self.give_up(lease, "its worker stopped renewing the lease"));
+                        .for_each(|lease| self.lose(lease, "its worker stopped renewing the lease"));
                     let until_due = tick.next_due.map_or(TICK, |due| due.since(self.store.now()));
                     pause = until_due.clamp(Duration::from_millis(5), TICK);
                 }
@@ -79,6 +79,7 @@ impl Engine {
                         Signal::Log(id) => self.watchers.tell(id, Notice::Changed),
                         Signal::Progress(id, text) => self.watchers.tell(id, Notice::Progress(text)),
                         Signal::Kill { lease, worker } => self.fleet.kill(&worker, lease),
+                        Signal::Dismiss { session, worker } => self.fleet.dismiss(&worker, &session),
                     }
                 }
             }

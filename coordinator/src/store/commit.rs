@@ -65,6 +65,10 @@ pub enum Committed {
     Exists(ItemId),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} items are waiting already; submit again later, add workers, or raise `limits.queue`")]
+pub struct QueueFull(u32);
+
 /// As `scripts/commit.lua` reads it. Lua takes a JSON null for a value, so absent fields are left out.
 #[derive(Serialize)]
 struct Commit<'a> {
@@ -79,6 +83,7 @@ struct Commit<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     due: Option<Time>,
     effects: Vec<Write>,
+    most_queued: u32,
 }
 
 #[derive(Serialize)]
@@ -137,6 +142,7 @@ impl Store {
             claim_for: item.due().filter(|due| *due <= now).map(|_| CLAIM_TERM.as_millis() as u64),
             due: item.due(),
             effects: writes(&item, effects, now)?,
+            most_queued: self.most_queued,
         };
         let mut script = script!("commit");
         script.arg(serde_json::to_vec(&commit)?).arg(serde_json::to_vec(&item)?);
@@ -153,6 +159,7 @@ impl Store {
             ["conflict"] => Committed::Conflict,
             ["fenced"] => Committed::Fenced,
             ["replaced"] => Committed::Replaced,
+            ["full"] => bail!(QueueFull(self.most_queued)),
             ["exists", id] => Committed::Exists(id.parse()?),
             _ => bail!("Redis answered a commit with {reply:?}"),
         })

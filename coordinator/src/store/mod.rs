@@ -3,45 +3,54 @@
 //! The scripts only compare and write. Every decision about an item is made in [`crate::flow`].
 
 mod blobs;
+mod bucket;
 mod commit;
+mod folder;
 mod gauges;
 mod items;
 mod jobs;
 mod lanes;
+mod link;
+mod locator;
 mod signals;
 mod stats;
 mod timers;
+mod tokens;
+mod workers;
 
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use anyhow::Context;
 use lru::LruCache;
-use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 
 pub use blobs::{BlobName, Blobs};
-pub use commit::{Claim, Committed, Guard};
+pub use commit::{Claim, Committed, Guard, QueueFull};
 pub use items::Stored;
-pub use jobs::{Lease, Queued, WorkerRecord};
+pub use jobs::{Lease, Queued};
 pub use signals::Signal;
 pub use timers::CLAIM_TERM;
+pub use tokens::{Enrolment, Holder, Token};
+pub use workers::{Bar, KnownWorker, Session, WorkerRecord};
 
+use crate::Settings;
 use crate::ids::{ItemId, Time};
+use link::{Line, Link, Purpose};
 
 /// The version of what is stored. A coordinator refuses a newer one.
 const FORMAT: u32 = 1;
 
 const CACHED_ITEMS: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 
-/// A Lua script from `scripts/`, after the prelude.
+/// A Lua script from `scripts/`, after the prelude and any other that it shares.
 macro_rules! script {
-    ($name:literal) => {{
+    ($($name:literal),+) => {{
         static SCRIPT: std::sync::LazyLock<redis::Script> = std::sync::LazyLock::new(|| {
             redis::Script::new(concat!(
                 include_str!("scripts/prelude.lua"),
-                include_str!(concat!("scripts/", $name, ".lua"))
+                $(include_str!(concat!("scripts/", $name, ".lua"))),+
             ))
         });
         SCRIPT.prepare_invoke()
@@ -58,10 +67,9 @@ pub enum OpenError {
 }
 
 pub struct Store {
-    client: redis::Client,
-    connection: ConnectionManager,
-    /// Heartbeats have a connection of their own, so that no backlog of other calls delays them.
-    heartbeats: ConnectionManager,
+    link: Arc<Link>,
+    /// The most items that may wait to start.
+    most_queued: u32,
     /// Redis's clock less ours, in milliseconds.
     skew: AtomicI64,
     /// Commits compare versions, so a stale copy costs one more try and never a wrong write.
@@ -69,24 +77,23 @@ pub struct Store {
 }
 
 impl Store {
-    pub async fn open(url: &str) -> Result<Self, OpenError> {
-        let client = redis::Client::open(url).map_err(|_| {
-            OpenError::Unfit("`redis.url` must look like redis://host:6379 or unix:///path".into())
-        })?;
-        let address = client.get_connection_info().addr().to_string();
-        let unreachable = |error: redis::RedisError| OpenError::Unreachable {
-            address: address.clone(),
-            cause: error.to_string(),
+    pub async fn open(settings: &Settings) -> Result<Self, OpenError> {
+        crate::tls::crypto();
+        let locator =
+            locator::Locator::new(&settings.redis).map_err(|error| OpenError::Unfit(format!("{error:#}")))?;
+        let address = locator.address();
+        let unreachable = |error: redis::RedisError| match error.kind() {
+            kind if kind == redis::ErrorKind::AuthenticationFailed
+                || error.to_string().contains("NOAUTH") =>
+            {
+                OpenError::Unfit(format!("Redis at {address} refuses the login; correct `redis.password`"))
+            }
+            _ => OpenError::Unreachable { address: address.clone(), cause: error.to_string() },
         };
-        let config = ConnectionManagerConfig::new()
-            .set_number_of_retries(0)
-            .set_response_timeout(Some(Duration::from_secs(10)));
-        let connect = || ConnectionManager::new_with_config(client.clone(), config.clone());
-        let (connection, heartbeats) = tokio::try_join!(connect(), connect()).map_err(unreachable)?;
+        let replicas = settings.redis.replicas.unwrap_or(locator.has_sentinels().into());
         let store = Self {
-            client,
-            connection,
-            heartbeats,
+            link: Link::new(locator, replicas),
+            most_queued: settings.limits.queue.get(),
             skew: AtomicI64::new(0),
             cache: Mutex::new(LruCache::new(CACHED_ITEMS)),
         };
@@ -97,7 +104,7 @@ impl Store {
             .ignore()
             .get("gantry:format")
             .cmd("TIME")
-            .query_async(&mut store.redis())
+            .query_async(&mut store.glance())
             .await
             .map_err(unreachable)?;
         store.set_clock(Time(seconds * 1000 + micros / 1000));
@@ -107,11 +114,22 @@ impl Store {
                 "Redis has no append-only file, so restarting it loses work; set `appendonly yes` and `appendfsync always`"
             );
         }
+        if settings.redis.replicas.is_none() && replicas == 0 && info.get("connected_slaves") > Some(0) {
+            tracing::warn!("Redis has replicas; set `redis.replicas`, or promoting one may lose work");
+        }
         Ok(store)
     }
 
-    fn redis(&self) -> ConnectionManager {
-        self.connection.clone()
+    fn redis(&self) -> Line {
+        Line(self.link.clone(), Purpose::Confirmed)
+    }
+
+    fn glance(&self) -> Line {
+        Line(self.link.clone(), Purpose::Glance)
+    }
+
+    fn heartbeats(&self) -> Line {
+        Line(self.link.clone(), Purpose::Heartbeat)
     }
 
     /// The time on Redis's clock, which all coordinators share.

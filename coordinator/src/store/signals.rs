@@ -1,6 +1,6 @@
 //! Nudges between coordinators. Any may be lost, so none carries anything that a timer would not find.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{Stream, StreamExt};
 
 use super::{Lease, Store};
@@ -18,6 +18,11 @@ pub enum Signal {
         lease: Lease,
         worker: String,
     },
+    /// A worker's session has been ended.
+    Dismiss {
+        session: String,
+        worker: String,
+    },
 }
 
 impl Signal {
@@ -29,6 +34,7 @@ impl Signal {
             "due" => Some(Self::Due),
             "log" => Some(Self::Log(subject.parse().ok()?)),
             "say" => Some(Self::Progress(subject.parse().ok()?, rest.into())),
+            "dismiss" => Some(Self::Dismiss { session: subject.into(), worker: rest.into() }),
             "kill" => {
                 let (token, worker) = rest.split_once(' ')?;
                 Some(Self::Kill {
@@ -44,9 +50,14 @@ impl Signal {
 impl Store {
     /// Ends when the connection does.
     pub async fn signals(&self) -> Result<impl Stream<Item = Signal> + use<>> {
-        let mut subscription = self.client.get_async_pubsub().await?;
-        subscription.subscribe("gantry:signals").await?;
-        let messages = subscription.into_on_message();
+        let primary = self.link.primary().await?;
+        let subscribe = async {
+            let mut subscription = primary.client.get_async_pubsub().await?;
+            subscription.subscribe("gantry:signals").await.map(|()| subscription)
+        };
+        let subscription =
+            primary.retired.run_until_cancelled(subscribe).await.context("Redis has gone")??;
+        let messages = subscription.into_on_message().take_until(primary.retired.clone().cancelled_owned());
         Ok(messages.filter_map(|message| {
             std::future::ready(message.get_payload().ok().and_then(|text: String| Signal::parse(&text)))
         }))

@@ -23,8 +23,7 @@ impl Store {
         let mut script = script!("tick");
         script.arg(&claim.0).arg(CLAIM_TERM.as_millis() as u64).arg(most).arg(lease_term.as_millis() as u64);
         type Reply = (u64, Option<u64>, Vec<String>, Vec<Vec<String>>);
-        let (now, next_due, claimed, expired): Reply =
-            script.invoke_async(&mut self.heartbeats.clone()).await?;
+        let (now, next_due, claimed, expired): Reply = script.invoke_async(&mut self.heartbeats()).await?;
         self.set_clock(Time(now));
         let lease = |pair: &Vec<String>| {
             Some(Lease { job: pair.first()?.parse().ok()?, token: pair.get(1)?.clone() })
@@ -42,7 +41,7 @@ impl Store {
         for (id, claim) in claims {
             script.arg(id.to_string()).arg(&claim.0);
         }
-        Ok(script.invoke_async(&mut self.heartbeats.clone()).await?)
+        Ok(script.invoke_async(&mut self.heartbeats()).await?)
     }
 
     pub async fn wake(&self, ids: &[ItemId]) -> Result<()> {

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 pub mod browser;
+pub mod chaos;
 pub mod forges;
 pub mod model;
 pub mod packages;
@@ -12,7 +13,7 @@ mod repo;
 mod simulated;
 mod site;
 
-pub use process::{Process, Redis};
+pub use process::{Process, Redis, free_port, output_of};
 pub use repo::Repo;
 pub use simulated::SimulatedWorker;
 pub use site::{Output, Site};

@@ -75,6 +75,21 @@ impl Drop for Process {
     }
 }
 
+/// What a program printed. It must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output =
+        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; `make test` installs it"));
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?}:\n{out}{err}");
+    out.trim_end().to_owned()
+}
+
+/// For a server that cannot choose its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 /// A real Redis with a durable append-only file.
 pub struct Redis {
     server: Option<Process>,
@@ -83,7 +98,12 @@ pub struct Redis {
 
 impl Redis {
     pub async fn start() -> Self {
-        let mut redis = Self { server: None, folder: TempDir::new().unwrap() };
+        Self::on(TempDir::new().unwrap()).await
+    }
+
+    /// With the files that are in `folder`.
+    pub async fn on(folder: TempDir) -> Self {
+        let mut redis = Self { server: None, folder };
         redis.restart().await;
         redis
     }
@@ -108,6 +128,10 @@ impl Redis {
         ]);
         command.current_dir(self.folder.path());
         self.server.insert(Process::spawn(command)).line_with("eady to accept connections").await;
+    }
+
+    pub fn id(&self) -> u32 {
+        self.server.as_ref().unwrap().id()
     }
 
     pub fn url(&self) -> String {

@@ -29,17 +29,22 @@ impl SimulatedWorker {
 
     /// Joins with one credit. It renews nothing unless it is told to.
     pub async fn join(target: &Target, hello: v1::Hello) -> Result<Self, Status> {
-        let mut client = WorkerClient::new(target.connect().await.unwrap());
+        Self::join_without_credit(target, hello).await.inspect(Self::credit)
+    }
+
+    pub async fn join_without_credit(target: &Target, hello: v1::Hello) -> Result<Self, Status> {
+        let mut client = WorkerClient::new(
+            target.connect().await.map_err(|error| Status::unavailable(error.to_string()))?,
+        );
         let (outgoing, queued) = mpsc::unbounded_channel();
         outgoing.send(v1::WorkerMessage { message: Some(Message::Hello(hello)) }).unwrap();
         let incoming = client.attend(UnboundedReceiverStream::new(queued)).await?.into_inner();
-        let worker = Self { client, outgoing, incoming };
-        worker.credit();
-        Ok(worker)
+        Ok(Self { client, outgoing, incoming })
     }
 
     fn send(&self, message: Message) {
-        self.outgoing.send(v1::WorkerMessage { message: Some(message) }).unwrap();
+        // A stream that has ended says why when it is next read.
+        let _ = self.outgoing.send(v1::WorkerMessage { message: Some(message) });
     }
 
     pub fn credit(&self) {
@@ -50,25 +55,41 @@ impl SimulatedWorker {
         self.send(Message::Renew(v1::Renew { leases: job.lease.clone().into_iter().collect() }));
     }
 
+    pub fn say(&self, job: &v1::Job, text: &str) {
+        self.send(Message::Progress(v1::Progress { lease: job.lease.clone(), text: text.into() }));
+    }
+
     pub async fn next(&mut self) -> coordinator_message::Message {
         self.incoming.message().await.unwrap().unwrap().message.unwrap()
     }
 
-    pub async fn next_job(&mut self) -> v1::Job {
+    /// The next job, unless the stream ends first.
+    pub async fn try_next_job(&mut self) -> Result<v1::Job, Status> {
         loop {
-            if let coordinator_message::Message::Job(job) = self.next().await {
-                return job;
+            let order =
+                self.incoming.message().await?.ok_or_else(|| Status::unavailable("the stream ended"))?;
+            if let Some(coordinator_message::Message::Job(job)) = order.message {
+                return Ok(job);
             }
         }
     }
 
+    pub async fn next_job(&mut self) -> v1::Job {
+        self.try_next_job().await.unwrap()
+    }
+
     /// Reports a clean exit that wrote `files`.
     pub async fn report(&mut self, job: &v1::Job, files: &[(&str, &str)]) -> Result<(), Status> {
-        let result = v1::JobResult {
-            lease: job.lease.clone(),
-            end: Some(v1::job_result::End::ExitCode(0)),
-            ..Default::default()
-        };
+        self.end(job, v1::job_result::End::ExitCode(0), files).await
+    }
+
+    pub async fn end(
+        &mut self,
+        job: &v1::Job,
+        end: v1::job_result::End,
+        files: &[(&str, &str)],
+    ) -> Result<(), Status> {
+        let result = v1::JobResult { lease: job.lease.clone(), end: Some(end), ..Default::default() };
         let mut parts = vec![Part::Result(result)];
         for &(path, content) in files {
             let change = v1::Change {

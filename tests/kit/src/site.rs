@@ -158,7 +158,7 @@ impl Site {
     }
 
     pub fn target(&self) -> Target {
-        Target { url: format!("unix://{}/gantry.sock", self.home().display()), token: None }
+        Target { url: format!("unix://{}/gantry.sock", self.home().display()), ..Target::default() }
     }
 
     pub async fn operator(&self) -> OperatorClient<Connection> {

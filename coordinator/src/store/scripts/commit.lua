@@ -13,6 +13,7 @@ if guard.kind == 'create' then
   if first then return { 'exists', first } end
   local latest = guard.ticket and call('HGET', 'gantry:tickets', guard.ticket)
   if latest and latest ~= guard.after then return { 'exists', latest } end
+  if call('ZCARD', 'gantry:items:ready') >= c.most_queued then return { 'full' } end
   if guard.key then call('SET', 'gantry:key:' .. guard.key, id, 'EX', 86400) end
   if guard.ticket then call('HSET', 'gantry:tickets', guard.ticket, id) end
   call('ZADD', 'gantry:items', 0, id)
@@ -25,7 +26,7 @@ elseif guard.kind == 'grant' then
   local queue, share = unpack(call('HMGET', job, 'queue', 'share'))
   if call('HGET', 'gantry:sessions', guard.worker) ~= guard.session then return { 'replaced' } end
   if not queue or call('ZREM', 'gantry:queue:' .. queue, guard.job) == 0 then return { 'fenced' } end
-  call('HSET', job, 'token', guard.token, 'worker', guard.worker)
+  call('HSET', job, 'token', guard.token, 'worker', guard.worker, 'granted', now)
   call('ZADD', 'gantry:leases', now + guard.term, guard.job)
   call('SADD', 'gantry:held:' .. guard.worker, guard.job)
   if share then call('ZADD', 'gantry:shares', 'GT', share, '') end
@@ -48,12 +49,14 @@ for _, e in ipairs(c.effects) do
       signal('work')
     end
   elseif e.kind == 'withdraw' then
-    local queue, worker, token = unpack(call('HMGET', 'gantry:job:' .. e.job, 'queue', 'worker', 'token'))
+    local queue, worker, token, failed =
+      unpack(call('HMGET', 'gantry:job:' .. e.job, 'queue', 'worker', 'token', 'failed'))
     call('DEL', 'gantry:job:' .. e.job)
     call('ZREM', 'gantry:leases', e.job)
     if worker then
       call('SREM', 'gantry:held:' .. worker, e.job)
       if e.kill then signal('kill ' .. e.job .. ' ' .. token .. ' ' .. worker) end
+      if not (e.kill or failed) then call('HDEL', 'gantry:strikes', worker) end
     elseif queue then
       call('ZREM', 'gantry:queue:' .. queue, e.job)
     end

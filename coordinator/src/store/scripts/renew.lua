@@ -1,13 +1,14 @@
--- Extends a worker's leases, and returns the jobs whose leases it has lost.
--- ARGV: term, worker, then pairs of job and token.
-local lost = {}
-call('ZADD', 'gantry:seen', now, ARGV[2])
-for at = 3, #ARGV, 2 do
-  local token, worker = unpack(call('HMGET', 'gantry:job:' .. ARGV[at], 'token', 'worker'))
-  if token == ARGV[at + 1] and worker == ARGV[2] then
+-- Extends a worker's leases. Returns whether its session goes on, and the jobs whose leases it has lost.
+-- ARGV: term, worker, session, whether that began barred, then pairs of job and token.
+local worker, lost = ARGV[2], {}
+call('ZADD', 'gantry:seen', 'XX', now, worker)
+for at = 5, #ARGV, 2 do
+  local token, holder = unpack(call('HMGET', 'gantry:job:' .. ARGV[at], 'token', 'worker'))
+  if token == ARGV[at + 1] and holder == worker then
     call('ZADD', 'gantry:leases', now + ARGV[1], ARGV[at])
   else
     table.insert(lost, ARGV[at])
   end
 end
-return lost
+local goes_on = call('HGET', 'gantry:sessions', worker) == ARGV[3] and is_barred(worker) == (ARGV[4] == '1')
+return { goes_on and 1 or 0, lost }

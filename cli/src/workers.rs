@@ -1,0 +1,83 @@
+//! `gantry workers`.
+
+use std::time::Duration;
+
+use gantry_proto::v1::admin_client::AdminClient;
+use gantry_proto::v1::change_worker_request::Change;
+use gantry_proto::v1::{ChangeWorkerRequest, InviteRequest, ListWorkersRequest, WorkerStatus};
+use serde_json::json;
+
+use crate::args::Format;
+use crate::client::Client;
+use crate::config::Context;
+use crate::failure::{Exit, Result};
+use crate::join::Invitation;
+use crate::output::{self, headline};
+use crate::tokens::{millis, print_change, print_new};
+
+#[derive(clap::Subcommand)]
+pub enum Workers {
+    /// List the workers, and why any takes no jobs
+    #[command(after_help = "Example:\n  gantry workers ls")]
+    Ls,
+    /// Print a token with which a new machine can join
+    #[command(after_help = "Example:\n  gantry workers invite > join-token\n  \
+        gantry worker --url https://gantry.example.com:7420 --join join-token   # on the new machine")]
+    Invite {
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+        expires: Duration,
+        /// How many machines may join with it
+        #[arg(long, default_value_t = 1)]
+        uses: u32,
+    },
+    /// Let a worker finish its jobs, and give it no more
+    #[command(after_help = "Example:\n  gantry workers drain NAME")]
+    Drain { name: String },
+    /// End a worker's drain or quarantine
+    #[command(after_help = "Example:\n  gantry workers resume NAME")]
+    Resume { name: String },
+    /// Make a worker's identity stop working, and queue its jobs again
+    #[command(after_help = "Example:\n  gantry workers revoke NAME")]
+    Revoke { name: String },
+}
+
+pub async fn execute(context: Context, command: Workers) -> Result<Exit> {
+    let mut admin = AdminClient::new(Client::standing(&context).await?.connection);
+    let (name, change, done) = match command {
+        Workers::Drain { name } => (name, Change::Drain, "drained"),
+        Workers::Resume { name } => (name, Change::Resume, "resumed"),
+        Workers::Revoke { name } => (name, Change::Revoke, "revoked"),
+        Workers::Ls => {
+            print(admin.list_workers(ListWorkersRequest {}).await?.into_inner().workers, context.format);
+            return Ok(Exit::Success);
+        }
+        Workers::Invite { expires, uses } => {
+            let made =
+                admin.invite(InviteRequest { expires_in_ms: millis(expires), uses }).await?.into_inner();
+            let invitation = Invitation { secret: made.secret, authority: Some(made.authority) };
+            print_new(&made.token.unwrap_or_default(), &invitation.encode(), context.format);
+            return Ok(Exit::Success);
+        }
+    };
+    admin.change_worker(ChangeWorkerRequest { name: name.clone(), change: change.into() }).await?;
+    print_change(&name, done, context.format);
+    Ok(Exit::Success)
+}
+
+fn print(workers: Vec<WorkerStatus>, format: Format) {
+    if format == Format::Json {
+        let document = |it: WorkerStatus| {
+            json!({
+                "name": it.name, "state": it.state, "reason": Some(it.reason).filter(|why| !why.is_empty()),
+                "offers": it.offers, "slots": it.slots, "running": it.running, "last_seen": it.last_seen,
+            })
+        };
+        return output::json(&workers.into_iter().map(document).collect());
+    }
+    let row = |it: WorkerStatus| {
+        let (jobs, offers) = (format!("{}/{}", it.running, it.slots), headline(&it.offers.join(", "), 80));
+        [it.name, it.state, jobs, it.last_seen, offers, headline(&it.reason, 200)]
+    };
+    let head = ["NAME", "STATE", "JOBS", "LAST SEEN", "OFFERS", "REASON"].map(String::from);
+    output::table(&Vec::from_iter([head].into_iter().chain(workers.into_iter().map(row))));
+}

@@ -1,0 +1,158 @@
+//! The workers: their sessions, their failures, and what keeps jobs from them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use redis::AsyncCommands;
+use serde::{Deserialize, Serialize};
+
+use super::{Lease, Store, decode, script};
+use crate::flow::Need;
+use crate::ids::Time;
+
+/// A worker that has been silent for this long is forgotten, with its identity.
+const REMEMBERED: Duration = Duration::from_secs(30 * 86_400);
+
+/// This many failures in a row, on different items, quarantine a worker.
+const STRIKES: u32 = 5;
+const QUARANTINE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkerRecord {
+    pub name: String,
+    pub offers: Vec<Need>,
+    pub slots: u32,
+    /// Why it takes no new jobs. Empty when it does.
+    pub paused: String,
+}
+
+impl WorkerRecord {
+    pub fn fits(&self, needs: &[Need]) -> bool {
+        needs.iter().all(|need| matches!(need, Need::DailyBudget(_)) || self.offers.contains(need))
+    }
+}
+
+/// Keeps new jobs from a worker: a drain, or a quarantine if it has an end.
+#[derive(Serialize, Deserialize)]
+pub struct Bar {
+    pub why: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends: Option<Time>,
+}
+
+pub struct KnownWorker {
+    pub record: WorkerRecord,
+    pub seen: Time,
+    pub bar: Option<Bar>,
+}
+
+/// One connection of one worker. Whatever changes the worker's standing ends it, and the worker connects again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Session {
+    pub worker: String,
+    pub token: String,
+    pub is_barred: bool,
+}
+
+impl Store {
+    /// Begins the only session through which the worker is granted jobs, and returns what it holds.
+    /// `None` if `identity`, the digest of the token that it came with, has been revoked meanwhile.
+    pub async fn begin_session(
+        &self,
+        worker: &WorkerRecord,
+        identity: Option<&str>,
+    ) -> Result<Option<(Session, Vec<Lease>)>> {
+        let (mut script, token) = (script!("workers", "begin_session"), crate::ids::token());
+        script.arg(&worker.name).arg(&token).arg(serde_json::to_string(worker)?);
+        script.arg(REMEMBERED.as_millis() as u64).arg(identity);
+        let begun: Option<(bool, Vec<String>)> = script.invoke_async(&mut self.redis()).await?;
+        let read = |(is_barred, held): (bool, Vec<String>)| {
+            Ok((Session { worker: worker.name.clone(), token, is_barred }, leases(&held)?))
+        };
+        begun.map(read).transpose()
+    }
+
+    /// Extends leases by `term`, and notes that the worker lives. Returns whether the session goes on, and the
+    /// leases that are lost.
+    pub async fn renew(
+        &self,
+        session: &Session,
+        leases: &[Lease],
+        term: Duration,
+    ) -> Result<(bool, Vec<Lease>)> {
+        let mut script = script!("workers", "renew");
+        script.arg(term.as_millis() as u64).arg(&session.worker).arg(&session.token).arg(session.is_barred);
+        for lease in leases {
+            script.arg(lease.job.to_string()).arg(&lease.token);
+        }
+        let (goes_on, lost): (bool, Vec<String>) = script.invoke_async(&mut self.heartbeats()).await?;
+        Ok((goes_on, leases.iter().filter(|lease| lost.contains(&lease.job.to_string())).cloned().collect()))
+    }
+
+    pub async fn record_worker(&self, worker: &WorkerRecord) -> Result<()> {
+        Ok(self.glance().hset("gantry:workers", &worker.name, serde_json::to_string(worker)?).await?)
+    }
+
+    /// The workers that have been heard from within `term`. A barred one shows as paused.
+    pub async fn live_workers(&self, term: Duration) -> Result<Vec<WorkerRecord>> {
+        let workers = self.workers(Time(self.now().0.saturating_sub(term.as_millis() as u64))).await?;
+        let shown = |KnownWorker { record, bar, .. }| match bar {
+            Some(bar) => WorkerRecord { paused: bar.why, ..record },
+            None => record,
+        };
+        Ok(workers.into_iter().map(shown).collect())
+    }
+
+    pub async fn workers(&self, seen_since: Time) -> Result<Vec<KnownWorker>> {
+        type ByName = HashMap<String, String>;
+        let (seen, records, bars): (Vec<(String, f64)>, ByName, ByName) = redis::pipe()
+            .zrangebyscore_withscores("gantry:seen", seen_since.0, "+inf")
+            .hgetall("gantry:workers")
+            .hgetall("gantry:bars")
+            .query_async(&mut self.glance())
+            .await?;
+        let mut known = Vec::new();
+        for (name, seen) in seen {
+            let Some(record) = records.get(&name) else { continue };
+            let bar: Option<Bar> = bars.get(&name).map(|bar| decode(bar)).transpose()?;
+            let bar = bar.filter(|bar| bar.ends.is_none_or(|ends| ends > self.now()));
+            known.push(KnownWorker { record: decode(record)?, seen: Time(seen as u64), bar });
+        }
+        Ok(known)
+    }
+
+    pub async fn jobs_held(&self, worker: &str) -> Result<u32> {
+        Ok(self.glance().scard(format!("gantry:held:{worker}")).await?)
+    }
+
+    /// False if there is no such worker.
+    pub async fn set_bar(&self, worker: &str, bar: Option<Bar>) -> Result<bool> {
+        let bar = bar.as_ref().map(serde_json::to_string).transpose()?;
+        Ok(script!("workers", "set_bar").arg(worker).arg(bar).invoke_async(&mut self.redis()).await?)
+    }
+
+    /// Counts a job's failure against its worker, and returns the worker if that quarantines it.
+    pub async fn strike(&self, lease: &Lease, why: &str) -> Result<Option<String>> {
+        let ends = self.now() + QUARANTINE;
+        let why = crate::forge::inert::clip(why, 300);
+        let why =
+            format!("it is quarantined until {ends}, after {STRIKES} failures in a row; the last: {why}");
+        let mut script = script!("workers", "strike");
+        script.arg(lease.job.to_string()).arg(&lease.token).arg(lease.job.item.to_string()).arg(STRIKES);
+        script.arg(serde_json::to_string(&Bar { why, ends: Some(ends) })?);
+        Ok(script.invoke_async(&mut self.redis()).await?)
+    }
+
+    /// Forgets a worker and its identity, and returns what it held. `None` if it has no identity.
+    pub async fn revoke_worker(&self, worker: &str) -> Result<Option<Vec<Lease>>> {
+        let held: Option<Vec<String>> =
+            script!("workers", "revoke_worker").arg(worker).invoke_async(&mut self.redis()).await?;
+        held.as_deref().map(leases).transpose()
+    }
+}
+
+fn leases(jobs_and_tokens: &[String]) -> Result<Vec<Lease>> {
+    let (pairs, _) = jobs_and_tokens.as_chunks();
+    pairs.iter().map(|[job, token]| Ok(Lease { job: job.parse()?, token: token.clone() })).collect()
+}
