@@ -40,7 +40,10 @@ impl Git {
         for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"] {
             command.env_remove(name);
         }
+        // Git's own variable wins. Some builds of git read no other.
+        let authorities = ["GIT_SSL_CAINFO", "SSL_CERT_FILE"].into_iter().find_map(std::env::var_os);
         command
+            .envs(authorities.map(|file| ("GIT_SSL_CAINFO", file)))
             .env("GIT_DIR", git_dir)
             .envs([
                 ("GIT_TERMINAL_PROMPT", "0"),
