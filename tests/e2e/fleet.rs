@@ -1,7 +1,10 @@
 //! Gantry on many machines.
 
 mod access;
+mod deploy;
+mod format;
 mod limits;
+mod outbound;
 mod stores;
 mod workers;
 
@@ -33,7 +36,10 @@ async fn certificates(site: &Site) -> Value {
 
 impl Fleet {
     async fn start(more: Value) -> Self {
-        let redis = Redis::start().await;
+        Self::on(Redis::start().await, more).await
+    }
+
+    async fn on(redis: Redis, more: Value) -> Self {
         let site = site().env("GANTRY_REDIS_URL", redis.url()).env("GANTRY_TOKEN", ADMIN);
         let tls = certificates(&site).await;
         let ca = text(&tls["ca"]).to_owned();

@@ -22,12 +22,12 @@ impl Fleet {
         joined.map(|_| self.target(token)).map_err(|status| status.code())
     }
 
-    async fn identity(&self, name: &str) -> Target {
+    pub async fn identity(&self, name: &str) -> Target {
         self.join_as(&self.invitation().await, name, &format!("token-of-{name}")).await.unwrap()
     }
 }
 
-async fn attend(target: &Target, name: &str) -> Result<SimulatedWorker, Code> {
+pub async fn attend(target: &Target, name: &str) -> Result<SimulatedWorker, Code> {
     SimulatedWorker::join(target, SimulatedWorker::hello(name)).await.map_err(|status| status.code())
 }
 

@@ -6,6 +6,7 @@
 pub mod browser;
 pub mod chaos;
 pub mod forges;
+mod front;
 pub mod model;
 pub mod packages;
 mod process;
@@ -13,6 +14,7 @@ mod repo;
 mod simulated;
 mod site;
 
+pub use front::Front;
 pub use process::{Process, Redis, free_port, output_of};
 pub use repo::Repo;
 pub use simulated::SimulatedWorker;

@@ -98,12 +98,7 @@ pub struct Redis {
 
 impl Redis {
     pub async fn start() -> Self {
-        Self::on(TempDir::new().unwrap()).await
-    }
-
-    /// With the files that are in `folder`.
-    pub async fn on(folder: TempDir) -> Self {
-        let mut redis = Self { server: None, folder };
+        let mut redis = Self { server: None, folder: TempDir::new().unwrap() };
         redis.restart().await;
         redis
     }
