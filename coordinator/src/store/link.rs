@@ -92,7 +92,7 @@ impl Primary {
     }
 
     /// Returns once `replicas` have all that this server had when it was called. Callers share a wait.
-    async fn replicated(&self, replicas: u32) -> RedisResult<()> {
+    async fn replicated(&self, replicas: u32, locator: &Locator) -> RedisResult<()> {
         let ticket = self.tickets.fetch_add(1, Ordering::SeqCst) + 1;
         let (connection, covered) = &mut *self.waits.lock().await;
         if *covered < ticket {
@@ -106,6 +106,7 @@ impl Primary {
                     "{reached} of the {replicas} Redis replicas that `redis.replicas` asks for answered"
                 )));
             }
+            locator.vouch_for(&self.client).await?;
             *covered = issued;
         }
         Ok(())
@@ -137,7 +138,9 @@ impl Line {
             if link.replicas > 0 && *purpose == Purpose::Confirmed {
                 let late = |_| trouble("its replicas do not keep up; check them, or lower `redis.replicas`");
                 let patience = Duration::from_millis(2 * REPLICA_PATIENCE_MS);
-                tokio::time::timeout(patience, primary.replicated(link.replicas)).await.map_err(late)??;
+                tokio::time::timeout(patience, primary.replicated(link.replicas, &link.locator))
+                    .await
+                    .map_err(late)??;
             }
             Ok(reply)
         };

@@ -1,5 +1,7 @@
 //! Where Redis's primary is, and how to log in to it.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,16 +11,32 @@ use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoC
 use secrecy::ExposeSecret;
 
 use crate::forge::Secret;
+use crate::lock;
 use crate::settings::Redis;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+const SENTINEL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Locator {
     /// With Sentinels, it gives all but the host and port.
     primary: Client,
-    sentinels: Vec<Client>,
+    sentinels: Vec<Sentinel>,
     /// The Sentinels' name for the primary.
     name: String,
+}
+
+struct Sentinel {
+    client: Client,
+    /// Dropped when it fails, so that a dead Sentinel delays one write and not all.
+    connection: Mutex<Option<MultiplexedConnection>>,
+}
+
+/// One Sentinel's view.
+struct Opinion {
+    epoch: u64,
+    primary: (String, u16),
+    /// It has begun to replace that primary.
+    is_replacing: bool,
 }
 
 pub(super) fn trouble(why: impl Into<String>) -> redis::RedisError {
@@ -56,7 +74,12 @@ impl Locator {
             return Ok(Self { primary: to_primary(url)?, sentinels: Vec::new(), name: String::new() });
         };
         ensure!(settings.url.is_none(), "`redis.url` and `redis.sentinel` both name a Redis; remove one");
-        let sentinels = sentinel.urls.iter().map(|url| client(url, None, sentinel.password.as_ref()));
+        let sentinels = sentinel.urls.iter().map(|url| {
+            Ok(Sentinel {
+                client: client(url, None, sentinel.password.as_ref())?,
+                connection: Mutex::default(),
+            })
+        });
         Ok(Self {
             primary: to_primary(sentinel.urls.first().context("`redis.sentinel.urls` is empty; list them")?)?,
             sentinels: sentinels.collect::<Result<_>>()?,
@@ -72,28 +95,62 @@ impl Locator {
         self.primary.get_connection_info().addr().to_string()
     }
 
-    /// A Sentinel that was cut off names an old primary, so all are asked and the newest answer wins.
     pub async fn find(&self) -> RedisResult<Client> {
-        let answers = join_all(self.sentinels.iter().map(|sentinel| self.ask(sentinel))).await;
-        let newest = answers.into_iter().max_by_key(|answer| answer.as_ref().ok().map(|(epoch, _)| *epoch));
-        let Some((_, named)) = newest.transpose()? else { return Ok(self.primary.clone()) };
+        let opinions = join_all(self.sentinels.iter().map(|sentinel| self.dial_and_ask(sentinel))).await;
+        newest(opinions)?.map_or_else(|| Ok(self.primary.clone()), |it| Client::open(self.at(it.primary)))
+    }
+
+    /// Between promoting one replica and moving the others, Sentinels leave the old primary with replicas that
+    /// satisfy `WAIT`. A write is safe only if, after that wait, no failover has begun.
+    pub async fn vouch_for(&self, primary: &Client) -> RedisResult<()> {
+        let opinions = join_all(self.sentinels.iter().map(|sentinel| self.ask(sentinel))).await;
+        let is_it = |opinion: Opinion| {
+            !opinion.is_replacing && self.at(opinion.primary).addr() == primary.get_connection_info().addr()
+        };
+        newest(opinions)?.is_none_or(is_it).then_some(()).ok_or_else(|| trouble("it is failing over"))
+    }
+
+    fn at(&self, named: (String, u16)) -> ConnectionInfo {
         let info = self.primary.get_connection_info().clone();
         let mut address = info.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
             (*host, *port) = named;
         }
-        Client::open(info.set_addr(address))
+        info.set_addr(address)
     }
 
-    async fn ask(&self, sentinel: &Client) -> RedisResult<(u64, (String, u16))> {
+    async fn dial_and_ask(&self, sentinel: &Sentinel) -> RedisResult<Opinion> {
+        if lock(&sentinel.connection).is_none() {
+            let connection = connect(&sentinel.client, SENTINEL_PATIENCE).await?;
+            *lock(&sentinel.connection) = Some(connection);
+        }
+        self.ask(sentinel).await
+    }
+
+    async fn ask(&self, sentinel: &Sentinel) -> RedisResult<Opinion> {
+        let mut connection =
+            lock(&sentinel.connection).clone().ok_or_else(|| trouble("no Sentinel answers"))?;
         let mut questions = redis::pipe();
         for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
             questions.cmd("SENTINEL").arg(question).arg(&self.name);
         }
-        let (facts, address): (std::collections::HashMap<String, String>, _) =
-            questions.query_async(&mut connect(sentinel, CONNECT_PATIENCE).await?).await?;
-        Ok((facts.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0), address))
+        let answers = questions.query_async(&mut connection).await;
+        let (facts, primary): (HashMap<String, String>, (String, u16)) =
+            answers.inspect_err(|_| *lock(&sentinel.connection) = None)?;
+        let fact = |name| facts.get(name).map_or("", String::as_str);
+        // Until a failover ends, the facts are the old primary's, while the address is soon the new one's.
+        let is_same = (fact("ip"), fact("port").parse()) == (&primary.0, Ok(primary.1));
+        let is_replacing = is_same && fact("flags").contains("failover_in_progress");
+        Ok(Opinion { epoch: fact("config-epoch").parse().unwrap_or(0), primary, is_replacing })
     }
+}
+
+/// A Sentinel that was cut off names an old primary, and only a failover's leader knows that it has begun.
+fn newest(opinions: Vec<RedisResult<Opinion>>) -> RedisResult<Option<Opinion>> {
+    opinions
+        .into_iter()
+        .max_by_key(|opinion| opinion.as_ref().ok().map(|it| (it.epoch, it.is_replacing)))
+        .transpose()
 }
 
 fn trusting(info: ConnectionInfo, root_cert: Option<Vec<u8>>) -> Result<Client> {

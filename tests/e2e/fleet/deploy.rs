@@ -108,10 +108,8 @@ fn the_manual_names_every_key_of_the_coordinators_section() {
     let manual = read("docs/configuration.md");
     let top = text(&schema["properties"]["coordinator"]["$ref"]).trim_start_matches("#/$defs/");
     for section in [top, "Redis", "Sentinel", "Tls", "S3", "CallerLimits"] {
-        schema["$defs"][section]["properties"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .for_each(|key| assert_has(&manual, &format!("{key}`")));
+        for key in schema["$defs"][section]["properties"].as_object().unwrap().keys() {
+            assert!(manual.contains(&format!("{key}`")) || manual.contains(&format!("`{key}.")), "{key}");
+        }
     }
 }

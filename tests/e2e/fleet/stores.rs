@@ -68,6 +68,42 @@ async fn nothing_is_acknowledged_or_pushed_until_a_replica_has_it() {
     site.items("wait", &item, &[]).await.exits(0);
 }
 
+/// For a moment, the old primary still has a replica that answers its `WAIT`.
+#[tokio::test]
+async fn nothing_that_is_acknowledged_during_a_failover_is_lost() {
+    let (folders, ports) = ([(); 3].map(|()| site()), [(); 4].map(|()| free_port().to_string()));
+    let mut servers = vec![server("redis-server", &folders[0], &["--port", &ports[0]]).await];
+    for at in [1, 2] {
+        let follow = ["--port", &ports[at], "--replicaof", "127.0.0.1", &ports[0]];
+        servers.push(server("redis-server", &folders[at], &follow).await);
+        servers[at].line_with("Finished with success").await;
+    }
+    let rules =
+        format!("bind 127.0.0.1\nport {}\nsentinel monitor ours 127.0.0.1 {} 1\n", ports[3], ports[0]);
+    let mut sentinel = Command::new("redis-server");
+    sentinel.args([&folders[0].file("sentinel.conf", rules), "--sentinel"]);
+    let sentinel = Process::spawn(sentinel);
+    sentinel.line_with("+slave").await;
+    let redis =
+        json!({ "sentinel": { "name": "ours", "urls": [format!("redis://127.0.0.1:{}", ports[3])] } });
+    let site = site().config(json!({ "coordinator": { "redis": redis } }));
+    let (_coordinator, repo) = (site.start(&["coordinator"]).await, repo(command("true"), &[]));
+
+    let (mut operator, mut acknowledged) = (site.operator().await, Vec::new());
+    let fail_over =
+        || output_of(Command::new("redis-cli").args(["-p", &ports[3], "sentinel", "failover", "ours"]));
+    eventually("a failover", async || (fail_over() == "OK").then_some(())).await;
+    eventually("a submit to the new primary", async || {
+        let has_switched = sentinel.printed().contains("+switch-master");
+        acknowledged.push(operator.submit(crate::api::request(&repo)).await.ok()?.into_inner().id);
+        has_switched.then_some(())
+    })
+    .await;
+    for id in acknowledged {
+        operator.get(gantry_proto::v1::ItemRequest { id }).await.unwrap();
+    }
+}
+
 #[tokio::test]
 async fn the_first_call_after_redis_restarts_succeeds() {
     let mut fleet = Fleet::start(json!({})).await;
