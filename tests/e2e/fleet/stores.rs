@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use gantry_proto::v1;
 use gantry_testkit::{SimulatedWorker, free_port, output_of};
 
 use super::*;
@@ -62,6 +63,13 @@ async fn nothing_is_acknowledged_or_pushed_until_a_replica_has_it() {
         .iter()
         .for_each(|it| assert_has(it.message(), "redis.replicas"));
     assert_eq!(repo.proposals(), [""; 0]);
+    let seen = || output_of(Command::new("redis-cli").args(["-p", &port, "zscore", "gantry:seen", "w"]));
+    for _ in 0..2 {
+        let before = seen();
+        worker.renew(&v1::Job::default());
+        eventually("a heartbeat, which waits for no replica", async || (seen() != before).then_some(()))
+            .await;
+    }
     replica.signal(rustix::process::Signal::CONT);
     // As a real worker would. The first report may have been written, though it was not acknowledged.
     let _ = worker.report(&job, &[("made", "made")]).await;
@@ -100,7 +108,7 @@ async fn nothing_that_is_acknowledged_during_a_failover_is_lost() {
     })
     .await;
     for id in acknowledged {
-        operator.get(gantry_proto::v1::ItemRequest { id }).await.unwrap();
+        operator.get(v1::ItemRequest { id }).await.unwrap();
     }
 }
 
