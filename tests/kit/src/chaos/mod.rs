@@ -112,7 +112,12 @@ async fn report_late(targets: Vec<Target>, step: usize) {
             Err(_) => sleep(Duration::from_millis(100)).await,
         }
     };
-    sleep(Duration::from_millis(300)).await;
+    // Until the job has been taken away, its result is not late.
+    let probe = v1::FetchSourceRequest { lease: job.lease.clone(), want: None };
+    while !worker.client.fetch_source(probe.clone()).await.is_err_and(|it| it.code() == tonic::Code::Aborted)
+    {
+        sleep(Duration::from_millis(50)).await;
+    }
     for _ in 0..2 {
         let _ = worker.report(&job, &[("out/stale", "stale")]).await;
         let lease = job.lease.as_mut().unwrap();
