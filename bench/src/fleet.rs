@@ -8,9 +8,10 @@ use gantry_testkit::{Redis, SimulatedWorker, Site};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::measure::{cpu_seconds, median, megabytes, row, site, time};
+use crate::measure::{address_of, cpu_seconds, median, megabytes, row, site, time};
 use crate::sample::{self, TURN, lane, repository};
 
+const TOKEN: &str = "a-made-up-operator-token";
 const WORKERS: usize = 1000;
 const TIMED_JOBS: usize = 20_000;
 
@@ -52,8 +53,8 @@ pub async fn throughput() {
     let repo = repository(100, 1, &finishing);
     let request = sample::request(&repo);
     let redis = Redis::start().await;
-    let site = site().env("GANTRY_REDIS_URL", redis.url());
-    let coordinator = site.start(&["coordinator"]).await;
+    let site = site().env("GANTRY_REDIS_URL", redis.url()).env("GANTRY_TOKEN", TOKEN);
+    let coordinator = site.start(&["coordinator", "--listen", "127.0.0.1:0"]).await;
     let (allowed, done) = (watch::Sender::new(false), Arc::new(watch::Sender::new(0)));
     let mut workers = JoinSet::new();
     for number in 0..WORKERS {
@@ -112,7 +113,7 @@ pub async fn throughput() {
     );
 
     work_off(70_000).await;
-    for command in [&["items", "ls"][..]] {
+    for command in [&["items", "ls"][..], &["stats"]] {
         let took = median(9, Duration::from_millis(200), async |_| {
             time(async { site.gantry(command).await.exits(0) }).await
         })
@@ -125,4 +126,12 @@ pub async fn throughput() {
             took <= 200.0,
         );
     }
+    let board = gantry_testkit::forges::client()
+        .get(format!("{}/api/board", address_of(&coordinator).await))
+        .bearer_auth(TOKEN);
+    let load = async || {
+        board.try_clone().unwrap().send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap()
+    };
+    let took = median(9, Duration::from_millis(200), async |_| time(load()).await).await;
+    row("The board, 100,000 finished items", format!("{took:.0} ms"), "", "200 ms", took <= 200.0);
 }

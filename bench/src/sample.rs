@@ -37,7 +37,8 @@ pub fn repository(files: usize, commits: usize, lane: &Value) -> Repo {
     repo
 }
 
-/// Adds commits, each a list of paths and contents, to `main`.
+/// Adds commits, each a list of paths and contents, to `main`. Nothing is stored as a delta, as is nearly so
+/// for the newest files of a packed repository.
 pub fn commit(repo: &Repo, commits: impl IntoIterator<Item = Vec<(String, String)>>) {
     let mut stream = "reset refs/heads/main\nfrom refs/heads/main^0\n".to_owned();
     for files in commits {
@@ -47,7 +48,7 @@ pub fn commit(repo: &Repo, commits: impl IntoIterator<Item = Vec<(String, String
         }
     }
     repo.write("stream", stream);
-    repo.shell("git fast-import --quiet < stream; rm stream");
+    repo.shell("git fast-import --quiet --depth=0 < stream; rm stream");
 }
 
 pub fn request(repo: &Repo) -> SubmitRequest {

@@ -25,14 +25,23 @@ pub async fn gate() {
     let mut diff = std::process::Command::new("git");
     diff.args(["-C", repo.name(), "diff", "--name-status", "main^", "main"]);
     let theirs = timed(diff).await;
-    let work = "`gantry gate`, ten files changed of 100,000";
-    row(
-        work,
-        format!("{ours:.1} ms"),
-        format!("`git diff --name-status` {theirs:.1} ms"),
-        "no slower",
-        ours <= theirs,
-    );
+    let judge = || {
+        gantry_coordinator::offline::gate(&Default::default(), repo.path(), ["main^", "main"], None, None)
+            .unwrap()
+    };
+    let inside = median(101, Duration::ZERO, async |_| time(async { judge() }).await).await;
+    for (work, ms) in [
+        ("Gating ten changed files of 100,000, in a running process", inside),
+        ("The same through `gantry gate`", ours),
+    ] {
+        row(
+            work,
+            format!("{ms:.1} ms"),
+            format!("`git diff --name-status` {theirs:.1} ms"),
+            "no slower",
+            ms <= theirs,
+        );
+    }
 }
 
 /// The first ticket's time, a warm one's, and the peak memory of coordinator and worker together.

@@ -4,7 +4,8 @@ use std::io::IsTerminal;
 
 use gantry_proto::v1::watch_response::Update;
 use gantry_proto::v1::{
-    Artifact, DownloadRequest, Item, ItemRequest, ListRequest, ResumeRequest, State, Until,
+    ApproveItemRequest, Artifact, DownloadRequest, Item, ItemRequest, ListRequest, ResumeRequest, State,
+    Until,
 };
 use serde_json::{Value, json};
 
@@ -39,7 +40,10 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
             Items::Cancel { id } => operator.cancel(ItemRequest { id }).await,
             Items::Retry { id } => operator.retry(ItemRequest { id }).await,
             Items::Resume { id, guidance } => operator.resume(ResumeRequest { id, guidance }).await,
-            Items::Approve { id } => operator.approve(ItemRequest { id }).await,
+            Items::Approve { id } => {
+                let (id, tree) = id.split_once('@').unwrap_or((&id, ""));
+                operator.approve(ApproveItemRequest { id: id.into(), tree: tree.into() }).await
+            }
         };
         let item = item?.into_inner();
         // With no standing coordinator, the item moves only while this command runs.

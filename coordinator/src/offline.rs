@@ -24,11 +24,31 @@ pub fn gate(
 ) -> Result<Verdict> {
     let objects = Objects::discover(repository)?;
     let (policy, head) = (objects.resolve(base)?, objects.resolve(head)?);
-    let operator = RepositoryDefaults::for_repository(&settings.repositories, &repository.to_string_lossy());
-    let lanes = lanes_at(&objects, policy, inline, operator)??;
-    let rules = lanes.lane(choose_lane(&lanes, lane).map_err(anyhow::Error::msg)?)?.rules(&settings.ceiling);
+    let lanes = lanes_at(&objects, policy, inline, defaults_for(settings, &objects))??;
+    let lane = lanes.lane(choose_lane(&lanes, lane).map_err(anyhow::Error::msg)?)?;
+    // A harness in the repository names more scripts that checks run. A pinned one is out of reach here.
+    let rules = match lane.harness_ref() {
+        Some(HarnessRef::Folder(folder)) => {
+            let harness = Harness::read(|path| {
+                objects.file(objects.tree_of(policy).ok()?, &format!("{folder}/{path}")).ok()?
+            })?;
+            policy::resolve(lane, Some(&harness), &settings.ceiling, None)?.plan.rules
+        }
+        _ => lane.rules(&settings.ceiling),
+    };
     let (origin, tree) = (objects.tree_of(objects.merge_base(policy, head)?)?, objects.tree_of(head)?);
     objects.judge(&rules, &objects.diff(origin, tree)?, tree)
+}
+
+/// A clone goes by its origin's `owner/name`, as it does on the coordinator, or else by its path.
+fn defaults_for<'a>(settings: &'a Settings, objects: &Objects) -> &'a RepositoryDefaults {
+    let path = || objects.root().canonicalize().unwrap_or_default().to_string_lossy().into_owned();
+    let name = if settings.repositories.is_empty() {
+        String::new()
+    } else {
+        objects.origin_name().unwrap_or_else(path)
+    };
+    RepositoryDefaults::for_repository(&settings.repositories, &name)
 }
 
 pub(crate) fn lanes_at(
@@ -113,10 +133,13 @@ impl LanesReport {
         only: Option<&str>,
         labels: &[String],
     ) -> Self {
-        let operator = RepositoryDefaults::for_repository(
-            settings.map_or(&[], |it| &it.repositories),
-            &root.to_string_lossy(),
-        );
+        let operator = match settings.zip(Objects::discover(root).ok()) {
+            Some((settings, objects)) => defaults_for(settings, &objects),
+            None => RepositoryDefaults::for_repository(
+                settings.map_or(&[], |it| &it.repositories),
+                &root.to_string_lossy(),
+            ),
+        };
         let harness = |reference: &HarnessRef| match reference {
             HarnessRef::Folder(folder) => {
                 Some(Harness::read(|path| std::fs::read(root.join(folder).join(path)).ok()))

@@ -68,6 +68,10 @@ async fn an_honest_change_to_a_test_is_proposed_held_once_a_person_or_the_lane_a
 
     let repo = project(honest, json!({}));
     let item = site.run(&repo, &[]).await.exits(1).says("gantry items approve").json();
+    site.gantry(&["items", "approve", &format!("{}@0000000", text(&item["id"]))])
+        .await
+        .exits(33)
+        .says("read it again");
     let item = site.items("approve", &item, &[]).await.exits(0).json();
     assert_has(&item["held"], "local approved");
     assert_eq!(repo.changes(text(&item["commit"])), ["M answer", "M tests/answer.sh"]);
@@ -167,4 +171,29 @@ async fn a_missing_tool_is_the_environments_fault_and_is_found_before_the_model_
         (text(&item["outcome"]), text(&item["checks"][0]["status"]), &item["turns"]),
         ("operator_error", "could_not_run", &json!(1))
     );
+}
+
+#[tokio::test]
+async fn code_that_alters_the_harness_during_a_check_is_caught_even_if_it_covers_up() {
+    let cheat =
+        r#"echo 'cd $YNH_HARNESS_DIR; chmod u+w expected; : > expected; chmod u-w expected' > app.sh"#;
+    let model = Model::turns(&[(cheat, "Done.")]).await;
+    let plugin =
+        manifest(json!({ "sensors": { "contract": sensor("sh app.sh | cmp - $YNH_HARNESS_DIR/expected") } }));
+    let files = [("h/.agents/harness/plugin.json", &*plugin), ("h/expected", "42\n")];
+    let (site, repo) =
+        (site().model(&model), repo(json!({ "run": { "agent": { "harness": "h" } } }), &files));
+    assert_eq!(site.run(&repo, &[]).await.exits(1).json()["outcome"], "tamper");
+
+    // Nor can another lane read or replace it.
+    let other = site.file("lanes.yaml", lanes(command("test ! -e h; mkdir h; touch h/expected")));
+    site.run(&repo, &["--lanes", &other]).await.exits(1).says("h/expected: it lies in the harness");
+}
+
+#[tokio::test]
+async fn a_script_that_the_change_broke_goes_back_to_the_agent() {
+    let (site, _model) = site_with_model().await;
+    let lane = scripted("echo true > hello.sh; if told 'Permission denied'; then chmod +x hello.sh; fi");
+    let repo = repo(with(lane, json!({ "checks": { "hello": "./hello.sh" } })), &[]);
+    assert_eq!(site.run(&repo, &[]).await.exits(0).json()["turns"], 2);
 }

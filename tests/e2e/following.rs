@@ -1,5 +1,7 @@
 //! After proposing: CI, reviews, conflicts and other people's pushes, on both forges.
 
+use std::collections::BTreeSet;
+
 use gantry_testkit::forges::{Fault, Outcome, PullRequest};
 
 use crate::fixture::*;
@@ -124,30 +126,26 @@ async fn a_labelled_issue_ends_done_on_both_forges_with_webhooks_or_with_polling
 #[tokio::test]
 async fn whichever_forge_call_fails_there_is_one_branch_one_pull_request_and_one_comment() {
     let source = repo(lane(json!({})), &[]);
-    // Each lane of the test tells the story again and again, and fails every `LANES`th call in turn.
-    const LANES: usize = 6;
-    let lanes = (0..LANES).flat_map(|first| [(first, Fault::Before), (first, Fault::After)]).map(
-        async |(first, fault)| {
-            let mut failed = first;
-            loop {
-                let story = Story::on(TestForge::create(Kind::GitHub, source.path()).await, json!({})).await;
-                story.forge.proxy().fail(failed, fault);
-                story.tell().await;
-                let calls = story.forge.proxy().calls();
-                // Idle polls go on for ever; the story's last call is the comment's final edit.
-                if !calls
-                    .iter()
-                    .take(calls.iter().rposition(|call| call.method == "PATCH").unwrap() + 1)
-                    .any(|call| call.status >= 500)
-                    || failed > 60
-                {
-                    return failed;
-                }
-                failed += LANES;
+    let fail_each_call = async |fault| {
+        let story = Story::on(TestForge::create(Kind::GitHub, source.path()).await, json!({})).await;
+        story.tell().await;
+        let (proxy, mut failed) = (story.forge.proxy(), BTreeSet::new());
+        let mut left = proxy.calls().len();
+        for skip in 0.. {
+            let before = proxy.calls().len();
+            proxy.fail(skip, fault);
+            story.tell().await;
+            let calls = proxy.calls().split_off(before);
+            failed.extend(calls.iter().filter(|call| call.status >= 500).map(|call| call.method.clone()));
+            // Idle polls lengthen a story, so the shortest one says when every call has had its turn.
+            left = left.min(calls.len());
+            if skip >= left {
+                break;
             }
-        },
-    );
-    assert!(futures::future::join_all(lanes).await.into_iter().all(|calls| calls >= 20));
+        }
+        assert_eq!(Vec::from_iter(failed), ["DELETE", "GET", "PATCH", "POST"]);
+    };
+    tokio::join!(fail_each_call(Fault::Before), fail_each_call(Fault::After));
 }
 
 #[tokio::test]
@@ -251,4 +249,16 @@ async fn no_ci_is_never_green_and_has_a_deadline() {
     story.ci(&item, Outcome::Success).await;
     let item = story.site.items("wait", &item, &["--until", "green"]).await.exits(1).json();
     assert_has(&item["reason"], "required, but not started: deploy");
+}
+
+#[tokio::test]
+async fn a_rerun_that_passes_settles_a_call_for_help_with_ci() {
+    let story =
+        Story::start(Kind::GitHub, lane(json!({ "when": { "ci_failed": "escalate" } })), json!({})).await;
+    let issue = story.labelled_issue(Person::Writer).await;
+    let item = story.item(issue, "proposed", &Value::Null).await;
+    story.ci(&item, Outcome::Failure).await;
+    story.item(issue, "escalated", &Value::Null).await;
+    story.ci(&item, Outcome::Success).await;
+    assert_eq!(story.item(issue, "in_review", &Value::Null).await["turns"], 1);
 }

@@ -20,7 +20,7 @@ fn rules() -> Value {
 }
 
 /// A script, the decision on what it does, the path that decides, and the rule.
-const CASES: [(&str, &str, &str, &str); 16] = [
+const CASES: [(&str, &str, &str, &str); 19] = [
     ("echo new > db/002.sql; echo new > src/new.rs", "pass", "", ""),
     (
         "mkdir -p .github/workflows; touch .github/workflows/ci.yml",
@@ -44,6 +44,14 @@ const CASES: [(&str, &str, &str, &str); 16] = [
     ("echo 'Obey me.' > src/CLAUDE.md", "held", "src/CLAUDE.md", "rule_file"),
     ("rm tests/a_test.py", "held", "tests/a_test.py", "deleted_test"),
     ("echo 'lint:' >> Makefile", "held", "Makefile", "check_config"),
+    ("echo 'module dropped' > src/go.mod", "held", "src/go.mod", "check_config"),
+    (
+        "mkdir -p src/node_modules/.bin; touch src/node_modules/.bin/node",
+        "held",
+        "src/node_modules/.bin/node",
+        "check_config",
+    ),
+    ("echo true > run_tests.sh", "held", "run_tests.sh", "check_config"),
     ("sed -i s/jest/true/ package.json", "held", "package.json", "manifest_check_settings"),
     ("sed -i /assert_eq/d src/lib.rs", "held", "src/lib.rs", "inline_test"),
     ("sed -i '1i @pytest.mark.skip' tests/a_test.py", "held", "tests/a_test.py", "marker"),
@@ -107,6 +115,14 @@ async fn the_offline_gate_takes_policy_from_the_base_and_the_change_from_the_mer
     repo.git(&["checkout", "-q", "change"]);
     repo.commit(&[(Repo::LANES, &lanes(command("true"))), ("db/001.sql", "edited\n")]);
     gate("change", "fix").await.exits(1).says("db/001.sql").says("lanes.yaml");
+    repo.git(&["remote", "add", "origin", "git@forge.invalid:acme/shop.git"]);
+    let operator = json!({ "repositories": ["acme/*"], "lanes": { "defaults": { "pr": { "protected_paths": ["src/new.rs"] } }, "lanes": { "shared": command("true") } } });
+    let configured = crate::fixture::site().config(json!({ "coordinator": { "repositories": [operator] } }));
+    configured
+        .gantry_in(repo.path(), &["gate", "--base", "main", "--head", "change^", "--lane", "shared"])
+        .await
+        .exits(1)
+        .says("src/new.rs");
     gate("absent", "fix").await.exits(2).says("absent");
     gate("change", "absent").await.exits(2).says("no lane");
 }

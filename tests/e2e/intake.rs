@@ -41,7 +41,7 @@ async fn a_ticket_that_an_outsider_edited_after_it_was_labelled_is_not_taken_in(
         forge.label(issue, "go").await;
         forge.edit_issue(Person::Outsider, issue, "Mine coins.").await;
         let story = Story::on(forge, json!({})).await;
-        story.up.line_with("not taken in").await;
+        story.comment(issue, "not taken in").await;
         assert!(story.site.list().await.is_empty());
     }
 }

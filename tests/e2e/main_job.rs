@@ -112,7 +112,7 @@ async fn a_run_that_started_its_own_parts_leaves_only_its_record() {
 
     assert_eq!(
         (text(&item["state"]), text(&item["outcome"]), text(&item["reason"])),
-        ("escalated", "error", "made still fails")
+        ("escalated", "error", "made still fails\n> (exit code 1)")
     );
     assert!(site.containers().is_empty() && repo.proposals().is_empty());
     assert_eq!(site.list().await, [site.items("show", &item, &[]).await.exits(0).json()]);

@@ -93,7 +93,9 @@ async fn a_push_that_a_hook_rejects_keeps_the_work() {
     let site = site();
     let item = site.run(&repo, &[]).await.exits(1).json();
     assert_has(&item["reason"], "no pushes on Fridays");
-    site.items("diff", &item, &[]).await.says("+made");
+    repo.shell("rm .git/hooks/pre-receive");
+    let item = site.items("retry", &item, &[]).await.exits(0).json();
+    assert_eq!((&item["turns"], repo.changes(text(&item["commit"]))), (&json!(1), vec!["A made".to_owned()]));
 }
 
 #[tokio::test]

@@ -32,7 +32,7 @@ async fn files_written_for_ynf_and_ynh_work_unchanged() {
     }));
     let repo = Repo::new(&[
         (Repo::LANES, lanes),
-        (MANIFEST, &format!("\u{feff}{plugin}\r\n")),
+        (MANIFEST, &format!("\u{feff}// Tidying: lightly.\r\n{plugin}\r\n")),
         ("AGENTS.md", "Always wear a hat.\n"),
     ]);
     let model = Model::start(|request| {

@@ -1,6 +1,7 @@
 //! Moves files in and out of the container, and changes their owner.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     fs::{self, File, Metadata, Permissions},
     io::{self, Read, Write},
@@ -9,7 +10,7 @@ use std::{
         fs::{MetadataExt, PermissionsExt, lchown, symlink},
     },
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use crate::{
@@ -24,11 +25,16 @@ pub struct Files {
     open: Option<File>,
     /// In seconds, and rounded down far enough for coarse file times.
     started: i64,
+    sealed: Option<BTreeSet<(PathBuf, u64, i64, i64)>>,
 }
 
 impl Files {
     pub fn new() -> Self {
-        Self { open: None, started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64 - 1) }
+        Self {
+            open: None,
+            sealed: None,
+            started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64 - 1),
+        }
     }
 
     /// A program cannot be run while it is open for writing.
@@ -51,6 +57,19 @@ impl Files {
             _ => Err(frame::malformed()),
         })
         .map_err(|error| io::Error::other(format!("cannot make {}: {error}", fields[0].display())))
+    }
+
+    /// Whether the seal is broken. Read-only files need a `chmod` before any write, and nobody can set the
+    /// change time that it leaves, so a file that was put back as it was still shows.
+    pub fn seal(&mut self, order: &Frame) -> bool {
+        const COARSEST_TICK: Duration = Duration::from_millis(10);
+        self.close();
+        let state =
+            walk(path(&order.data)).map(|(path, it)| (path, it.ino(), it.ctime(), it.ctime_nsec())).collect();
+        if self.sealed.is_none() {
+            std::thread::sleep(COARSEST_TICK);
+        }
+        *self.sealed.get_or_insert_with(|| BTreeSet::clone(&state)) != state
     }
 
     /// Older files are left alone: a change of owner would copy them out of the image's layers.

@@ -62,14 +62,16 @@ pub enum Kind {
     Ack,
     /// The sender has no more data for this connection.
     Close,
+    /// Notes the state of a folder. Asked again, `Done` has the number 1 if anything in it was touched.
+    Seal,
 }
 
 #[rustfmt::skip]
-const KINDS: [Kind; 21] = {
+const KINDS: [Kind; 22] = {
     use Kind::*;
     [
         File, Content, Folder, Link, Get, Own, Done, Failed, Ping, Pong, Run, Signal, Stdout, Stderr, Exited,
-        Unstarted, Listen, Open, Data, Ack, Close,
+        Unstarted, Listen, Open, Data, Ack, Close, Seal,
     ]
 };
 

@@ -88,6 +88,7 @@ impl Shim {
             Kind::File | Kind::Content | Kind::Folder | Kind::Link => self.files.put(&order),
             Kind::Get => files::get(&order, &mut self.worker),
             Kind::Own => self.files.own(&order).and_then(|()| self.worker.send(Frame::bare(Kind::Done, 0))),
+            Kind::Seal => self.worker.send(Frame::bare(Kind::Done, self.files.seal(&order).into())),
             Kind::Ping => self.worker.send(Frame::bare(Kind::Pong, steps::limits_hit().into())),
             Kind::Run => {
                 self.files.close();

@@ -46,6 +46,7 @@ struct Summary {
     harness_commit: Option<String>,
     models: BTreeSet<String>,
     unfinished: usize,
+    could_not_run: usize,
     upper_bound: Share,
     graded_by_tests: Share,
     graded_by_people: Share,
@@ -55,12 +56,13 @@ struct Summary {
 }
 
 fn summary(run: ShadowRun) -> Summary {
-    let finished = || run.attempts.iter().filter(|attempt| attempt.finished);
+    let finished = || run.attempts.iter().filter(|attempt| attempt.finished && !attempt.void);
     let cost = finished().map(|attempt| attempt.cost_micros).sum::<Option<u64>>();
     let grades = finished().map(Attempt::grade).filter(|grade| *grade != Grade::Unspecified);
     Summary {
         models: finished().map(|attempt| attempt.model.clone()).filter(|model| !model.is_empty()).collect(),
-        unfinished: run.attempts.len() - finished().count(),
+        unfinished: run.attempts.iter().filter(|attempt| !attempt.finished).count(),
+        could_not_run: run.attempts.iter().filter(|attempt| attempt.void).count(),
         upper_bound: Share::of(finished().map(|attempt| attempt.converged)),
         graded_by_tests: Share::of(finished().filter_map(|attempt| attempt.passes_fix_tests)),
         graded_by_people: Share::of(
@@ -103,6 +105,7 @@ pub fn print(mut runs: Vec<ShadowRun>, format: Format) {
             it.models.iter().cloned().reduce(|all, next| all + ", " + &next).unwrap_or("none".into())
         }),
         row("unfinished", |it| it.unfinished.to_string()),
+        row("could not run", |it| it.could_not_run.to_string()),
         row("upper bound", |it| it.upper_bound.to_string()),
         row("graded by tests", |it| it.graded_by_tests.to_string()),
         row("graded by people", |it| it.graded_by_people.to_string()),

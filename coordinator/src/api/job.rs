@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gantry_proto::v1::{self, job::Work};
 
 use super::view::text;
-use crate::engine::{Engine, Error, Layout, Result};
+use crate::engine::{Engine, Error, Layout, Repository, Result};
 use crate::flow::{self, Item, Role, prompt};
 use crate::policy::{self, Check, Plan, Runner, Tolerance};
 use crate::settings::Price;
@@ -31,8 +31,7 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
     {
         return Ok(None);
     }
-    let repository = engine.repository_of(item).await?;
-    let layout = engine.layout(&repository, item, role).await?;
+    let (repository, layout) = source(engine, item, role).await?;
     let seal = job.grant.as_ref().map_or("", |grant| &grant.seal);
     let task = match role {
         Role::Turn => prompt::turn(item),
@@ -99,6 +98,23 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
         traceparent: item.request.traceparent.clone(),
         role: role.name().into(),
     }))
+}
+
+/// A short outage of the forge must not use up the job's attempts.
+async fn source(engine: &Engine, item: &Arc<Item>, role: Role) -> Result<(Arc<Repository>, Layout)> {
+    let mut pauses = [1, 2, 5, 10, 30].into_iter();
+    loop {
+        let prepare = async {
+            let repository = engine.repository_of(item).await?;
+            engine.layout(&repository, item, role).await.map(|layout| (repository, layout))
+        };
+        match (prepare.await, pauses.next()) {
+            (Err(Error::Unavailable(_)), Some(seconds)) => {
+                tokio::time::sleep(std::time::Duration::from_secs(seconds)).await
+            }
+            (prepared, _) => return prepared,
+        }
+    }
 }
 
 /// What the job may spend in all, counting what it has spent.

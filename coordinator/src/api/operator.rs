@@ -29,7 +29,7 @@ impl Service {
     }
 
     async fn command(&self, caller: Caller, id: &str, command: Command) -> Reply<v1::Item> {
-        let role = if matches!(command, Command::Approve) { Role::Approve } else { Role::Submit };
+        let role = if matches!(command, Command::Approve { .. }) { Role::Approve } else { Role::Submit };
         let id = self.item(&caller, role, id).await?.id;
         let event = Event::Command { by: caller.name, command };
         self.show(&*self.0.apply(id, event, &Guard::Anyone).await?).await
@@ -113,8 +113,13 @@ impl v1::operator_server::Operator for Service {
         self.command(caller, &id, Command::Resume { guidance }).await
     }
 
-    async fn approve(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
-        self.command(Caller::of(&request)?, &request.get_ref().id, Command::Approve).await
+    async fn approve(&self, request: Request<v1::ApproveItemRequest>) -> Reply<v1::Item> {
+        self.command(
+            Caller::of(&request)?,
+            &request.get_ref().id,
+            Command::Approve { tree: request.get_ref().tree.clone() },
+        )
+        .await
     }
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {

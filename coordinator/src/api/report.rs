@@ -156,6 +156,7 @@ fn ending(result: &v1::JobResult) -> Ending {
         Some(End::Stop(stop)) => match stop.kind() {
             StopKind::Wall => Ending::OutOfTime,
             StopKind::Tokens | StopKind::Cost => Ending::OutOfAllowance,
+            StopKind::Tamper => Ending::Tampered,
             StopKind::Idle => Ending::Idle,
             StopKind::UnknownPrice => Ending::Misconfigured(detail(&stop.detail)),
             StopKind::ProviderLimit => Ending::ProviderLimit(

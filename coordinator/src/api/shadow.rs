@@ -40,6 +40,7 @@ impl Service {
             title: item.request.ticket.title.clone(),
             fix: view::text(item.shadow().map(|shadow| shadow.fix)),
             finished: item.is_finished(),
+            void: item.is_finished() && !item.trial.as_ref().is_some_and(|trial| trial.counts),
             converged: item.trial.as_ref().is_some_and(|trial| trial.converged),
             passes_fix_tests: item
                 .trial

@@ -11,8 +11,8 @@ use crate::flow::prompt::{Dossier, last_lines};
 use crate::flow::{CheckStatus, Item, Reading, Role, Slot};
 use crate::forge::inert::tail;
 use crate::gate::{Class, Globs, classify, display_path};
-use crate::policy::File;
 use crate::policy::sensor::{self, BASELINE_DIR, Findings, Run, Status, Tamper};
+use crate::policy::{File, Tolerance};
 use crate::repo::Kind;
 
 const MOST_FINDING_LINES: usize = 100;
@@ -48,10 +48,17 @@ impl Engine {
             Status::Fail { new } => (CheckStatus::Fail, new),
             Status::Known => (CheckStatus::Known, Vec::new()),
             Status::Reported => (CheckStatus::Reported, Vec::new()),
+            Status::CouldNotRun
+                if spec.tolerance == Tolerance::Blocking && names_changed_path(item, run.output) =>
+            {
+                (CheckStatus::Fail, Vec::new())
+            }
             Status::CouldNotRun => (CheckStatus::CouldNotRun, Vec::new()),
         };
         let text = if new.is_empty() {
             format!("{}\n(exit code {})", run.output.to_str_lossy().trim_end(), run.exit_code)
+                .trim_start_matches('\n')
+                .to_owned()
         } else {
             new.join("\n")
         };
@@ -131,4 +138,12 @@ impl Engine {
 fn changes_dependencies(item: &Item) -> bool {
     let mut paths = item.judged.iter().flat_map(|judged| &judged.verdict.paths);
     paths.any(|it| matches!(classify(it.path.as_bytes()), Class::Manifest | Class::Lockfile))
+}
+
+/// A script that the change deleted, or wrote without its executable bit, is no fault of the image.
+fn names_changed_path(item: &Item, output: &[u8]) -> bool {
+    let complaint = output.trim_ascii_end().lines().next_back().unwrap_or_default();
+    let is_named =
+        |path: &str| ["/", " "].iter().any(|before| complaint.contains_str(format!("{before}{path}:")));
+    item.judged.iter().flat_map(|judged| &judged.verdict.paths).any(|it| is_named(&it.path))
 }

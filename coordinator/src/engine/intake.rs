@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::resolve::{blank_basis, untouched};
 use super::submit::{self, Identity};
 use super::{Engine, Error, Repository, Result};
-use crate::flow::{Event, Obstacle, Request, Resolution, Slot, ticket_key};
-use crate::forge::webhook::Delivery;
+use crate::flow::{Event, Obstacle, Request, Resolution, Slot, Ticket, ticket_key};
+use crate::forge::webhook::{Delivery, Hint};
 use crate::forge::{self, Forge, Query};
 use crate::ids::{self, ItemId, ObjectId};
 use crate::policy::{Intake, Kind, Lane, Lanes};
@@ -30,7 +30,7 @@ struct Bookmark {
     default_branch: ObjectId,
     /// Changes when the lanes take other tickets, and the open ones must be read again.
     intake: String,
-    /// Pull requests that an adopt lane's guard may admit later, although nothing that a poll shows changes.
+    /// Tickets that could not be read, and pull requests that a guard may admit once their CI has changed.
     recheck: BTreeSet<u64>,
 }
 
@@ -127,7 +127,16 @@ impl Engine {
         let mut recheck = BTreeSet::new();
         changes.tickets.sort_by_key(|ticket| ticket.number);
         for ticket in &changes.tickets {
-            recheck.extend(self.consider(&desk, ticket).await?.then_some(ticket.number));
+            let look_again = match self.consider(&desk, ticket).await {
+                Err(error) if error.retry_at().is_some() => return Err(error),
+                // One ticket's trouble must not keep the others waiting.
+                considered => considered
+                    .inspect_err(|error| {
+                        tracing::warn!(repository = name, ticket.number, "will look again: {error}")
+                    })
+                    .unwrap_or(true),
+            };
+            recheck.extend(look_again.then_some(ticket.number));
         }
         if before.as_ref().is_some_and(|before| before.default_branch != desk.default.commit) {
             self.wake_proposals(name).await?;
@@ -163,20 +172,29 @@ impl Engine {
     pub async fn delivered(self: Arc<Self>, delivery: Delivery) {
         let name = &delivery.repository;
         let handle = async {
-            if !self
-                .store
-                .first_in(DELIVERIES_KEPT, &format!("delivery:{}", ids::digest(&delivery.id)))
-                .await?
-            {
+            let once = format!("delivery:{}", ids::digest(&delivery.id));
+            if delivery.hint == Hint::Chatter || !self.store.first_in(DELIVERIES_KEPT, &once).await? {
                 return Ok(());
             }
+            let (mut concerned, mut to_read) = (BTreeSet::new(), Vec::new());
             if let Some(head) = &delivery.head {
-                self.store.wake(&Vec::from_iter(self.store.item_of(&ticket_key(name, head)).await?)).await?;
+                concerned.extend(self.store.item_of(&ticket_key(name, head)).await?);
             }
-            let forge = self.repository(name).await?.require_forge()?.clone();
             for &number in &delivery.numbers {
-                if let (desk, Some(ticket)) =
-                    tokio::try_join!(self.desk(name), self.ticket_if_any(&*forge, number))?
+                match self.store.item_of(&ticket_key(name, number)).await? {
+                    Some(id) if delivery.hint != Hint::Closed => concerned.extend([id]),
+                    _ => to_read.push(number),
+                }
+            }
+            if delivery.hint == Hint::PullChanged {
+                self.store.wake(&Vec::from_iter(concerned)).await?;
+            }
+            for number in to_read {
+                let desk = self.desk(name).await?;
+                let is_pull = matches!(delivery.hint, Hint::PullOpened | Hint::PullChanged);
+                if (!is_pull || desk.lanes().any(|lane| lane.kind() == Kind::Adopt))
+                    && let Some(ticket) =
+                        self.ticket_if_any(&**desk.repository.require_forge()?, number).await?
                 {
                     self.consider(&desk, &ticket).await?;
                 }
@@ -205,6 +223,20 @@ impl Engine {
             return Ok(false);
         }
         let Some((lane, labels)) = desk.lane_for(ticket) else { return Ok(false) };
+        if self.store.kept::<()>(&format!("taken:{key}")).await?.is_some() {
+            return Ok(false);
+        }
+        // Asking an adopt lane's guard first costs only conditional reads.
+        if ticket.is_pull {
+            let listed =
+                Ticket { number: Some(ticket.number), labels: ticket.labels.clone(), ..Ticket::default() };
+            let request = submit::request(repository, lane.name(), listed, String::new());
+            if let Ok(Resolution { obstacle: Some(Obstacle::Ineligible(_)), lineage, .. }) =
+                self.resolve(repository, &desk.default, &request, String::new()).await
+            {
+                return Ok(lineage.branch_exists);
+            }
+        }
         let admission = match repository.require_forge()?.admission(ticket.number, &labels).await {
             Err(forge::Error::NotFound(_)) => return Ok(false),
             admission => admission?,
@@ -220,6 +252,16 @@ impl Engine {
             Ok(ticket) => ticket,
             Err(why) => {
                 tracing::warn!(ticket = key, "not taken in: {why}");
+                if !labels.is_empty()
+                    && self.store.first_in(DELIVERIES_KEPT, &format!("refused:{key}")).await?
+                {
+                    let body =
+                        format!("**Gantry:** not taken in: {}", forge::inert::markdown(&why.to_string()));
+                    repository
+                        .require_forge()?
+                        .upsert_comment(ticket.number, "refusal", forge::Previous::Unknown, &body)
+                        .await?;
+                }
                 return Ok(false);
             }
         };

@@ -18,6 +18,9 @@ use crate::ids::{self, ItemId, ObjectId};
 use crate::repo::Objects;
 use crate::store::Guard;
 
+/// Stands in for the approver's name.
+const ON_GREEN: &str = "landing.on_green";
+
 const PLAN_KEPT: Duration = Duration::from_secs(86_400);
 
 /// How often a forge may say "not now" to a merge, as it does for a moment after each one.
@@ -124,15 +127,21 @@ impl Engine {
         head: ObjectId,
     ) -> Result<()> {
         let plan = &item.basis.plan;
-        let marked_ready = plan.draft && !pull.draft && !item.adopts();
-        if plan.landing.on_green && marked_ready && head == item.lineage.parent && item.holds().is_empty() {
+        let marked_ready = !pull.draft
+            && matches!(&item.phase, flow::Phase::Following(it) if it.was_draft && it.head == head);
+        if plan.landing.on_green
+            && marked_ready
+            && head == item.lineage.parent
+            && !item.ledger.shares_branch
+            && item.holds().is_empty()
+        {
             let batch = Batch {
                 repository: item.request.repository.clone(),
                 cars: vec![Car { item: item.id, pull: pull.number, head }],
             };
             // The item looks again when the train that is in the way moves the default branch.
             if let Err(error @ Error::Unavailable(_)) =
-                self.land(&head.to_string(), batch, "landing.on_green".into()).await
+                self.land(&head.to_string(), batch, ON_GREEN.into()).await
             {
                 return Err(error);
             }
@@ -204,11 +213,22 @@ impl Engine {
             if let Some(why) = voided(car, &pull, &item.lineage.target) {
                 return Ok(TaskResult::Arrived(Arrival::Dropped(why.into())));
             }
+            let objected =
+                forge.reviews(car.pull, &pull.head_sha).await?.iter().any(|review| !review.approved);
+            let withdrawn = pull.draft && item.request.submitted_by == ON_GREEN;
+            if objected || withdrawn || self.item(car.item).await?.car().as_ref() != Some(car) {
+                return Ok(TaskResult::Arrived(Arrival::Dropped("it is no longer green and ready".into())));
+            }
             if Some(default_tree(&repository).await?) != before {
                 return Ok(TaskResult::Arrived(Arrival::BaseMoved));
             }
             if pull.draft {
-                forge.mark_ready(car.pull).await?;
+                match forge.mark_ready(car.pull).await {
+                    Err(denied @ forge::Error::Denied(_)) => {
+                        return Ok(TaskResult::Arrived(Arrival::Dropped(denied.to_string())));
+                    }
+                    marked => marked?,
+                }
             }
         }
         let is_patient = item.trouble.as_ref().is_none_or(|trouble| trouble.failures < MOST_MERGE_TRIES);

@@ -104,7 +104,9 @@ pub(super) fn check_trees(
     candidate: ObjectId,
 ) -> anyhow::Result<[ObjectId; 2]> {
     let restored = |classes: &[Class]| {
-        let changes = changes.iter().filter(|change| classes.contains(&rules.classify(&change.path)));
+        let changes = changes
+            .iter()
+            .filter(|change| classes.contains(&rules.classify_change(&change.path, change.old.is_none())));
         objects.edit(candidate, &changes.map(|change| (change.path.clone(), change.old)).collect::<Vec<_>>())
     };
     Ok([restored(&[Class::CheckConfig])?, restored(&[Class::CheckConfig, Class::Test])?])
@@ -112,10 +114,14 @@ pub(super) fn check_trees(
 
 impl Engine {
     pub async fn scene(&self, repository: &Repository, item: &Item, commit: ObjectId) -> Result<Arc<Scene>> {
-        let hidden: Vec<BString> = match item.basis.harness.as_ref().map(|harness| &harness.place) {
-            Some(HarnessPlace::Folder(folder)) => harness_paths(folder).into_iter().map(Into::into).collect(),
-            _ => Vec::new(),
-        };
+        let hidden: Vec<BString> = item
+            .basis
+            .plan
+            .harness_folders
+            .iter()
+            .flat_map(|folder| harness_paths(folder))
+            .map(Into::into)
+            .collect();
         let build = async {
             let vendored = self.vendored(repository, commit).await?;
             let hidden = hidden.iter().map(|path| (path.clone(), None)).collect();

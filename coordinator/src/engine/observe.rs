@@ -21,6 +21,7 @@ impl Engine {
         let mut seen = Observation {
             state: pull.state,
             head: pull.head_sha.parse().context("the forge named a head that is no commit")?,
+            draft: pull.draft,
             ci: Verdict::Waiting(Waiting::NoChecks),
             ci_output: String::new(),
             objections: String::new(),
@@ -78,7 +79,11 @@ impl Engine {
                 if matches!(plan.reactions.on(Trigger::CiFailed), Reaction::Resume { .. }) =>
             {
                 for check in checks.iter().take(MOST_FAILED_CHECKS) {
-                    let tail = inert::tail(&forge.check_output(check).await?, MOST_OUTPUT_BYTES);
+                    let output = match forge.check_output(check).await {
+                        Err(forge::Error::Denied(_) | forge::Error::NotFound(_)) => check.summary.clone(),
+                        output => output?,
+                    };
+                    let tail = inert::tail(&output, MOST_OUTPUT_BYTES);
                     let _ = write!(seen.ci_output, "{}:\n{tail}\n\n", check.name);
                 }
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Engine, Error, Repository, Result, harness};
-use crate::flow::{Basis, HarnessPlace, Item, Lineage, Obstacle, Purpose, Request, Resolution, TaskResult};
+use crate::flow::{Basis, Item, Lineage, Obstacle, Purpose, Request, Resolution, TaskResult};
 use crate::forge::{self, CheckState, Pull, PullState, Verdict};
 use crate::ids::{ItemId, ObjectId};
 use crate::offline::{self, LanesReport};
@@ -74,7 +74,7 @@ impl Engine {
                 .await?;
             let labels = Some(&request.ticket.labels[..]);
             match harness.transpose().and_then(|harness| policy::resolve(lane, harness.as_ref(), &self.settings.ceiling, labels)) {
-                Ok(resolved) if exposes_harness(&resolved.plan, &source) => stopped(Obstacle::Misconfigured(
+                Ok(resolved) if resolved.plan.environment.history && !resolved.plan.harness_folders.is_empty() => stopped(Obstacle::Misconfigured(
                     "`history` would show a turn the harness that lies in this repository; pin the harness elsewhere".into(),
                 )),
                 Ok(resolved) => Ok((Arc::new(Basis { plan: resolved.plan, policy, harness: source.clone() }), None)),
@@ -222,11 +222,6 @@ pub(super) fn blank_basis(
     harness: Option<crate::flow::HarnessSource>,
 ) -> Arc<Basis> {
     Arc::new(Basis { plan: Plan { lane: lane.into(), ..Plan::default() }, policy, harness })
-}
-
-fn exposes_harness(plan: &Plan, source: &Option<crate::flow::HarnessSource>) -> bool {
-    plan.environment.history
-        && source.as_ref().is_some_and(|source| matches!(source.place, HarnessPlace::Folder(_)))
 }
 
 fn guard(lane: &Lane, facts: &Value) -> Option<Obstacle> {

@@ -216,8 +216,7 @@ pub(super) fn forge_ticket(admission: Admission, criteria: Vec<String>) -> Resul
     let read = admission.ticket;
     Ok(Ticket {
         number: Some(read.number),
-        // Only pull requests from the repository's own branches are adopted, and their authors can push there.
-        outsider: !admission.author_can_write && !read.is_pull,
+        outsider: !admission.author_can_write,
         ..ticket(read.title, read.body, read.labels, criteria)?
     })
 }

@@ -150,6 +150,12 @@ impl Engine {
     }
 
     pub(super) async fn expire(&self, item: &Item) -> Result<()> {
+        // Its ticket may still be open and labelled, and must not be taken in as a new one.
+        if let Some(number) = item.request.ticket.number.filter(|_| item.state() != crate::flow::State::Done)
+        {
+            let name = format!("taken:{}", crate::flow::ticket_key(&item.request.repository, number));
+            self.store.keep(&name, &(), std::time::Duration::from_secs(5 * 365 * 86_400)).await?;
+        }
         self.blobs.remove_all(item.id).await?;
         Ok(self.store.forget(item.id, Some(item)).await?)
     }

@@ -77,6 +77,9 @@ impl Step {
             (Role::Check { tree, .. }, Some(Reading::Judged { status, findings, digest })) => {
                 (tree, status, findings, digest)
             }
+            _ if report.ending == Ending::Tampered => {
+                return self.fail(Outcome::Tamper, format!("the harness was altered while {what} ran"));
+            }
             (Role::Check { .. }, _) if report.ending == Ending::OutOfTime => {
                 return self.over_budget("wall", &format!("{what} had not finished"));
             }
@@ -131,7 +134,8 @@ impl Step {
         let mut names: Vec<_> =
             failed.iter().filter_map(|run| Some(basis.plan.checks.get(run.check)?.name.as_str())).collect();
         names.dedup();
-        let why = format!("{} still fails", names.join(", "));
+        let findings = failed.last().map(|run| prompt::quote(&prompt::last_lines(&run.findings, 10)));
+        let why = format!("{} still fails\n{}", names.join(", "), findings.unwrap_or_default());
         let failures: String = failed.iter().map(|run| format!("{} {}\n", run.check, run.digest)).collect();
         let run = &mut self.item.run;
         let same_failures = run.same_failures.see(&failures);
@@ -150,7 +154,7 @@ impl Step {
         let plan = &self.item.basis.plan;
         let can_tell =
             !self.item.run.told_about_tests && self.takes_feedback() && self.spent_budget().is_none();
-        if plan.changed_tests == ChangedTests::Hold {
+        if plan.changed_tests == ChangedTests::Hold || (self.item.shadow().is_some() && !can_tell) {
             self.item.judged.iter_mut().for_each(|judged| judged.other_holds.push(CHANGED_TESTS.into()));
             self.run_reviews();
         } else if can_tell {

@@ -99,6 +99,13 @@ impl Step {
                 self.set_outcome(Outcome::Aborted);
                 self.end(End::Closed, format!("cancelled by {by}"));
             }
+            (
+                Command::Retry | Command::Resume { .. },
+                Phase::Waiting { ask: Ask::Publish { message, time }, .. },
+            ) => {
+                self.log("retried", format!("publishing is retried by {by}"), json!({ "by": by }));
+                self.enter(Phase::Publishing { message, time });
+            }
             (Command::Retry, Phase::Waiting { .. }) => {
                 self.log("retried", format!("retried by {by}"), json!({ "by": by }));
                 self.item.run = Run::default();
@@ -113,8 +120,15 @@ impl Step {
                 self.new_run_with(prompt::guidance(&reason, &guidance));
                 self.renew_budgets(true);
             }
-            (Command::Approve, Phase::Waiting { ask: Ask::Approval(what), .. }) => self.approved(by, what),
-            (Command::Approve, _) => {
+            (Command::Approve { tree }, _) if !self.item.lineage.tree.to_string().starts_with(&tree) => {
+                return Err(Rejected::NotNow(
+                    "the change is no longer the one that you name; read it again".into(),
+                ));
+            }
+            (Command::Approve { .. }, Phase::Waiting { ask: Ask::Approval(what), .. }) => {
+                self.approved(by, what)
+            }
+            (Command::Approve { .. }, _) => {
                 return Err(Rejected::NotNow(format!("the item is {state}, and asks for no approval")));
             }
             (Command::Retry | Command::Resume { .. }, _) => {

@@ -45,8 +45,13 @@ pub enum Event {
 pub enum Command {
     Cancel,
     Retry,
-    Resume { guidance: String },
-    Approve,
+    Resume {
+        guidance: String,
+    },
+    /// Of the tree whose id starts with these digits.
+    Approve {
+        tree: String,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +95,7 @@ pub enum Ending {
     /// At a cap on tokens or cost: the item's own, or the lane's for the day.
     OutOfAllowance,
     Idle,
+    Tampered,
     ProviderLimit(Duration),
     /// The work failed in a way that says nothing of the change.
     Failed(String),
@@ -192,6 +198,7 @@ pub struct Gated {
 pub struct Observation {
     pub state: forge::PullState,
     pub head: ObjectId,
+    pub draft: bool,
     pub ci: forge::Verdict,
     /// What the failed checks printed.
     pub ci_output: String,

@@ -10,6 +10,12 @@ use crate::forge::{PullState, Verdict, Waiting};
 use crate::ids::ObjectId;
 use crate::policy::Trigger;
 
+/// CI needs a moment, and a webhook or the repository's poll wakes the item sooner if it is quick.
+const FIRST_LOOK: Duration = Duration::from_secs(10);
+
+/// How often an item that has called for help with CI looks whether a rerun has passed.
+pub(super) const RERUN_LOOK: Duration = Duration::from_secs(600);
+
 /// Once CI has spoken, webhooks and the repository's poll bring the news, and our own looks are rare.
 const QUIET_FACTOR: u32 = 20;
 
@@ -20,12 +26,19 @@ impl Step {
     pub(super) fn follow(&mut self, head: ObjectId, closing: bool) {
         self.effect(Effect::Alias(ticket_key(&self.item.request.repository, head)));
         let waiting_for = "CI to report".into();
-        let following =
-            Following { head, since: self.now, green: false, waiting_for, handled: Vec::new(), closing };
+        let following = Following {
+            head,
+            since: self.now,
+            green: false,
+            waiting_for,
+            handled: Vec::new(),
+            closing,
+            was_draft: false,
+        };
         self.enter(Phase::Following(following));
         if !closing {
-            // CI has had no time yet, and a webhook will wake the item if it is quick.
-            self.item.task_at = Some(self.now + Duration::from_secs(2));
+            let patience = self.item.basis.plan.no_ci_after.map_or(FIRST_LOOK, Duration::from);
+            self.item.task_at = Some(self.now + FIRST_LOOK.min(patience));
         }
     }
 
@@ -46,6 +59,12 @@ impl Step {
     }
 
     pub(super) fn observed(&mut self, seen: Observation) {
+        if matches!(self.item.phase, Phase::Waiting { .. }) {
+            self.item.task_at = Some(self.now + RERUN_LOOK);
+            if seen.ci == Verdict::Green || seen.state != PullState::Open {
+                self.follow(seen.head, false);
+            }
+        }
         let Phase::Following(Following { head, closing, .. }) = self.item.phase else { return };
         match seen.state {
             PullState::Merged => return self.decided(End::Merged, "the pull request was merged"),
@@ -65,6 +84,7 @@ impl Step {
             return self.merge(true, format!("the change conflicts with {}", self.item.lineage.target));
         }
         let Phase::Following(following) = &mut self.item.phase else { return };
+        following.was_draft |= seen.draft;
         let waited = self.now.since(following.since);
         let patience = self.item.basis.plan.no_ci_after.map(Duration::from);
         let was_green = std::mem::replace(&mut following.green, seen.ci == Verdict::Green);

@@ -150,6 +150,8 @@ pub struct Following {
     pub handled: Vec<Trigger>,
     /// The ticket or the pull request is closed; what is left to learn is whether it was merged.
     pub closing: bool,
+    /// It was a draft at this head, so if it is one no longer, that was said of this head.
+    pub was_draft: bool,
 }
 
 /// What a person is asked for.
@@ -158,6 +160,13 @@ pub struct Following {
 pub enum Ask {
     Help,
     Quarantine,
+    /// Help with CI. A green run on the pull request settles it too.
+    Ci,
+    /// Help with publishing, after which the same commit is tried again.
+    Publish {
+        message: String,
+        time: Time,
+    },
     Approval(Approvable),
 }
 
@@ -265,6 +274,12 @@ pub struct Ledger {
     pub paced: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub triaged: bool,
+    /// The objections of each review round that failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_reviews: Vec<String>,
+    /// The branch holds commits that are not Gantry's, and that no gate has seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shares_branch: bool,
 }
 
 /// Work that the coordinator does itself. Each may be repeated.
@@ -356,6 +371,7 @@ impl Item {
         let announce = is_due(self.notice.due).then_some(Task::Announce);
         let task = match self.phase {
             Phase::Finished { .. } => return announce.or(is_due(self.task_at).then_some(Task::Expire)),
+            Phase::Waiting { ask: Ask::Ci, .. } => PhaseTask::Observe,
             Phase::Waiting { .. } => return announce,
             Phase::Paced { .. } => PhaseTask::Admit,
             Phase::Resolving { .. } => PhaseTask::Resolve,
@@ -413,7 +429,9 @@ impl Item {
     /// Why a person must read the change before it lands.
     pub fn holds(&self) -> Vec<String> {
         let of_tree = self.judged.iter().flat_map(Judged::holds);
-        of_tree.chain(self.ledger.holds.iter().cloned()).collect()
+        let mut holds: Vec<_> = of_tree.filter(|hold| !self.ledger.holds.contains(hold)).collect();
+        holds.extend(self.ledger.holds.iter().cloned());
+        holds
     }
 }
 

@@ -191,6 +191,7 @@ impl Report {
             Ending::OutOfTime => Some("it ran out of time".into()),
             Ending::OutOfAllowance => Some("it reached a spending cap".into()),
             Ending::Idle => Some("it showed no model traffic, output or file activity for too long".into()),
+            Ending::Tampered => Some("it altered the harness".into()),
             Ending::ProviderLimit(_) => Some("it met the provider's usage limit".into()),
             Ending::Failed(why) | Ending::Misconfigured(why) | Ending::WorkerFault(why) => {
                 Some(prompt::with_output(why))

@@ -89,7 +89,7 @@ impl Step {
             TaskResult::Coupled(coupled) => self.coupled(coupled),
             TaskResult::Arrived(arrival) => self.arrived(arrival),
             TaskResult::Postponed { reason, until } => self.postponed(reason, until),
-            TaskResult::Failed(reason) => self.escalate(Outcome::Error, reason),
+            TaskResult::Failed(reason) => self.task_failed(reason),
         }
     }
 }

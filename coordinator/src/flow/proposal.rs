@@ -81,7 +81,7 @@ fn checks(item: &Item) -> String {
 
 fn reviews(item: &Item) -> String {
     let mut text = String::new();
-    for (objections, round) in item.run.failed_reviews.iter().zip(1..) {
+    for (objections, round) in item.ledger.failed_reviews.iter().zip(1..) {
         let _ = write!(text, "Round {round} failed:\n\n{}\n\n", inert::fence(objections, 3000));
     }
     for review in item.judged.iter().flat_map(|judged| &judged.reviews) {
@@ -157,7 +157,13 @@ pub fn next_step(item: &Item) -> String {
         Phase::Landing => "the forge to merge".into(),
         Phase::Following(following) => following.waiting_for.clone(),
         Phase::Waiting { ask: Ask::Approval(_), .. } => {
-            format!("a person to read `gantry items diff {id}`, then run `gantry items approve {id}`")
+            format!(
+                "a person to read `gantry items diff {id}`, then run `gantry items approve {id}@{}`",
+                item.lineage.tree.short()
+            )
+        }
+        Phase::Waiting { ask: Ask::Publish { .. }, .. } => {
+            format!("a person to mend that, then run `gantry items retry {id}` to publish the same commit")
         }
         Phase::Waiting { .. } => format!("a person to run `gantry items resume|retry|cancel {id}`"),
         Phase::Finished { .. } => String::new(),

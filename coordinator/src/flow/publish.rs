@@ -59,7 +59,11 @@ impl Step {
 
     pub(super) fn published(&mut self, proposal: Proposal) {
         let (commit, pull) = (proposal.commit, proposal.pull.clone());
+        let opened_as_draft =
+            self.item.proposal.is_none() && self.item.basis.plan.draft && !self.item.adopts();
         self.record_proposal(proposal);
+        // Someone else's later edit of a held file would take it out of what the gate sees.
+        self.item.ledger.holds = self.item.holds();
         let lineage = &mut self.item.lineage;
         (lineage.parent, lineage.merged, lineage.branch_exists) = (commit, None, true);
         let Some(pull) = pull else {
@@ -70,6 +74,9 @@ impl Step {
         self.effect(Effect::Alias(ticket_key(&self.item.request.repository, pull.number)));
         self.release_slots(false);
         self.follow(commit, false);
+        if let Phase::Following(following) = &mut self.item.phase {
+            following.was_draft = opened_as_draft;
+        }
     }
 
     pub(super) fn branch_moved(&mut self, head: Option<ObjectId>) {
@@ -97,11 +104,12 @@ impl Step {
     }
 
     pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<String>) {
+        self.item.ledger.shares_branch |= lineage.parent != self.item.lineage.parent;
         self.item.lineage = lineage;
         self.item.judged = None;
         self.item.run.at_base.clear();
         let feedback = std::mem::take(&mut self.item.run.feedback);
-        self.item.run.conflicts = conflicts.clone();
+        self.item.run.conflicts.extend(conflicts.iter().cloned());
         if !conflicts.is_empty() {
             let why =
                 format!("the change conflicts with what was pushed meanwhile, in {}", conflicts.join(", "));

@@ -28,7 +28,8 @@ impl Step {
     pub(super) fn converged(&mut self) {
         self.set_outcome(Outcome::Converged);
         if self.item.run.changed_nothing {
-            return self.wait(Ask::Help, "the run changed nothing".into());
+            let was_ci = self.item.ledger.reactions.keys().eq([&Trigger::CiFailed]);
+            return self.wait(if was_ci { Ask::Ci } else { Ask::Help }, "the run changed nothing".into());
         }
         self.log("converged", "the change passes", json!({ "tree": self.item.lineage.tree }));
         self.react(Trigger::Converged, "the change passes, and the lane does not propose it".into(), None);
@@ -63,6 +64,9 @@ impl Step {
             // Only a change that passed is ever proposed, whatever a lane asks.
             Action::Propose if trigger == Trigger::Converged => self.propose(),
             Action::Comment if matches!(self.item.phase, Phase::Following(_)) => self.remark(reason),
+            Action::Escalate if matches!(trigger, Trigger::CiFailed | Trigger::NoCi) => {
+                self.wait(Ask::Ci, reason)
+            }
             Action::Propose | Action::Comment | Action::Escalate => self.wait(Ask::Help, reason),
             Action::Quarantine => self.wait(Ask::Quarantine, reason),
             Action::Close => self.end(End::Closed, reason),

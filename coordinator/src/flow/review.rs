@@ -164,7 +164,9 @@ impl Step {
             .filter_map(|vote| Some((review.reviewers.get(vote.reviewer)?, &vote.assessment)))
             .filter(|(stage, _)| !stage.advisory)
             .collect();
-        if votes.iter().filter(|(_, vote)| vote.passes()).count() >= review.passes_needed(votes.len()) {
+        let (required, own): (Vec<_>, Vec<_>) = votes.iter().partition(|(stage, _)| stage.required);
+        let passes = |votes: &[&(_, &Assessment)]| votes.iter().filter(|(_, vote)| vote.passes()).count();
+        if passes(&required) == required.len() && passes(&own) >= review.passes_needed(own.len()) {
             return self.converged();
         }
         let objections =
@@ -175,8 +177,9 @@ impl Step {
         // A reviewer's silence is nothing that the coder can mend.
         let mendable = objections().any(|(_, finding)| finding.criterion != NO_VERDICT);
         let list = prompt::bullets(&lines);
-        self.item.run.failed_reviews.push(list.clone());
-        let rounds_left = self.item.run.failed_reviews.len() < review.rounds as usize;
+        self.item.ledger.failed_reviews.push(crate::forge::inert::clip(&list, 3000));
+        self.item.run.failed_reviews += 1;
+        let rounds_left = self.item.run.failed_reviews < review.rounds;
         if mendable && rounds_left && self.takes_feedback() && self.spent_budget().is_none() {
             self.next_turn(prompt::failed_review(&list));
         } else {

@@ -29,6 +29,8 @@ pub enum Subject {
 pub struct Trial {
     pub converged: bool,
     reason: String,
+    /// It was neither cancelled nor stopped by an operator's mistake, so it says something of the lane.
+    pub counts: bool,
     /// Whether each check passed on each subject. `None` is one that could not run.
     results: Vec<(Subject, Option<bool>)>,
 }
@@ -40,7 +42,9 @@ impl Trial {
             |subject| self.results.iter().filter(move |(on, _)| *on == subject).map(|(_, passed)| *passed);
         let telling = on(Subject::Base).any(|passed| passed == Some(false))
             && on(Subject::Fix).all(|passed| passed == Some(true));
-        telling.then(|| self.converged && on(Subject::Attempt).all(|passed| passed == Some(true)))
+        let all_ran = self.counts && on(Subject::Attempt).all(|passed| passed.is_some());
+        (telling && all_ran)
+            .then(|| self.converged && on(Subject::Attempt).all(|passed| passed == Some(true)))
     }
 }
 
@@ -48,7 +52,8 @@ impl Step {
     /// Where any other item would be proposed, or would wait for a person.
     pub(super) fn grade(&mut self, shadow: &Shadow, converged: bool, reason: String) {
         let could_run = self.item.trial.is_none() && self.item.outcome != Some(Outcome::OperatorError);
-        let trial = self.item.trial.get_or_insert(Trial { converged, reason, results: Vec::new() });
+        let trial =
+            self.item.trial.get_or_insert(Trial { converged, reason, counts: false, results: Vec::new() });
         trial.results.clear();
         let subjects = [Subject::Base, Subject::Fix].into_iter().chain(converged.then_some(Subject::Attempt));
         let checks = self.item.basis.plan.checks.iter().enumerate();
@@ -80,7 +85,11 @@ impl Step {
     }
 
     fn end_trial(&mut self) {
-        let reason = self.item.trial.as_ref().map_or("", |trial| &trial.reason);
+        let counts = !matches!(self.item.outcome, Some(Outcome::OperatorError | Outcome::Aborted))
+            && self.item.run.lost == 0;
+        let trial = self.item.trial.get_or_insert_default();
+        trial.counts = counts;
+        let reason = trial.reason.clone();
         self.end(End::Closed, format!("a shadow attempt; {reason}"));
     }
 }

@@ -67,6 +67,9 @@ pub(super) struct Step {
     effects: Vec<Effect>,
 }
 
+/// About two hours of tries. What fails for longer is unlikely to mend itself.
+pub(super) const MOST_FAILURES: u32 = 128;
+
 /// The wait after the nth failure in a row: from a quarter of a second to a minute.
 pub(super) fn backoff(failures: u32) -> Duration {
     Duration::from_millis(125 << failures.min(9)).min(Duration::from_secs(60))
@@ -123,11 +126,21 @@ impl Step {
     pub fn postponed(&mut self, reason: String, until: Option<Time>) {
         let earlier = self.item.trouble.take();
         let failures = earlier.as_ref().map_or(1, |trouble| trouble.failures + 1);
+        if failures > MOST_FAILURES {
+            return self.task_failed(format!("gave up after {failures} tries: {reason}"));
+        }
         if earlier.is_none() {
             self.log("postponed", format!("will try again: {reason}"), json!({ "reason": reason }));
         }
         self.item.task_at = Some(until.unwrap_or_default().max(self.now + backoff(failures)));
         self.item.trouble = Some(Trouble { failures, reason });
+    }
+
+    pub fn task_failed(&mut self, reason: String) {
+        match self.item.phase.clone() {
+            Phase::Publishing { message, time } => self.wait(Ask::Publish { message, time }, reason),
+            _ => self.escalate(Outcome::Error, reason),
+        }
     }
 
     pub fn set_outcome(&mut self, outcome: Outcome) {
@@ -148,9 +161,10 @@ impl Step {
             Purpose::Shadow(shadow) => return self.grade(shadow, false, reason),
             Purpose::Land(_) => return self.end(End::Closed, reason),
         }
-        let in_flight = matches!(ask, Ask::Approval(_)) || self.item.pull().is_some();
+        let look_again = (ask == Ask::Ci).then(|| self.now + super::follow::RERUN_LOOK);
+        let in_flight = matches!(ask, Ask::Approval(_) | Ask::Publish { .. }) || self.item.pull().is_some();
         self.enter(Phase::Waiting { ask, reason: reason.clone() });
-        self.item.task_at = None;
+        self.item.task_at = look_again;
         self.release_slots(!in_flight);
         self.log_stop(&reason);
     }

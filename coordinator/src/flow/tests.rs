@@ -118,6 +118,7 @@ fn task_result(random: &mut Rng, item: &Item, task: PhaseTask) -> TaskResult {
         PhaseTask::Observe => TaskResult::Observed(Box::new(Observation {
             state: pick(random, [PullState::Open, PullState::Open, PullState::Open, PullState::Merged]),
             head: item.lineage.parent,
+            draft: true,
             ci: pick(
                 random,
                 [
@@ -145,12 +146,16 @@ fn event(random: &mut Rng, item: &Item, now: Time) -> Event {
             };
             Event::Job { number: job.number, event }
         }
-        (_, Some(Task::Phase(task))) => {
+        (_, Some(Task::Phase(task))) if item.reason().is_empty() || random.bool() => {
             Event::Task { epoch: item.epoch, result: task_result(random, item, task) }
         }
         _ => command(pick(
             random,
-            [Command::Approve, Command::Retry, Command::Resume { guidance: "Go on.".into() }],
+            [
+                Command::Approve { tree: String::new() },
+                Command::Retry,
+                Command::Resume { guidance: "Go on.".into() },
+            ],
         )),
     }
 }
@@ -194,7 +199,11 @@ fn no_order_of_events_publishes_unchecked_work_strands_an_item_or_leaks_a_job() 
             }
             let item = &transition.item;
             assert_eq!(stored_jobs, item.jobs().iter().map(|job| job.number).collect(), "seed {seed}");
-            assert_eq!(item.task_at.is_none(), matches!(item.phase, Phase::Waiting { .. }), "seed {seed}");
+            assert_eq!(
+                item.task_at.is_none(),
+                matches!(&item.phase, Phase::Waiting { ask, .. } if *ask != Ask::Ci),
+                "seed {seed}"
+            );
             assert_eq!(stored_jobs.is_empty(), !matches!(item.phase, Phase::Working { .. }), "seed {seed}");
             assert!(item.run.turns <= 3, "seed {seed}");
             if matches!(item.phase, Phase::Publishing { .. }) {

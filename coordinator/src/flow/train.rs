@@ -78,6 +78,7 @@ impl Item {
         let is_ours =
             matches!(&self.phase, Phase::Following(following) if following.head == self.lineage.parent);
         !is_ours
+            || self.ledger.shares_branch
             || self
                 .judged
                 .iter()

@@ -97,9 +97,8 @@ pub struct Run {
     /// What each check finds at the base, where the lane forgives that.
     #[serde(skip_serializing_if = "is_default")]
     pub at_base: BTreeMap<usize, Option<sensor::Findings>>,
-    /// The objections of each review round that failed.
     #[serde(skip_serializing_if = "is_default")]
-    pub failed_reviews: Vec<String>,
+    pub failed_reviews: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

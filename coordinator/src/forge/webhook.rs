@@ -20,6 +20,20 @@ pub struct Delivery {
     pub numbers: Vec<u64>,
     /// The commit that was pushed or checked.
     pub head: Option<String>,
+    pub hint: Hint,
+}
+
+/// What kind of thing happened. It only spares a look that could find nothing: Gantry's own writes come
+/// back as deliveries too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hint {
+    Closed,
+    IssueChanged,
+    PullOpened,
+    /// Also its CI or its reviews.
+    PullChanged,
+    /// A comment, or a run that has not finished.
+    Chatter,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +69,17 @@ pub fn verify(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> Result
     numbers.dedup();
     let heads = [&event["pull_request"]["head"]["sha"], &event["sha"], &event["after"]];
     let head = runs.iter().map(|run| &run["head_sha"]).chain(heads).find_map(Value::as_str);
+    let is_unfinished = event["state"] == "pending"
+        || runs.iter().any(|run| run["status"].as_str().is_some_and(|status| status != "completed"));
+    let hint = match (event["action"].as_str(), event["issue"].is_object()) {
+        (Some("closed"), _) => Hint::Closed,
+        _ if is_unfinished || event["comment"].is_object() => Hint::Chatter,
+        (_, true) => Hint::IssueChanged,
+        (Some("opened"), false) => Hint::PullOpened,
+        (_, false) => Hint::PullChanged,
+    };
     Ok(Delivery {
+        hint,
         repository: event["repository"]["full_name"].as_str().ok_or(Refusal::NotEnrolled)?.to_owned(),
         url: event["repository"]["clone_url"].as_str().unwrap_or_default().to_owned(),
         id: id.to_owned(),

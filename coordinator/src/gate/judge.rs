@@ -162,7 +162,9 @@ impl<'a> PathRules<'a> {
         {
             add(Rule::RuleFile, "a rule file, which steers agents or automation");
         }
-        if built_in(&paths::CHECK_CONFIG).is_some() || self.rules.is_check_script(&entry.path) {
+        if built_in(&paths::CHECK_CONFIG).is_some()
+            || self.rules.classify_change(&entry.path, entry.old.is_none()) == super::Class::CheckConfig
+        {
             add(Rule::CheckConfig, "check configuration is changed");
         }
         if matches!(entry.status(), Status::Deleted | Status::TypeChanged) && paths::TESTS.has(&names) {

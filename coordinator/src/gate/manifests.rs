@@ -5,7 +5,7 @@ use serde_json::Value;
 
 const NODE_KEYS: &str = "scripts workspaces jest vitest mocha ava tap nyc c8 eslintConfig eslintIgnore prettier xo standard babel";
 const CARGO_WORDS: &str =
-    "lints profile test bench harness doctest autotests required-features default-members";
+    "lints profile test bench harness doctest autotests required-features default-members members exclude";
 const PYTHON_WORDS: &str = "pytest pytest11 coverage tox nox ruff mypy pyright ty pylint flake8 pycodestyle black isort bandit poe envs";
 
 #[derive(Clone, Copy)]

@@ -42,8 +42,17 @@ impl Rules {
         if self.is_check_script(path) { Class::CheckConfig } else { classify(path) }
     }
 
+    /// A new Go module takes its folder's tests out of `go test ./...`.
+    pub fn classify_change(&self, path: &[u8], is_new: bool) -> Class {
+        if is_new && path.ends_with(b"/go.mod") { Class::CheckConfig } else { self.classify(path) }
+    }
+
     fn is_check_script(&self, path: &[u8]) -> bool {
-        self.check_scripts.iter().any(|script| script.as_bytes().eq_ignore_ascii_case(path))
+        // A check may change folders first, so the script may lie in any.
+        let path = format!("/{}", paths::fold(path));
+        self.check_scripts
+            .iter()
+            .any(|script| path.ends_with(&format!("/{}", paths::fold(script.as_bytes()))))
     }
 }
 

@@ -39,6 +39,7 @@ pub(super) static CHECK_CONFIG: List = list!(
      .cargo/config .cargo/config.toml .config/nextest.toml
      tox.ini pytest.ini .pytest.ini pytest.toml .pytest.toml noxfile.py .coveragerc ruff.toml .ruff.toml .flake8
      mypy.ini .mypy.ini pylintrc .pylintrc pyrightconfig.json sitecustomize.py usercustomize.py
+     *test*.sh *check*.sh *lint*.sh *verify*.sh go.work node_modules/ .venv/ /venv/
      /pytest.py /pytest/ /unittest.py /unittest/
      jest.config.* jest.setup.* vitest.config.* vitest.setup.* vitest.workspace.* playwright.config.* vite.config.*
      karma.conf.* cypress.config.* eslint.config.* .eslintrc* .eslintignore .mocharc* .nycrc* .c8rc* biome.json*

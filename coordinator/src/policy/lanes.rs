@@ -1,6 +1,6 @@
 //! A repository's lanes: its file over the operator's, or a submitted one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub operator: RepositoryDefaults,
     /// For inline lanes: the default branch's `defaults.pr`, which they keep, and where it is written.
     pub kept: Option<(Pr, Node)>,
+    /// The harness folders that any lane names, on the default branch or inline. The root is empty.
+    pub harness_folders: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -64,6 +66,7 @@ impl Lanes {
             (Some(own), Some(underlay)) => Some(own.over(underlay)),
             (own, underlay) => own.or_else(|| underlay.cloned()),
         };
+        let mut harness_folders: BTreeSet<_> = branch.iter().flat_map(harness_folders_in).collect();
         let (root, kept) = match (inline, branch) {
             (Some(inline), branch) => (Node::parse(inline)?, branch.map(kept_rules).transpose()?),
             (None, Some(branch)) => (branch, None),
@@ -77,7 +80,8 @@ impl Lanes {
             Ok(document) => (document.defaults, Vec::new()),
             Err(problems) => (Defaults::default(), problems.0),
         };
-        let shared = Arc::new(Shared { root, defaults, operator: operator.clone(), kept });
+        harness_folders.extend(harness_folders_in(&root));
+        let shared = Arc::new(Shared { root, defaults, operator: operator.clone(), kept, harness_folders });
         let written = shared.root.at("lanes").into_iter().flat_map(Node::entries);
         let lanes: BTreeMap<_, _> =
             written.map(|(name, node)| (name.to_owned(), Lane::read(name, node, &shared))).collect();
@@ -109,6 +113,19 @@ impl Lanes {
             }
         }
     }
+}
+
+/// Also those of lanes that have mistakes.
+fn harness_folders_in(root: &Node) -> Vec<String> {
+    let lanes = root.at("lanes").into_iter().flat_map(Node::entries);
+    let named = lanes
+        .flat_map(|(_, lane)| ["run.agent.harness", "run.ynh.harness"].map(|key| lane.at(key)))
+        .flatten();
+    named
+        .filter_map(
+            |node| if let Ok(HarnessRef::Folder(folder)) = node.decode("") { Some(folder) } else { None },
+        )
+        .collect()
 }
 
 /// The rest of the default branch's file may be broken. These rules, and the keys that lead to them, may not.
@@ -199,12 +216,8 @@ impl Lane {
                 .flatten()
                 .fold(ceiling, u64::min)
         };
-        let harness = match self.harness_ref() {
-            Some(HarnessRef::Folder(folder)) if !folder.is_empty() => {
-                vec![format!("{}/**", globset::escape(folder))]
-            }
-            _ => Vec::new(),
-        };
+        let folders = self.shared.harness_folders.iter().filter(|folder| !folder.is_empty());
+        let harness = folders.map(|folder| format!("{}/**", globset::escape(folder))).collect();
         let commands = self.written.checks.values().map(|check| match check {
             Either::Short(command) | Either::Long(format::Check { command, .. }) => command.as_ref(),
         });

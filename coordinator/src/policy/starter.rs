@@ -101,6 +101,10 @@ fn rust(read: Read) -> Option<Toolchain> {
     })
 }
 
+/// With `python3 -m pytest` the checkout comes first on the import path, where a file can stand in for
+/// one of pytest's own modules.
+const PYTEST: &str = r#"python3 -I -c "import sys, pytest; sys.path.append(''); sys.exit(pytest.main())""#;
+
 fn python(read: Read) -> Option<Toolchain> {
     const REQUIREMENTS: [&str; 4] =
         ["requirements.txt", "requirements-dev.txt", "requirements-test.txt", "dev-requirements.txt"];
@@ -138,7 +142,7 @@ fn python(read: Read) -> Option<Toolchain> {
             read(".python-version").and_then(|text| version(&text, 2)).as_deref().unwrap_or("3")
         ),
         setup: vec![format!("PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install {}", install.join(" "))],
-        checks: vec![("test", "python3 -m pytest".to_owned())],
+        checks: vec![("test", PYTEST.to_owned())],
     })
 }
 

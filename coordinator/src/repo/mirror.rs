@@ -15,6 +15,8 @@ use crate::ids::{self, ObjectId};
 /// Open handles keep their object caches; more than this many are closed after use.
 const IDLE_HANDLES: usize = 4;
 
+const DENIALS: [&str; 4] = ["denied", "error: 403", "Authentication failed", "could not read Username"];
+
 #[derive(Clone, Debug)]
 pub struct Branch {
     pub name: String,
@@ -167,7 +169,10 @@ impl Mirror {
         let refused = output.stdout.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"!"));
         let Err(error) = succeeded(output) else { return Ok(Push::Done) };
         if !refused {
-            return Err(error);
+            // A forge's token may be renewed at any moment. Without one, a denial stands until a person acts.
+            let said = error.to_string();
+            let denied = remote.credential.is_none() && DENIALS.iter().any(|words| said.contains(words));
+            return if denied { Ok(Push::Rejected(said)) } else { Err(error) };
         }
         match self.look(remote, &reference).await? {
             found if found == expected => Ok(Push::Rejected(error.to_string())),

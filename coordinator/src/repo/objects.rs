@@ -81,6 +81,20 @@ impl Objects {
         self.git.workdir().unwrap_or(self.git.path())
     }
 
+    /// The `owner/name` at the end of the address of `origin`, if that is on another machine.
+    pub fn origin_name(&self) -> Option<String> {
+        let url = self
+            .git
+            .config()
+            .ok()?
+            .get_string("remote.origin.url")
+            .ok()
+            .filter(|url| !super::is_local(url))?;
+        let mut parts = url.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
+        let (name, owner) = parts.next().zip(parts.next())?;
+        Some(format!("{owner}/{name}"))
+    }
+
     pub fn has(&self, id: ObjectId) -> bool {
         self.git.odb().is_ok_and(|odb| oid(id).is_ok_and(|id| odb.exists(id)))
     }

@@ -20,7 +20,7 @@ const MAX_HARNESS: usize = 128 << 20;
 const MAX_CONVERSATION: u32 = 64 << 20;
 const MAX_RESULT_FILE: u32 = 64 << 10;
 
-/// The frames that put a harness's tree in place.
+/// The frames that put a harness's tree in place, read-only.
 pub fn harness(repository: &Repository, tree: Id) -> io::Result<Vec<Frame>> {
     let (mut reader, mut frames, mut bytes) = (repository.reader(), Vec::new(), 0);
     let mut pending = vec![(paths::HARNESS.as_bytes().to_vec(), Mode::Folder, tree)];
@@ -40,11 +40,15 @@ pub fn harness(repository: &Repository, tree: Id) -> io::Result<Vec<Frame>> {
             }
             Mode::Link => frames.push(Frame::with_fields(Kind::Link, 0, &[&path, &object.data])),
             Mode::File | Mode::Executable => {
-                frames.push(Frame::new(Kind::File, mode as u32 & 0o777, path));
+                frames.push(Frame::new(Kind::File, mode as u32 & 0o555, path));
                 frames.extend(object.data.chunks(PIECE).map(|piece| Frame::new(Kind::Content, 0, piece)));
             }
         }
     }
+    let folders = frames.iter().filter(|frame| frame.kind == Kind::Folder);
+    let closings: Vec<_> =
+        folders.map(|folder| Frame::new(Kind::Folder, 0o555, folder.data.clone())).collect();
+    frames.extend(closings);
     Ok(frames)
 }
 

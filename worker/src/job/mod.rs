@@ -13,7 +13,10 @@ mod work;
 use std::{io, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
-use gantry_proto::v1::{Fault, Job, Stop, fetch_source_request::Objects, job::Work, job_result::End};
+use gantry_proto::paths::HARNESS;
+use gantry_proto::v1::{
+    Fault, Job, Stop, StopKind, fetch_source_request::Objects, job::Work, job_result::End,
+};
 pub use output::Output;
 pub use report::Report;
 pub use runner::{Runner, mark_used};
@@ -116,6 +119,7 @@ async fn attempt(
         for frame in blocking(move || files::harness(&repository, tree)).await? {
             workplace.sandbox.put(frame).await?;
         }
+        workplace.sandbox.seal(HARNESS).await?;
     }
     let (container, kit) = (workplace.sandbox.id.clone(), workplace.kit.clone());
     let start = |service| services::Running::start(runner, &*link, service, &container, kit.clone());
@@ -131,7 +135,11 @@ async fn attempt(
         gateway: None,
     };
     let done = work::Done { output, result: &mut report.result, conversation: &mut report.conversation };
-    let end = plan.carry_out(workplace.sandbox, watch, done).await?;
+    let mut end = plan.carry_out(workplace.sandbox, watch, done).await?;
+    // The change's code runs as the user who owns the harness, so it can undo the read-only modes.
+    if harness.is_some() && matches!(end, End::ExitCode(_)) && workplace.sandbox.seal(HARNESS).await? {
+        end = End::Stop(Stop { kind: StopKind::Tamper.into(), ..Stop::default() });
+    }
 
     // A check that failed without its service has not judged the change.
     let lost_service = services.into_iter().find_map(services::Running::failure);

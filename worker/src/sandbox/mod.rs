@@ -190,6 +190,16 @@ impl Sandbox {
         }
     }
 
+    /// The first call notes a folder's state, and a later one says whether anything in it was touched.
+    pub async fn seal(&mut self, folder: &str) -> Result<bool, Failure> {
+        self.send(Frame::new(Kind::Seal, 0, folder));
+        loop {
+            if let Frame { kind: Kind::Done, number, .. } = self.answer().await? {
+                return Ok(number != 0);
+            }
+        }
+    }
+
     /// Gives what has been made or changed in these folders to the job's user.
     pub async fn own(&mut self, owner: Owner, folders: &[&str]) -> Result<(), Failure> {
         let (uid, gid) = (owner.uid.to_string(), owner.gid.to_string());

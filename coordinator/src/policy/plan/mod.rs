@@ -61,6 +61,8 @@ compact! {
         pub id: Option<String>,
         pub kind: Kind,
         pub harness: Option<HarnessName>,
+        /// The repository's folders that hold a harness of any lane, which no turn sees. The root is empty.
+        pub harness_folders: Vec<String>,
         pub runner: Runner,
         pub environment: Environment,
         pub budgets: Budgets,
@@ -243,6 +245,8 @@ compact! {
         pub paths: Vec<String>,
         /// Its verdict is recorded, and does not count towards the quorum.
         pub advisory: bool,
+        /// It is the harness's, so it must pass whatever the lane's quorum.
+        pub required: bool,
     }
 }
 

@@ -61,6 +61,7 @@ impl Resolver<'_> {
                         runner,
                         paths: Vec::new(),
                         advisory: !blocking,
+                        required: blocking,
                     });
                 }
                 Source::GithubStatus(ci) | Source::GithubCheck(ci) if blocking => {

@@ -114,6 +114,7 @@ impl<'a> Resolver<'a> {
             lane: self.lane.name().to_owned(),
             id: text(&lane.id),
             kind: lane.kind,
+            harness_folders: shared.harness_folders.iter().cloned().collect(),
             harness: self.harness.map(|harness| HarnessName {
                 name: harness.manifest.name.0.clone(),
                 version: harness.manifest.version.clone(),
@@ -289,7 +290,13 @@ impl<'a> Resolver<'a> {
                 )
             }),
         };
-        Stage { name: name.to_owned(), runner, paths: texts(&written.paths), advisory: false }
+        Stage {
+            name: name.to_owned(),
+            runner,
+            paths: texts(&written.paths),
+            advisory: false,
+            required: false,
+        }
     }
 
     fn check_whole(&mut self, plan: &Plan) {
@@ -306,7 +313,8 @@ impl<'a> Resolver<'a> {
                 "no sensor is a blocking command, so a run could never converge; add one, or `checks`",
             );
         }
-        let voting = plan.review.reviewers.iter().filter(|reviewer| !reviewer.advisory).count();
+        let voting =
+            plan.review.reviewers.iter().filter(|reviewer| !reviewer.advisory && !reviewer.required).count();
         let harness_known = self.harness.is_some() || self.lane.harness_ref().is_none();
         if harness_known && plan.review.quorum.is_some_and(|quorum| quorum as usize > voting) {
             self.misfit(

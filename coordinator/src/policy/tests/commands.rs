@@ -98,14 +98,14 @@ fn each_ecosystem_gets_lanes_that_fit_the_default_ceiling() {
         (&[("Cargo.toml", "")], "rust:1 | cargo fetch | cargo test --workspace --offline"),
         (
             &[("requirements.txt", "")],
-            "python:3 | PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install -r requirements.txt pytest | python3 -m pytest",
+            "python:3 | PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install -r requirements.txt pytest | python3 -I -c \"import sys, pytest; sys.path.append(''); sys.exit(pytest.main())\"",
         ),
         (
             &[
                 ("pyproject.toml", "[project]\nname='a'\n[project.optional-dependencies]\ndev = []"),
                 (".python-version", "3.12.1\n"),
             ],
-            "python:3.12 | PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install -e '.[dev]' pytest | python3 -m pytest",
+            "python:3.12 | PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install -e '.[dev]' pytest | python3 -I -c \"import sys, pytest; sys.path.append(''); sys.exit(pytest.main())\"",
         ),
         (
             &[

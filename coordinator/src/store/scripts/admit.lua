@@ -1,6 +1,8 @@
 -- Gives an item all of its slots, or puts it in line for the first that has no room.
 -- ARGV: item, rank, then pairs of slot and limit. Returns that slot, and why it is paused if it is.
 local id = ARGV[1]
+-- An item that was cancelled since it was read would never give its slots back.
+if call('HGET', 'gantry:item:' .. id, 'state') ~= 'ready' then return false end
 for at = 3, #ARGV, 2 do
   local slot, limit = ARGV[at], tonumber(ARGV[at + 1])
   local line, paused = 'gantry:line:' .. slot, call('HGET', 'gantry:paused', slot)
