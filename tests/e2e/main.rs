@@ -10,6 +10,7 @@ mod board;
 mod carrying;
 mod checks;
 mod containers;
+mod docs;
 mod fixture;
 mod fleet;
 mod following;

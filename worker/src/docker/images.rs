@@ -83,7 +83,7 @@ impl Images {
             other => other?,
         };
         if name.starts_with(BUILT_HERE) {
-            return Err(unusable("is not on this worker; build it there with `make images`".into()));
+            return Err(unusable("is not on this worker; build it there with `gantry image`, or `make images` in the source tree".into()));
         }
         progress(format!("pulling {name}"));
         // Without a tag the engine would pull every tag.
