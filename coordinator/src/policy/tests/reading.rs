@@ -64,7 +64,8 @@ fn a_ynf_lane_resolves_unchanged() {
         "labels": {"on_claim": {"add": ["working"]}, "on_done": {"add": ["done"]}},
         "pacing": {"max_open_proposals": 3},
         "no_ci_after": null,
-        "review": {"reviewers": [{"name": "taste", "runner": {"agent": {"tools": "read_only", "prompt": "Tidy up."}}}]},
+        "harness_folders": ["tools/harness"],
+        "review": {"reviewers": [{"name": "taste", "required": true, "runner": {"agent": {"tools": "read_only", "prompt": "Tidy up."}}}]},
     });
     assert_eq!(json!(resolved.plan), expected);
     assert_eq!(serde_json::from_value::<Plan>(expected).unwrap(), resolved.plan);
