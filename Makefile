@@ -1,7 +1,7 @@
 # Programs on PATH win over those that scripts/install downloads.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test chaos soak bench images test-images tools schemas fixture
+.PHONY: demo test chaos soak bench images test-images tools schemas fixture dist
 
 demo: tools images
 	cargo build --workspace
@@ -25,6 +25,13 @@ soak: tools test-images
 bench: tools images
 	cargo build --release --workspace
 	target/release/gantry-bench $(ONLY)
+
+# The program needs nothing else from the source tree: `gantry image` builds the default image.
+dist:
+	cargo build --release --locked -p gantry
+	@name=$$(target/release/gantry --version | tr ' ' -)-linux-$$(uname -m) && mkdir -p dist/$$name && \
+	  cp -r target/release/gantry LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs deploy dist/$$name && \
+	  tar -C dist -czf dist/$$name.tar.gz $$name && rm -r dist/$$name && echo dist/$$name.tar.gz
 
 images:
 	@images/agent.sh

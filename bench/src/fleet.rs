@@ -8,7 +8,7 @@ use gantry_testkit::{Redis, SimulatedWorker, Site};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::measure::{address_of, cpu_seconds, median, megabytes, row, site, time};
+use crate::measure::{cpu_seconds, median, megabytes, row, site, time};
 use crate::sample::{self, TURN, lane, repository};
 
 const TOKEN: &str = "a-made-up-operator-token";
@@ -127,7 +127,7 @@ pub async fn throughput() {
         );
     }
     let board = gantry_testkit::forges::client()
-        .get(format!("{}/api/board", address_of(&coordinator).await))
+        .get(format!("{}/api/board", coordinator.address().await))
         .bearer_auth(TOKEN);
     let load = async || {
         board.try_clone().unwrap().send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap()

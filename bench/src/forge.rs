@@ -6,7 +6,7 @@ use gantry_testkit::forges::{Kind, Outcome, Person, TestForge};
 use gantry_testkit::{Redis, eventually};
 use serde_json::json;
 
-use crate::measure::{address_of, median, row, site};
+use crate::measure::{median, row, site};
 use crate::sample::{TURN, lane, repository};
 use crate::tickets::REST;
 
@@ -56,7 +56,7 @@ async fn label_to_green() {
         .env("GANTRY_TOKEN", "a-made-up-operator-token")
         .config(json!({ "coordinator": { "forges": [forge.config()] } }));
     let up = site.start(&["up", "--listen", "127.0.0.1:0"]).await;
-    forge.add_webhook(&format!("{}/webhook", address_of(&up).await)).await;
+    forge.add_webhook(&format!("{}/webhook", up.address().await)).await;
     let mut most_calls = 0;
     let latency = median(7, REST, async |_| {
         let issue = forge.open_issue(Person::Writer, "Make it", "").await;

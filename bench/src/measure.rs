@@ -9,17 +9,6 @@ pub fn site() -> Site {
     Site::new(std::env::current_exe().unwrap().with_file_name("gantry"))
 }
 
-/// The TCP address in a coordinator's ready line.
-pub async fn address_of(coordinator: &gantry_testkit::Process) -> String {
-    coordinator
-        .line_with(" ready")
-        .await
-        .split_whitespace()
-        .rfind(|word| word.starts_with("http"))
-        .unwrap()
-        .to_owned()
-}
-
 pub fn row(work: &str, gantry: impl ToString, baseline: impl ToString, target: &str, met: bool) {
     println!(
         "| {work} | {} | {} | {target} | {} |",

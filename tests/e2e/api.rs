@@ -70,7 +70,7 @@ async fn tcp_needs_a_token_for_everything_but_health() {
 
     let site = site().env("GANTRY_TOKEN", "a-made-up-operator-token");
     let up = site.start(&listen).await;
-    let url = address_of(&up).await;
+    let url = up.address().await;
     for token in [None, Some("wrong".into())] {
         let target = Target { url: url.clone(), token, authority: None };
         let connection = target.connect().await.unwrap();

@@ -74,17 +74,6 @@ pub fn enrolled(forge: &TestForge, more: Value) -> Value {
     json!({ "coordinator": with(json!({ "forges": [forge.config()], "poll_interval": "1s" }), more) })
 }
 
-/// The TCP address in a coordinator's ready line.
-pub async fn address_of(coordinator: &Process) -> String {
-    coordinator
-        .line_with(" ready")
-        .await
-        .split_whitespace()
-        .rfind(|word| word.starts_with("http"))
-        .unwrap()
-        .to_owned()
-}
-
 /// A model whose one turn hangs at its first request until it is released, and then runs `script`.
 pub async fn hanging_model(script: &'static str) -> Model {
     Model::start(move |request| {

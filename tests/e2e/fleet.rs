@@ -46,7 +46,7 @@ impl Fleet {
         let site =
             site.config(json!({ "coordinator": with(json!({ "listen": "127.0.0.1:0", "tls": tls }), more) }));
         let coordinator = site.start(&["coordinator"]).await;
-        Self { url: address_of(&coordinator).await, coordinator, site, redis, ca }
+        Self { url: coordinator.address().await, coordinator, site, redis, ca }
     }
 
     fn target(&self, token: &str) -> Target {

@@ -44,7 +44,7 @@ impl Story {
         let (site, _model) = site_with_model().await;
         let site = site.env("GANTRY_TOKEN", "a-made-up-operator-token").config(enrolled(&forge, settings));
         let up = site.start(&["up", "--listen", "127.0.0.1:0"]).await;
-        forge.add_webhook(&format!("{}/webhook", address_of(&up).await)).await;
+        forge.add_webhook(&format!("{}/webhook", up.address().await)).await;
         Self { up, site, forge, _model }
     }
 

@@ -50,7 +50,7 @@ async fn a_token_travels_only_over_loopback_or_verified_tls() {
     drop(fleet.coordinator);
     let renewed = fleet.site.start(&["up"]).await;
     assert_has(renewed.line_with("board").await, "https://");
-    assert!(trusting.env("GANTRY_URL", address_of(&renewed).await).list().await.is_empty());
+    assert!(trusting.env("GANTRY_URL", renewed.address().await).list().await.is_empty());
 }
 
 #[tokio::test]

@@ -216,7 +216,7 @@ async fn a_backup_restores_items_blobs_and_tokens_on_a_new_machine() {
     let coordinator = site.start(&["coordinator", "--listen", "127.0.0.1:0"]).await;
 
     let client =
-        crate::fixture::site().env("GANTRY_URL", address_of(&coordinator).await).env("GANTRY_TOKEN", token);
+        crate::fixture::site().env("GANTRY_URL", coordinator.address().await).env("GANTRY_TOKEN", token);
     client.gantry(&["items", "diff", text(&worked["id"])]).await.exits(0).says("+by the turn");
     work(&site).await;
     assert_eq!(client.items("wait", &queued, &[]).await.json()["outcome"], "converged");

@@ -47,6 +47,16 @@ impl Process {
         self.printed().lines().find(|line| line.contains(text)).unwrap().to_owned()
     }
 
+    /// The TCP address in a coordinator's ready line.
+    pub async fn address(&self) -> String {
+        self.line_with(" ready")
+            .await
+            .split_whitespace()
+            .rfind(|word| word.starts_with("http"))
+            .unwrap()
+            .to_owned()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

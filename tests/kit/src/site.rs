@@ -180,3 +180,18 @@ impl Site {
             .collect()
     }
 }
+
+/// A worker keeps its environments' images as a cache, which ends with the state folder.
+impl Drop for Site {
+    fn drop(&mut self) {
+        let state = self.home().join("worker");
+        if state.join("environments").read_dir().is_ok_and(|mut kept| kept.next().is_some())
+            && let Ok(worker) = std::fs::read_to_string(state.join("identity"))
+        {
+            let ours = format!("label=gantry.worker={}", worker.trim());
+            let _ = Command::new("docker")
+                .args(["image", "prune", "--all", "--force", "--filter", &ours])
+                .output();
+        }
+    }
+}
