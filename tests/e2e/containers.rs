@@ -122,3 +122,26 @@ async fn cancelled_jobs_and_a_killed_worker_leave_nothing_and_spare_the_neighbou
     assert!(neighbour.containers().contains(&theirs));
     assert!(neighbour.list().await.iter().all(is_running));
 }
+
+#[tokio::test]
+async fn a_worker_that_is_not_root_cleans_up_too() {
+    let mess = "mkdir -p locked/in; touch locked/in/x; chmod 000 locked/in locked .git; exit 7";
+    let lanes = json!({ "version": 1, "lanes": { "mess": command(mess), "look": command("test ! -e locked; ls .git/HEAD > made") } });
+    let (repo, tools) = (Repo::new(&[(Repo::LANES, &lanes.to_string())]), Repo::new(&[]));
+    // Root becomes an ordinary member of Docker's group. Anyone else is one already.
+    let demote = "[ $(id -u) = 0 ] || exec \"${0%/*}/gantry\" \"$@\"
+        exec setpriv --reuid 65534 --regid 65534 --groups $(stat -c %g /var/run/docker.sock) \"${0%/*}/gantry\" \"$@\"";
+    tools.write("demoted", format!("#!/bin/sh\n{demote}\n"));
+    let site = Site::new(tools.path().join("demoted")).config("worker: { slots: 1 }");
+    let (program, state) = (env!("CARGO_BIN_EXE_gantry"), site.home().with_file_name(""));
+    tools.shell(&format!(
+        "cp {program} .; [ $(id -u) != 0 ] || chown -R 65534:65534 . {} {}",
+        repo.name(),
+        state.display()
+    ));
+    let _up = site.start(&["up"]).await;
+    for _ in 0..2 {
+        site.run(&repo, &["--lane", "mess"]).await.exits(1).says("exited with 7");
+        site.run(&repo, &["--lane", "look"]).await.exits(0);
+    }
+}

@@ -32,7 +32,7 @@ pub enum Hint {
     PullOpened,
     /// Also its CI or its reviews.
     PullChanged,
-    /// A comment, or a run that has not finished.
+    /// A comment, a run that has not finished, or a push, which a pull request announces for itself.
     Chatter,
 }
 
@@ -71,9 +71,10 @@ pub fn verify(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> Result
     let head = runs.iter().map(|run| &run["head_sha"]).chain(heads).find_map(Value::as_str);
     let is_unfinished = event["state"] == "pending"
         || runs.iter().any(|run| run["status"].as_str().is_some_and(|status| status != "completed"));
+    let is_push = event["after"].is_string() && numbers.is_empty();
     let hint = match (event["action"].as_str(), event["issue"].is_object()) {
         (Some("closed"), _) => Hint::Closed,
-        _ if is_unfinished || event["comment"].is_object() => Hint::Chatter,
+        _ if is_unfinished || event["comment"].is_object() || is_push => Hint::Chatter,
         (_, true) => Hint::IssueChanged,
         (Some("opened"), false) => Hint::PullOpened,
         (_, false) => Hint::PullChanged,

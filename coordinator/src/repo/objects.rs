@@ -195,7 +195,7 @@ impl Objects {
     }
 }
 
-fn node(entry: &git2::TreeEntry<'_>) -> Result<Node> {
+pub(super) fn node(entry: &git2::TreeEntry<'_>) -> Result<Node> {
     Ok(Node { kind: Kind::from_mode(entry.filemode() as u32), id: object_id(entry.id())? })
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use bstr::{BStr, BString, ByteSlice, ByteVec};
 use git2::ObjectType;
 
+use super::objects::{node, oid};
 use super::{Kind, Node, Objects};
 use crate::ids::ObjectId;
 
@@ -39,9 +40,20 @@ impl Objects {
                 continue;
             }
             let mut names: BTreeMap<BString, [Option<Node>; 2]> = BTreeMap::new();
-            for (side, tree) in [old, new].into_iter().enumerate() {
-                for (name, node) in tree.map(|tree| self.entries(tree)).transpose()?.unwrap_or_default() {
-                    names.entry(name).or_default()[side] = Some(node);
+            let open = |tree: Option<ObjectId>| {
+                anyhow::Ok(tree.map(oid).transpose()?.map(|id| self.git.find_tree(id)).transpose()?)
+            };
+            let trees = [open(old)?, open(new)?];
+            for (side, tree) in trees.iter().enumerate() {
+                for (place, entry) in tree.iter().flatten().enumerate() {
+                    // Most entries are in the same place on both sides, and need not be copied to be compared.
+                    let twin = trees[1 - side].as_ref().and_then(|other| other.get(place));
+                    if twin.is_none_or(|twin| {
+                        (twin.id(), twin.filemode(), twin.name_bytes())
+                            != (entry.id(), entry.filemode(), entry.name_bytes())
+                    }) {
+                        names.entry(entry.name_bytes().into()).or_default()[side] = Some(node(&entry)?);
+                    }
                 }
             }
             for (name, sides) in names.into_iter().filter(|(_, [old, new])| old != new) {

@@ -93,18 +93,22 @@ impl Repo {
             ..Issue::default()
         };
         self.issues.push(issue);
-        self.touch(index);
+        self.touch_as(index, "opened");
         index
     }
 
     pub fn touch(&mut self, index: usize) -> &mut Issue {
+        self.touch_as(index, "edited")
+    }
+
+    fn touch_as(&mut self, index: usize, action: &str) -> &mut Issue {
         let number = index + 1;
         match &self.issues[index].pull {
             Some(pull) => self.announce(
                 "pull_request",
-                json!({ "pull_request": { "number": number, "head": { "sha": pull.head } } }),
+                json!({ "action": action, "pull_request": { "number": number, "head": { "sha": pull.head } } }),
             ),
-            None => self.announce("issues", json!({ "issue": { "number": number } })),
+            None => self.announce("issues", json!({ "action": action, "issue": { "number": number } })),
         }
         self.issues[index].updated = self.tick();
         &mut self.issues[index]
