@@ -85,7 +85,9 @@ pub async fn throughput() {
         elapsed
     };
 
-    // The workers hold a thousand jobs, and a thousand more are queued.
+    // The workers always hold a thousand jobs, so each job timed is one grant and one completion. Behind
+    // those the queue runs from two thousand down to none.
+    submit(&site, &request, WORKERS).await;
     let mut elapsed = 0.0;
     for _ in 0..TIMED_JOBS / (2 * WORKERS) {
         submit(&site, &request, 2 * WORKERS).await;
@@ -107,7 +109,7 @@ pub async fn throughput() {
     let stored = redis.call(&["info", "memory"]);
     let stored: f64 =
         stored.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().trim().parse().unwrap();
-    let per_item = stored / (100_000 + 2 * TIMED_JOBS) as f64 / 1e3;
+    let per_item = stored / (100_000 + 2 * TIMED_JOBS + WORKERS) as f64 / 1e3;
     println!(
         "| Submit over gRPC, 128 at a time | {submissions:.0} a second, {per_item:.1} kB of Redis an item | | | |"
     );

@@ -31,7 +31,7 @@ async fn idle_repositories() {
     }
     let (redis, mut config, proxy) = (Redis::start().await, forges[0].config(), forges[0].proxy());
     config["repositories"] = forges.iter().map(TestForge::name).collect();
-    let config = json!({ "coordinator": { "forges": [config], "poll_interval": "3s", "redis": { "url": redis.url() } } });
+    let config = json!({ "coordinator": { "forges": [config], "poll_interval": "3s", "blobs": source.path().join("blobs"), "redis": { "url": redis.url() } } });
     let sites = [(); 3].map(|()| site().config(&config));
     let _coordinators =
         futures::future::join_all(sites.iter().map(|site| site.start(&["coordinator"]))).await;
