@@ -76,7 +76,17 @@ impl Drop for Process {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
             self.signal(Signal::CONT);
-            self.signal(Signal::INT);
+            // Redis refuses to stop while it writes its first append-only file, so ask again, and then insist.
+            for round in 0..3000 {
+                if !matches!(self.child.try_wait(), Ok(None)) {
+                    break;
+                }
+                if round % 100 == 0 {
+                    self.signal(Signal::INT);
+                }
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+            let _ = self.child.kill();
             let _ = self.child.wait();
         }
         if std::thread::panicking() {
