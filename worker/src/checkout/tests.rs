@@ -125,7 +125,7 @@ fn only_what_is_missing_is_fetched_and_the_cache_outlasts_a_crash() {
         "size=$(wc -c < source/packs); truncate -s 0 source/packs; truncate -s $size source/packs",
     );
     assert!(bench.checkout(None).lay_out(&bench.repository, &bench.fetch(&first).0).is_err());
-    assert!(bench.repository.is_damaged());
+    assert!(bench.repository.is_worn());
 }
 
 #[test]

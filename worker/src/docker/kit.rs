@@ -1,6 +1,7 @@
 //! The read-only volumes that let any image run jobs unchanged.
 
 use std::{
+    collections::HashMap,
     io::{self, Read},
     sync::Arc,
     time::Duration,
@@ -71,6 +72,10 @@ impl Kit {
         let held = kit.clone();
         engine.chores.spawn(async move { held.engine.remove_container(&filler).await });
         filled.map(|()| kit)
+    }
+
+    pub fn labels(&self) -> Option<HashMap<String, String>> {
+        self.engine.labels()
     }
 
     async fn fill(&mut self, filler: &str, user: &User) -> anyhow::Result<()> {
@@ -150,7 +155,7 @@ fn filler(
     image: &Image,
     volume: &str,
     folder: &str,
-    labels: Option<std::collections::HashMap<String, String>>,
+    labels: Option<HashMap<String, String>>,
 ) -> ContainerCreateBody {
     let mount = Mount {
         typ: Some(MountType::VOLUME),

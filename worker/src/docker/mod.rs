@@ -91,8 +91,19 @@ impl Engine {
         found(self.docker.remove_volume(name, None::<RemoveVolumeOptions>).await).map(drop)
     }
 
-    /// Removes this worker's containers and volumes.
+    /// Removes this worker's containers and volumes. The engine still finishes the calls of a worker that was
+    /// killed, so a container can appear, or hold on to a volume, after it has been looked for.
     pub async fn sweep(&self) -> Result<(), Error> {
+        for pause in [100, 400, 1500] {
+            if self.sweep_once().await.is_ok() {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+        }
+        self.sweep_once().await
+    }
+
+    async fn sweep_once(&self) -> Result<(), Error> {
         let containers = ListContainersOptions { all: true, filters: self.own(), ..Default::default() };
         let containers = self.docker.list_containers(Some(containers)).await?;
         try_join_all(containers.iter().flat_map(|found| &found.id).map(|id| self.remove_container(id)))

@@ -58,8 +58,8 @@ impl Runner {
         let state = State::lock(state_dir)?;
         let engine =
             Engine { docker: docker.clone(), worker: state.worker.clone(), chores: TaskTracker::new() };
-        if !state.is_new {
-            engine.sweep().await.map_err(StartError::docker)?;
+        // What cannot be removed harms no job, and is tried again when the worker ends.
+        if !state.is_new && swept(&engine).await {
             let leftovers = state.leftovers();
             engine.chores.spawn_blocking(move || leftovers.iter().for_each(|run| disk::discard(run)));
         }
@@ -83,9 +83,8 @@ impl Runner {
         self.pool.close();
         engine.chores.close();
         engine.chores.wait().await;
-        match engine.sweep().await {
-            Ok(()) => disk::discard(&self.state.scratch),
-            Err(error) => tracing::warn!(%error, "cannot remove this worker's containers"),
+        if swept(engine).await {
+            self.state.leftovers().iter().chain([&self.state.scratch]).for_each(|run| disk::discard(run));
         }
     }
 
@@ -102,13 +101,13 @@ impl Runner {
             return Err(Failure::worker(format!("{name:?} does not name a repository")));
         }
         let open = |held: Option<Arc<Repository>>| async move {
-            let is_damaged = match held {
-                Some(repository) if !repository.is_damaged() => return Ok(repository),
+            let is_worn = match held {
+                Some(repository) if !repository.is_worn() => return Ok(repository),
                 held => held.is_some(),
             };
             let (folder, scratch) = (self.state.sources.join(name), self.state.scratch.clone());
             blocking(move || {
-                if is_damaged {
+                if is_worn {
                     disk::remove_path(&folder)?;
                 }
                 let repository = Repository::open(folder.clone(), scratch)?;
@@ -135,6 +134,13 @@ impl Runner {
         }
         Ok(passed)
     }
+}
+
+/// Whether no container is left, and so no process that could be at work in a checkout.
+async fn swept(engine: &Engine) -> bool {
+    let warn =
+        |error: &_| tracing::warn!(%error, "cannot remove all of this worker's containers and volumes");
+    engine.sweep().await.inspect_err(warn).is_ok()
 }
 
 /// Caches are evicted in the order of their folders' times.

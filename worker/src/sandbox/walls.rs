@@ -52,7 +52,7 @@ impl Blueprint {
         let in_memory = |mode| format!("exec,size={},uid={uid},gid={gid},mode={mode}", memory / 2);
         let own_etc = !matches!(role, Role::Job { .. });
         let kit_folder = if own_etc { KIT_FOLDER } else { "/etc" };
-        let mut mounts = vec![volume(&kit.volume, kit_folder)];
+        let mut mounts = vec![volume(&kit.volume, kit_folder, kit.labels())];
         let mut tmpfs = HashMap::from([("/gantry".to_owned(), in_memory("755"))]);
         let mut host = HostConfig {
             auto_remove: Some(true),
@@ -91,7 +91,7 @@ impl Blueprint {
                 config.user = Some(format!("{uid}:{gid}"));
                 host.readonly_rootfs = Some(!prepared);
                 mounts.push(bind(checkout));
-                mounts.extend(agents.map(|agents| volume(agents, AGENTS_DIR)));
+                mounts.extend(agents.map(|agents| volume(agents, AGENTS_DIR, None)));
                 tmpfs.insert("/tmp".into(), in_memory("1777"));
                 tmpfs.extend((!prepared).then(|| (HOME.into(), in_memory("755"))));
                 // The engine would give each of these a volume, whose size nothing bounds.
@@ -126,13 +126,14 @@ fn bind(checkout: &Path) -> Mount {
     Mount { typ: Some(MountType::BIND), source, target, ..Default::default() }
 }
 
-fn volume(name: &str, target: &str) -> Mount {
+/// The engine makes a volume that has gone anew, with these `labels`.
+fn volume(name: &str, target: &str, labels: Option<HashMap<String, String>>) -> Mount {
     Mount {
         typ: Some(MountType::VOLUME),
         source: Some(name.into()),
         target: Some(target.into()),
         read_only: Some(true),
-        volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
+        volume_options: Some(MountVolumeOptions { no_copy: Some(true), labels, ..Default::default() }),
         ..Default::default()
     }
 }

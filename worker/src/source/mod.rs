@@ -27,6 +27,9 @@ use visible::Visible;
 
 use crate::spread::blocking;
 
+/// A cache only grows. Fetching it anew once in this many fetches costs little, and bounds it.
+const MOST_PACKS: usize = 1000;
+
 pub type Download = BoxStream<'static, io::Result<Bytes>>;
 
 /// What a checkout shows. The fields are those of [`Source`].
@@ -127,7 +130,8 @@ impl Repository {
         self.damaged.fetch_or(error.kind() == io::ErrorKind::InvalidData, Ordering::Relaxed);
     }
 
-    pub fn is_damaged(&self) -> bool {
-        self.damaged.load(Ordering::Relaxed)
+    /// Whether it should give way to a new cache, being damaged or full of the candidates of past jobs.
+    pub fn is_worn(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed) || self.store.packs() > MOST_PACKS
     }
 }

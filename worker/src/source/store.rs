@@ -45,6 +45,7 @@ struct Known {
     spans: HashMap<Id, Span>,
     /// The newest first.
     fetched: Vec<Fetched>,
+    packs: usize,
 }
 
 impl Known {
@@ -60,6 +61,7 @@ impl Known {
             !same_kind || old.commit != new.commit && alike < MAX_FETCHED
         });
         self.fetched.insert(0, new);
+        self.packs += 1;
     }
 }
 
@@ -105,6 +107,11 @@ impl Store {
 
     pub fn fetched(&self) -> Vec<Fetched> {
         self.known().fetched.clone()
+    }
+
+    /// How many packs have been added.
+    pub fn packs(&self) -> usize {
+        self.known().packs
     }
 
     pub fn reader(&self) -> Reader<'_> {

@@ -197,3 +197,18 @@ async fn a_name_follows_its_image_whose_user_is_kept_unless_it_is_root() {
     bench.close().await;
     bench.origin.sh(&format!("docker rmi{images}"));
 }
+
+#[tokio::test]
+async fn a_leftover_that_cannot_be_removed_yet_does_not_keep_a_worker_from_starting() {
+    let Bench { runner, origin, state } = Bench::new(Settings::default()).await;
+    let worker = runner.state.worker.clone();
+    drop(runner);
+    origin.sh(&format!("docker volume create --label gantry.worker={worker} {worker}"));
+    let holder = origin.sh(&format!("docker create --volume {worker}:/held {BUSYBOX} true"));
+
+    let bench =
+        Bench { runner: Runner::start(Settings::default(), state.path()).await.unwrap(), origin, state };
+    bench.run("true", |_| {}).await.ends("exit 0");
+    bench.origin.sh(&format!("docker rm {holder}"));
+    bench.close().await;
+}
