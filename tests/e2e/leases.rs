@@ -210,3 +210,12 @@ async fn a_finished_item_is_forgotten_after_its_retention() {
     assert_lacks(redis.call(&["keys", "*"]), text(&item["id"]));
     assert_eq!(repo.shell(&format!("find {}/coordinator/blobs -type f", site.home().display())), "");
 }
+
+#[tokio::test]
+async fn a_diff_outlives_its_branch_and_the_coordinator_that_pushed_it() {
+    let (site, repo) = (site(), repo(command("echo made > file"), &[]));
+    let item = site.run(&repo, &[]).await.exits(0).json();
+    repo.git(&["branch", "--delete", "--force", text(&item["branch"])]);
+    repo.shell("git reflog expire --expire=now --all; git gc --quiet --prune=now");
+    site.gantry(&["items", "diff", text(&item["id"])]).await.exits(0).says("+made");
+}

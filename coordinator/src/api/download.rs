@@ -13,7 +13,7 @@ use crate::repo::{Chunks, once};
 
 pub async fn diff(engine: &Engine, id: ItemId) -> Result<Chunks> {
     let item = engine.item(id).await?;
-    Ok(engine.repository_of(&item).await?.mirror.patch(item.lineage.origin, item.lineage.tree)?)
+    Ok(engine.repository_with_change(&item).await?.mirror.patch(item.lineage.origin, item.lineage.tree)?)
 }
 
 /// The log, with what each job printed placed after the first entry that names the job.

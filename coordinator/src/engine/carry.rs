@@ -7,10 +7,10 @@ use anyhow::Context;
 use bstr::{BStr, BString, ByteSlice};
 use tempfile::SpooledTempFile;
 
-use super::{Engine, Error, Repository, Result};
+use super::{Engine, Error, Result};
 use crate::flow::Item;
 use crate::gate::{Rules, display_path};
-use crate::ids::{ItemId, ObjectId};
+use crate::ids::ObjectId;
 use crate::repo::{Kind, Node};
 use crate::store::BlobName;
 
@@ -101,19 +101,5 @@ impl Engine {
         let pack =
             self.store_pack(&repository, item.id, vec![item.lineage.origin, tree], item.lineage.base).await?;
         Ok((Some((tree, pack)), uncarried))
-    }
-
-    /// Makes what the trees add to `base` durable, before any state names them.
-    pub(super) async fn store_pack(
-        &self,
-        repository: &Repository,
-        item: ItemId,
-        trees: Vec<ObjectId>,
-        base: ObjectId,
-    ) -> Result<BlobName> {
-        let pack = repository.mirror.pack(trees, vec![base], Vec::new()).await?;
-        let name = self.blobs.put(item, pack).await?;
-        repository.packs.get(name.clone(), async { Ok(()) }).await?;
-        Ok(name)
     }
 }

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,14 +16,17 @@ use super::resolve::{BasisKey, LanesKey};
 use super::{Engine, Error, Result};
 use crate::flow::{Basis, Item, Obstacle};
 use crate::forge::Forge;
-use crate::ids::ObjectId;
+use crate::ids::{ItemId, ObjectId};
 use crate::lock;
 use crate::policy::Lanes;
-use crate::repo::{Branch, Mirror, Remote};
+use crate::repo::{Branch, Mirror, Mirrors, Remote};
 use crate::store::BlobName;
 
-/// Well under the age at which a mirror drops objects that nothing refers to.
 const REMEMBERED_FOR: Duration = Duration::from_secs(86_400);
+
+/// After this many candidates a repository is opened anew, without them. Open items get theirs back from the
+/// blob store, as they do on another coordinator.
+const MOST_CANDIDATES: usize = 250;
 
 /// Remembers results by key. Callers that ask together wait for one computation.
 pub(super) struct Memo<K, V>(Mutex<LruCache<K, Dated<V>>>);
@@ -45,6 +49,10 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
         };
         cell.get_or_try_init(|| compute).await.cloned()
     }
+
+    fn forget(&self, key: &K) {
+        lock(&self.0).pop(key);
+    }
 }
 
 pub struct Repository {
@@ -60,17 +68,18 @@ pub struct Repository {
     pub(super) lfs: Memo<String, ObjectId>,
     /// The commits, and the stored packs, that the mirror is known to have.
     pub(super) commits: Memo<ObjectId, ()>,
-    pub(super) packs: Memo<BlobName, ()>,
+    packs: Memo<BlobName, ()>,
+    candidates: AtomicUsize,
 }
 
 pub(super) struct Repositories {
-    root: PathBuf,
+    mirrors: Mirrors,
     open: Memo<String, Arc<Repository>>,
 }
 
 impl Repositories {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, open: Memo::new(256) }
+        Self { mirrors: Mirrors::new(root), open: Memo::new(256) }
     }
 }
 
@@ -128,9 +137,11 @@ impl Engine {
         let (forge, name) = (self.forges.get(name), self.repository_name(name));
         let open = async {
             let url = forge.as_ref().map_or_else(|| plain_url(&name), |forge| Ok(forge.clone_url()))?;
-            let mirror = Mirror::open(&self.repositories.root, &url)
-                .map_err(|error| Error::NotFound(format!("cannot read the repository {name}: {error:#}")))?;
-            let repository = Arc::new(Repository {
+            let mirror =
+                self.repositories.mirrors.open(&url).map_err(|error| {
+                    Error::NotFound(format!("cannot read the repository {name}: {error:#}"))
+                })?;
+            Ok(Arc::new(Repository {
                 name: name.clone(),
                 mirror,
                 forge: forge.clone(),
@@ -142,17 +153,8 @@ impl Engine {
                 packs: Memo::new(1024),
                 trees: Memo::new(16),
                 lfs: Memo::new(65_536),
-            });
-            let tidied = repository.clone();
-            self.spawn(async move {
-                tokio::time::sleep(Duration::from_secs(600)).await;
-                let _ = tidied
-                    .mirror
-                    .tidy()
-                    .await
-                    .inspect_err(|error| tracing::warn!("cannot tidy a mirror: {error:#}"));
-            });
-            Ok(repository)
+                candidates: AtomicUsize::new(0),
+            }))
         };
         self.repositories.open.get(name.clone(), open).await
     }
@@ -167,6 +169,13 @@ impl Engine {
 
     /// The item's repository, with every object that the item names, whichever coordinator made them.
     pub async fn repository_of(&self, item: &Item) -> Result<Arc<Repository>> {
+        let (repository, lineage) = (self.repository_with_change(item).await?, &item.lineage);
+        repository.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await?;
+        Ok(repository)
+    }
+
+    /// The item's repository, with both sides of its change. The item's branch may be gone.
+    pub async fn repository_with_change(&self, item: &Item) -> Result<Arc<Repository>> {
         let repository = self.repository(&item.request.repository).await?;
         if item.request.on_forge {
             // A forge that has left the configuration may come back.
@@ -174,12 +183,32 @@ impl Engine {
         }
         let lineage = &item.lineage;
         repository.require(lineage.base, None, &lineage.target).await?;
-        repository.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await?;
-        if let Some(pack) = &lineage.pack {
-            let unpack = async { Ok(repository.mirror.unpack(self.blobs.get(item.id, pack).await?).await?) };
-            repository.packs.get(pack.clone(), unpack).await?;
+        match &lineage.pack {
+            Some(pack) => {
+                let unpack =
+                    async { Ok(repository.mirror.unpack(self.blobs.get(item.id, pack).await?).await?) };
+                repository.packs.get(pack.clone(), unpack).await?;
+            }
+            None => repository.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await?,
         }
         Ok(repository)
+    }
+
+    /// Makes what the trees add to `base` durable, before any state names them.
+    pub(super) async fn store_pack(
+        &self,
+        repository: &Repository,
+        item: ItemId,
+        trees: Vec<ObjectId>,
+        base: ObjectId,
+    ) -> Result<BlobName> {
+        let pack = repository.mirror.pack(trees, vec![base], Vec::new()).await?;
+        let name = self.blobs.put(item, pack).await?;
+        repository.packs.get(name.clone(), async { Ok(()) }).await?;
+        if repository.candidates.fetch_add(1, Ordering::Relaxed) + 1 == MOST_CANDIDATES {
+            self.repositories.open.forget(&repository.name);
+        }
+        Ok(name)
     }
 }
 

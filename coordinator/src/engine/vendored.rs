@@ -68,10 +68,8 @@ impl Engine {
         }
         for pointer in pointers {
             let fetch = async {
-                let content = lfs_object(remote, &pointer)
-                    .await
-                    .with_context(|| format!("cannot fetch {} from Git LFS", pointer.path))?;
-                Ok(mirror.with(move |objects| objects.write_blob(&content)).await?)
+                let kept = mirror.keep_blob(&pointer.sha256, lfs_object(remote, &pointer)).await;
+                Ok(kept.with_context(|| format!("cannot fetch {} from Git LFS", pointer.path))?)
             };
             let id = repository.lfs.get(pointer.sha256.clone(), fetch).await?;
             edits.push((pointer.path, Some(Node { kind: pointer.kind, id })));

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -31,10 +32,13 @@ pub fn is_local(url: &str) -> bool {
     url.starts_with("file:") || url.split('/').next().is_none_or(|start| !start.contains(':'))
 }
 
-pub(super) struct Git(Command);
+/// A git folder, which may last only as long as someone holds it.
+pub(super) type GitDir = Arc<dyn AsRef<Path> + Send + Sync>;
+
+pub(super) struct Git(Command, GitDir);
 
 impl Git {
-    pub fn new(git_dir: &Path) -> Self {
+    pub fn new(git_dir: GitDir) -> Self {
         let mut command = Command::new("git");
         // Inherited when Gantry is itself started from a git hook.
         for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"] {
@@ -44,7 +48,7 @@ impl Git {
         let authorities = ["GIT_SSL_CAINFO", "SSL_CERT_FILE"].into_iter().find_map(std::env::var_os);
         command
             .envs(authorities.map(|file| ("GIT_SSL_CAINFO", file)))
-            .env("GIT_DIR", git_dir)
+            .env("GIT_DIR", (*git_dir).as_ref())
             .envs([
                 ("GIT_TERMINAL_PROMPT", "0"),
                 ("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh"),
@@ -55,7 +59,7 @@ impl Git {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        Self(command)
+        Self(command, git_dir)
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
@@ -75,7 +79,7 @@ impl Git {
         self.args(["--", &remote.url])
     }
 
-    pub async fn output(self) -> Result<std::process::Output> {
+    pub async fn output(mut self) -> Result<std::process::Output> {
         let child = self.spawn(stream::empty().boxed())?;
         Ok(tokio::time::timeout(DEADLINE, child.wait_with_output()).await.context("git took too long")??)
     }
@@ -85,15 +89,18 @@ impl Git {
     }
 
     /// Standard output as it comes, ending in an error if git fails.
-    pub fn stream(self, input: Chunks) -> Result<Chunks> {
+    pub fn stream(mut self, input: Chunks) -> Result<Chunks> {
         let mut child = self.spawn(input)?;
         let stdout = child.stdout.take().context("git has no standard output")?;
-        let exit = stream::once(async move { succeeded(child.wait_with_output().await?).map(|_| None) });
+        let exit = stream::once(async move {
+            let _git_dir = self.1;
+            succeeded(child.wait_with_output().await?).map(|_| None)
+        });
         let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(anyhow::Error::from);
         Ok(output.chain(exit.try_filter_map(|nothing| async { Ok(nothing) })).boxed())
     }
 
-    fn spawn(mut self, mut input: Chunks) -> Result<Child> {
+    fn spawn(&mut self, mut input: Chunks) -> Result<Child> {
         let mut child = self.0.spawn().context("cannot run git; install it and put it on PATH")?;
         let mut stdin = child.stdin.take().context("git has no standard input")?;
         // Input that ends early makes git fail, and that failure is the one reported.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::git::{Git, succeeded};
-use super::objects::object_id;
+use super::objects::{object_id, oid};
 use super::{Objects, Remote};
 use crate::ids::{self, ObjectId};
 
@@ -31,10 +32,19 @@ pub enum Push {
     Rejected(String),
 }
 
+/// The folder that holds a coordinator's mirrors.
+pub struct Mirrors {
+    root: PathBuf,
+    drafts: PathBuf,
+}
+
 pub struct Mirror {
     /// Names this repository to workers, which must not learn where it lives.
     pub key: String,
-    dir: PathBuf,
+    /// What was fetched.
+    kept: Arc<PathBuf>,
+    /// What Gantry wrote, on top of `kept`. It goes with this value, so candidates never pile up.
+    drafts: Arc<TempDir>,
     /// A repository on this machine. Its objects are borrowed instead of copied.
     local: Option<PathBuf>,
     handles: Arc<std::sync::Mutex<Vec<Objects>>>,
@@ -43,32 +53,28 @@ pub struct Mirror {
     fetching: Mutex<()>,
 }
 
-impl Mirror {
-    pub fn open(root: &Path, url: &str) -> Result<Self> {
+impl Mirrors {
+    /// Removes the drafts of an earlier run, so no other process may use `root`.
+    pub fn new(root: PathBuf) -> Self {
+        let drafts = root.join("drafts");
+        let _ = std::fs::remove_dir_all(&drafts);
+        Self { root, drafts }
+    }
+
+    pub fn open(&self, url: &str) -> Result<Mirror> {
         let key = ids::digest(url)[..32].to_owned();
-        let dir = root.join(&key);
+        let kept = self.root.join(&key);
         let local = url.starts_with('/').then(|| PathBuf::from(url));
         let source = local.as_deref().map(open_local).transpose()?;
-        if !dir.exists() {
-            std::fs::create_dir_all(root)?;
-            let fresh = tempfile::tempdir_in(root)?;
-            git2::Repository::init_opts(
-                &fresh,
-                git2::RepositoryInitOptions::new().bare(true).external_template(false),
-            )?;
-            if let Some(source) = source {
-                let objects = source.commondir().join("objects");
-                std::fs::write(
-                    fresh.path().join("objects/info/alternates"),
-                    objects.as_os_str().as_encoded_bytes(),
-                )?;
-                std::os::unix::fs::symlink(source.commondir().join("shallow"), fresh.path().join("shallow"))?;
-            }
-            std::fs::rename(&fresh, &dir).or_else(|error| if dir.exists() { Ok(()) } else { Err(error) })?;
+        if !kept.exists() {
+            let fresh = self.make(source.as_ref().map(git2::Repository::commondir))?;
+            std::fs::rename(&fresh, &kept)
+                .or_else(|error| if kept.exists() { Ok(()) } else { Err(error) })?;
         }
-        Ok(Self {
+        Ok(Mirror {
             key,
-            dir,
+            drafts: Arc::new(self.make(Some(&kept))?),
+            kept: Arc::new(kept),
             local,
             handles: Arc::default(),
             looked: Mutex::default(),
@@ -76,15 +82,34 @@ impl Mirror {
         })
     }
 
+    /// An empty repository that also has the objects of `lender`.
+    fn make(&self, lender: Option<&Path>) -> Result<TempDir> {
+        std::fs::create_dir_all(&self.drafts)?;
+        let fresh = tempfile::tempdir_in(&self.drafts)?;
+        let mut options = git2::RepositoryInitOptions::new();
+        git2::Repository::init_opts(&fresh, options.bare(true).external_template(false))?;
+        if let Some(lender) = lender.map(std::path::absolute).transpose()? {
+            let objects = lender.join("objects");
+            std::fs::write(
+                fresh.path().join("objects/info/alternates"),
+                objects.as_os_str().as_encoded_bytes(),
+            )?;
+            std::os::unix::fs::symlink(lender.join("shallow"), fresh.path().join("shallow"))?;
+        }
+        Ok(fresh)
+    }
+}
+
+impl Mirror {
     /// Runs `work` on a thread that may block.
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (dir, handles) = (self.dir.clone(), self.handles.clone());
+        let (drafts, handles) = (self.drafts.clone(), self.handles.clone());
         tokio::task::spawn_blocking(move || {
             let idle = crate::lock(&handles).pop();
-            let objects = idle.map_or_else(|| Objects::open_bare(&dir), Ok)?;
+            let objects = idle.map_or_else(|| Objects::open_bare(drafts.path()), Ok)?;
             let result = work(&objects);
             let mut handles = crate::lock(&handles);
             if handles.len() < IDLE_HANDLES {
@@ -95,8 +120,35 @@ impl Mirror {
         .await?
     }
 
+    async fn with_kept<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let kept = self.kept.clone();
+        tokio::task::spawn_blocking(move || work(&Objects::open_bare(&kept)?)).await?
+    }
+
     pub(super) fn git(&self) -> Git {
-        Git::new(&self.dir)
+        Git::new(self.drafts.clone())
+    }
+
+    /// The blob that is kept under `name`. Only the first call awaits its `content`.
+    pub async fn keep_blob(
+        &self,
+        name: &str,
+        content: impl Future<Output = Result<Vec<u8>>>,
+    ) -> Result<ObjectId> {
+        let (wanted, name) = (format!("refs/blobs/{name}"), format!("refs/blobs/{name}"));
+        if let Some(id) = self.with_kept(move |kept| Ok(kept.git.refname_to_id(&wanted).ok())).await? {
+            return object_id(id);
+        }
+        let content = content.await?;
+        self.with_kept(move |kept| {
+            let id = kept.write_blob(&content)?;
+            kept.git.reference(&name, oid(id)?, true, "")?;
+            Ok(id)
+        })
+        .await
     }
 
     pub async fn has(&self, id: ObjectId) -> Result<bool> {
@@ -146,8 +198,9 @@ impl Mirror {
         let local = format!("refs/fetched/{}", ids::digest(format!("{} {reference}", remote.url)));
         let _one_at_a_time = self.fetching.lock().await;
         let options = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
-        self.git().args(options).remote(remote).args([format!("+{reference}:{local}")]).text().await?;
-        self.with(move |objects| objects.resolve(&local)).await
+        let fetch = Git::new(self.kept.clone()).args(options).remote(remote);
+        fetch.args([format!("+{reference}:{local}")]).text().await?;
+        self.with_kept(move |objects| objects.resolve(&local)).await
     }
 
     /// Moves `branch` to `commit`, but only from `expected`. Repeating a push that went through is `Done`.
@@ -183,11 +236,6 @@ impl Mirror {
                 Ok(if ours { Push::Done } else { Push::Moved(Some(head)) })
             }
         }
-    }
-
-    /// Drops the objects of old candidates, which the blob store still has.
-    pub async fn tidy(&self) -> Result<()> {
-        self.git().args(["prune", "--expire=7.days.ago"]).text().await.map(drop)
     }
 }
 

@@ -11,7 +11,7 @@ mod tests;
 mod tree;
 
 pub use git::{Chunks, Remote, is_local};
-pub use mirror::{Branch, Mirror, Push};
+pub use mirror::{Branch, Mirror, Mirrors, Push};
 pub use objects::{Kind, NewCommit, Node, Objects};
 pub use pack::once;
 pub use tree::{Difference, Edit};
