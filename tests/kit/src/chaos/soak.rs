@@ -1,20 +1,26 @@
-//! Real jobs, one container each, with what every part holds printed along the way.
+//! Real jobs, one container each, with the most that every part holds printed along the way.
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use gantry_proto::v1::{self, watch_response::Update};
 use serde_json::json;
 
 use super::{repository, request};
-use crate::{Redis, Site, eventually, output_of};
+use crate::{Redis, Site, eventually};
 
-const SAMPLES: usize = 10;
+const SPANS: usize = 10;
+/// A turn and a check.
+const JOBS_PER_ITEM: usize = 2;
+const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 
-/// Each job makes a file of its own, which is gated and stored. Its item is then closed and soon forgotten.
-pub async fn soak(program: &Path, jobs: usize) {
-    let lane = json!({ "retention": "5s", "when": { "converged": "close" } });
+/// Each turn makes a file of its own, which is gated, stored and checked. Its item is then closed and soon forgotten.
+/// Returns the measures whose peak over the last half of the run is well above that of the first.
+pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
+    let lane =
+        json!({ "retention": "5s", "when": { "converged": "close" }, "checks": { "made": "test -s made" } });
     let repo = repository("cat /proc/sys/kernel/random/uuid | tee made", lane);
     let redis = Redis::start().await;
     let site = Site::new(program).env("GANTRY_REDIS_URL", redis.url());
@@ -29,29 +35,62 @@ pub async fn soak(program: &Path, jobs: usize) {
             "{last:?}"
         );
     };
-    let megabytes = |name: &str| {
-        let listing = output_of(Command::new("du").arg("-sk").arg(site.home().join(name)));
-        listing.split('\t').next().unwrap().parse::<f64>().unwrap() / 1024.0
+    let sample = || {
+        [
+            ("coordinator MB", memory(coordinator.id())),
+            ("coordinator files", open_files(coordinator.id())),
+            ("coordinator disk MB", disk(&site.home().join("coordinator"))),
+            ("worker MB", memory(worker.id())),
+            ("worker files", open_files(worker.id())),
+            ("worker disk MB", disk(&site.home().join("worker"))),
+            ("Redis MB", memory(redis.id())),
+        ]
     };
-    for sample in 1..=SAMPLES {
-        stream::iter(0..jobs / SAMPLES).map(one).buffer_unordered(8).count().await;
+    let names = sample().map(|(name, _)| name);
+    println!("jobs | {} | Redis keys and containers at rest", names.join(" | "));
+    let mut spans = Vec::new();
+    for span in 1..=SPANS {
+        let mut peaks = names.map(|_| 0.0_f64);
+        let watch = async {
+            loop {
+                tokio::time::sleep(SAMPLE_EVERY).await;
+                peaks.iter_mut().zip(sample()).for_each(|(peak, (_, now))| *peak = peak.max(now));
+            }
+        };
+        tokio::select! {
+            _ = stream::iter(0..jobs / SPANS / JOBS_PER_ITEM).map(one).buffer_unordered(8).count() => {}
+            never = watch => never,
+        }
         eventually("the items to expire", async || site.list().await.is_empty().then_some(())).await;
-        let [coordinator, worker, server] = [coordinator.id(), worker.id(), redis.id()].map(held_by);
-        let [mirrors, blobs, checkouts] =
-            ["coordinator/mirrors", "coordinator/blobs", "worker"].map(megabytes);
         println!(
-            "{:>6} jobs: coordinator {coordinator}, mirrors {mirrors:.1} MB, blobs {blobs:.1} MB; worker {worker}, \
-             folder {checkouts:.1} MB, {} containers; Redis {server}, {} keys",
-            sample * (jobs / SAMPLES),
-            site.containers().len(),
+            "{} | {} | {}, {}",
+            span * (jobs / SPANS),
+            peaks.map(|peak| format!("{peak:.1}")).join(" | "),
             redis.call(&["dbsize"]),
+            site.containers().len(),
         );
+        spans.push(peaks);
     }
+    let (early, late) = spans.split_at(SPANS / 2);
+    let growth = names.iter().enumerate().filter_map(|(at, name)| {
+        let [early, late] = [early, late].map(|half| half.iter().map(|peaks| peaks[at]).fold(0.0, f64::max));
+        (late > 1.25 * early).then(|| format!("grows: {name}, from {early:.1} to {late:.1}"))
+    });
+    growth.collect()
 }
 
-fn held_by(process: u32) -> String {
+fn memory(process: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let memory = status.split("VmRSS:").nth(1).and_then(|rest| rest.split_whitespace().next()).unwrap();
-    let files = std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count();
-    format!("{:.1} MB and {files} files", memory.parse::<f64>().unwrap() / 1024.0)
+    let kilobytes = status.split("VmRSS:").nth(1).and_then(|rest| rest.split_whitespace().next()).unwrap();
+    kilobytes.parse::<f64>().unwrap() / 1024.0
+}
+
+fn open_files(process: u32) -> f64 {
+    std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as f64
+}
+
+/// `du` fails when a file goes while it looks, and still prints the sum.
+fn disk(folder: &Path) -> f64 {
+    let listing = Command::new("du").arg("-sk").arg(folder).output().unwrap().stdout;
+    String::from_utf8_lossy(&listing).split('\t').next().unwrap().parse::<f64>().unwrap() / 1024.0
 }
