@@ -22,7 +22,7 @@ soak: tools test-images
 	target/debug/gantry-chaos takeover
 	target/debug/gantry-chaos soak
 
-bench: tools images
+bench: tools images test-images
 	cargo build --release --workspace
 	target/release/gantry-bench $(ONLY)
 

@@ -8,7 +8,7 @@ use gantry_testkit::{Redis, SimulatedWorker, Site};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::measure::{cpu_seconds, median, megabytes, row, site, time};
+use crate::measure::{cpu_seconds, figure, median, megabytes, row, site, time};
 use crate::sample::{self, TURN, lane, repository};
 
 const TOKEN: &str = "a-made-up-operator-token";
@@ -110,9 +110,8 @@ pub async fn throughput() {
     let stored: f64 =
         stored.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().trim().parse().unwrap();
     let per_item = stored / (100_000 + 2 * TIMED_JOBS + WORKERS) as f64 / 1e3;
-    println!(
-        "| Submit over gRPC, 128 at a time | {submissions:.0} a second, {per_item:.1} kB of Redis an item | | | |"
-    );
+    let ours = format!("{submissions:.0} a second, {per_item:.1} kB of Redis an item");
+    figure("Submit over gRPC, 128 at a time", ours, "");
 
     work_off(70_000).await;
     for command in [&["items", "ls"][..], &["stats"]] {

@@ -3,20 +3,23 @@
 // A fixture that cannot be set up should stop the run at once.
 #![allow(clippy::unwrap_used)]
 
+mod features;
 mod fleet;
 mod forge;
 mod gateway;
+mod interfaces;
 mod measure;
 mod sample;
 mod scale;
 mod tickets;
+mod variety;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 type Section = fn() -> LocalBoxFuture<'static, ()>;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("ticket", || tickets::one_at_a_time().boxed_local()),
     ("sustained", || tickets::sustained().boxed_local()),
     ("start", || tickets::time_to_process().boxed_local()),
@@ -26,6 +29,10 @@ const SECTIONS: [(&str, Section); 9] = [
     ("scale", || scale::growth().boxed_local()),
     ("gateway", || gateway::overhead().boxed_local()),
     ("forge", || forge::calls_and_latency().boxed_local()),
+    ("real", || variety::real_repositories().boxed_local()),
+    ("rotation", || variety::rotation().boxed_local()),
+    ("features", || features::tickets().boxed_local()),
+    ("interfaces", || interfaces::reads().boxed_local()),
 ];
 
 #[tokio::main]

@@ -18,6 +18,11 @@ pub fn row(work: &str, gantry: impl ToString, baseline: impl ToString, target: &
     );
 }
 
+/// A row that has no target.
+pub fn figure(work: &str, gantry: impl ToString, baseline: impl ToString) {
+    println!("| {work} | {} | {} | | |", gantry.to_string(), baseline.to_string());
+}
+
 /// In milliseconds.
 pub async fn time<T>(work: impl Future<Output = T>) -> f64 {
     let start = Instant::now();

@@ -14,6 +14,10 @@ pub fn lane(turn: &str) -> Value {
     json!({ "run": { "image": IMAGE, "command": { "argv": ["sh", "-c", turn] } }, "checks": { "made": CHECK } })
 }
 
+pub fn lanes_file(lane: &Value) -> (String, String) {
+    (Repo::LANES.into(), json!({ "version": 1, "lanes": { "fix": lane } }).to_string())
+}
+
 pub fn path(file: usize) -> String {
     format!("src/area{}/part{}/file{file}.rs", file / 400, file / 20)
 }
@@ -28,8 +32,7 @@ pub fn repository(files: usize, commits: usize, lane: &Value) -> Repo {
         });
         (path(file), lines.collect())
     };
-    let lanes = (Repo::LANES.to_owned(), json!({ "version": 1, "lanes": { "fix": lane } }).to_string());
-    commit(&repo, [(0..files).map(source).chain([lanes]).collect()]);
+    commit(&repo, [(0..files).map(source).chain([lanes_file(lane)]).collect()]);
     commit(
         &repo,
         (1..commits).map(|number| vec![(path(number % files), format!("// Revision {number}.\n"))]),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::measure::{median, megabytes, row, site, time};
 use crate::sample::{self, TURN, lane, repository};
-use crate::tickets::{REST, run};
+use crate::tickets::first_and_warm;
 
 pub async fn gate() {
     let (site, repo) = (site(), repository(100_000, 1, &lane(TURN)));
@@ -52,11 +52,7 @@ async fn cost(files: usize, commits: usize, megabytes_changed: usize) -> [f64; 3
     let repo = repository(files, commits, &lane(&turn));
     let site = site().config(json!({ "coordinator": { "ceiling": { "max_bytes": 200_000_000 } } }));
     let up = site.start(&["up"]).await;
-    let first = run(&site, &repo).await;
-    let warm = median(5, REST + Duration::from_secs_f64(first / 1e3).min(10 * REST), async |_| {
-        run(&site, &repo).await
-    })
-    .await;
+    let [first, warm] = first_and_warm(&site, &repo).await;
     [first, warm, megabytes(up.id(), "VmHWM")]
 }
 

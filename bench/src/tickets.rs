@@ -6,13 +6,13 @@ use futures::{StreamExt, stream};
 use gantry_proto::v1::{self, watch_response::Update};
 use gantry_testkit::{Repo, Site};
 
-use crate::measure::{median, percentile, row, site, time};
+use crate::measure::{figure, median, percentile, row, site, time};
 use crate::sample::{self, CHECK, IMAGE, TURN, lane, repository};
 
 /// Long enough for a worker to replace the containers that the last ticket used.
 pub const REST: Duration = Duration::from_millis(1000);
 
-async fn plain(repo: &Repo) -> f64 {
+pub async fn plain(repo: &Repo) -> f64 {
     let mut command = tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/plain-pipeline"));
     command.args([repo.name(), IMAGE, &format!("plain-{}", fastrand::u64(..)), TURN, CHECK]);
     time(async { assert!(command.status().await.unwrap().success()) }).await
@@ -20,6 +20,13 @@ async fn plain(repo: &Repo) -> f64 {
 
 pub async fn run(site: &Site, repo: &Repo) -> f64 {
     time(async { site.run(repo, &[]).await.exits(0) }).await
+}
+
+/// The first ticket's time under a running `gantry up`, and a warm one's.
+pub async fn first_and_warm(site: &Site, repo: &Repo) -> [f64; 2] {
+    let first = run(site, repo).await;
+    let rest = REST + Duration::from_secs_f64(first / 1e3).min(10 * REST);
+    [first, median(5, rest, async |_| run(site, repo).await).await]
 }
 
 /// Submits over gRPC and waits for the proposal.
@@ -72,7 +79,7 @@ pub async fn one_at_a_time() {
             "1.5× warm",
             moved <= 1.5 * warm,
         );
-        println!("| The same, back to back with no rest | {} | {against_plain} | | |", faster(unrested));
+        figure("The same, back to back with no rest", faster(unrested), &against_plain);
         row(
             "The first ticket, starting its own parts",
             format!("{cold:.0} ms, {:.2}× baseline", cold / plain),

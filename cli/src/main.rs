@@ -28,6 +28,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tokio::runtime::{Builder, Runtime};
 use tracing::level_filters::LevelFilter;
 
 use args::{Cli, Command};
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
         .with_target(false)
         .init();
     let is_gate = matches!(cli.command, Command::Gate(_));
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let result = runtime(&cli.command).map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(execute(cli));
         // A silent connection or a slow disk must not keep the process alive.
         runtime.shutdown_background();
@@ -55,6 +56,14 @@ fn main() -> ExitCode {
         if is_gate { Exit::Usage } else { failure.exit }
     });
     ExitCode::from(exit as u8)
+}
+
+/// Starting a thread for each core would be much of the time of a command that does no waiting.
+fn runtime(command: &Command) -> std::io::Result<Runtime> {
+    match command {
+        Command::Gate(_) => Builder::new_current_thread().enable_all().build(),
+        _ => Runtime::new(),
+    }
 }
 
 async fn execute(cli: Cli) -> Result<Exit> {

@@ -20,8 +20,12 @@ impl Repo {
     }
 
     pub fn bare_clone(&self) -> Self {
+        Self::bare_clone_of(self.path())
+    }
+
+    pub fn bare_clone_of(source: &Path) -> Self {
         let clone = Self(TempDir::new().unwrap());
-        clone.git(&["clone", "-q", "--bare", self.name(), "."]);
+        clone.git(&["clone", "-q", "--bare", source.to_str().unwrap(), "."]);
         clone
     }
 
