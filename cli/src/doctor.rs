@@ -27,7 +27,9 @@ pub async fn doctor(context: Context) -> Result<Exit> {
         Err(error) => found.push(("docker".into(), Health::Broken(error.to_string()))),
     }
     found.push(("model keys".into(), keys(&context, report.as_ref())));
-    found.extend(coordinator::forges(&context.config.coordinator, tempfile::tempdir()?.path()).await);
+    found.extend(
+        coordinator::forges(&context.config.coordinator, Path::new("."), tempfile::tempdir()?.path()).await,
+    );
     found.push(("lanes".into(), lanes(report.as_ref())));
     if !context.targets.is_empty() {
         let listed = async {

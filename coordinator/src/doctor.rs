@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::Settings;
 use crate::engine::remote_of;
 use crate::forge::Forge;
-use crate::repo::Mirror;
+use crate::repo::{Mirrors, Objects};
 use crate::store::Store;
 
 pub enum Health {
@@ -22,14 +22,16 @@ pub async fn redis(settings: &Settings) -> Health {
     }
 }
 
-/// One finding for each enrolled repository, by name.
-pub async fn forges(settings: &Settings, scratch: &Path) -> Vec<(String, Health)> {
+/// One finding, by name, for each enrolled repository and for the one that `clone` came from.
+pub async fn forges(settings: &Settings, clone: &Path, scratch: &Path) -> Vec<(String, Health)> {
     let forges = match settings.open_forges() {
         Ok(forges) => forges,
         Err(error) => return vec![("forges".into(), Health::Broken(format!("{error:#}")))],
     };
-    let mut found = Vec::new();
-    for forge in forges.enrolled() {
+    let origin = Objects::discover(clone).ok().and_then(|clone| forges.get(&clone.origin_url()?));
+    let (mut served, mut found) = (forges.enrolled(), Vec::new());
+    served.extend(origin.filter(|origin| served.iter().all(|forge| forge.name() != origin.name())));
+    for forge in served {
         let fix = "check the name, and that the credential can write its code, issues and pull requests";
         let health = repository(&*forge, scratch)
             .await
@@ -41,7 +43,7 @@ pub async fn forges(settings: &Settings, scratch: &Path) -> Vec<(String, Health)
 
 async fn repository(forge: &dyn Forge, scratch: &Path) -> anyhow::Result<Health> {
     let remote = remote_of(forge).await?;
-    let branch = Mirror::open(scratch, &remote.url)?.remote_head(&remote).await?.name;
+    let branch = Mirrors::new(scratch.into()).open(&remote.url)?.remote_head(&remote).await?.name;
     Ok(match forge.could_merge_unreviewed(&branch).await? {
         true => Health::Risky(format!(
             "Gantry's credential could merge into {branch} unreviewed; protect it with a required approval"

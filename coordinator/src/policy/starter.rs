@@ -85,7 +85,8 @@ fn go(read: Read) -> Option<Toolchain> {
     Some(Toolchain {
         ecosystem: "go",
         image: format!("golang:{}", directive("toolchain go").or(directive("go ")).as_deref().unwrap_or("1")),
-        setup: vec!["go mod download".to_owned()],
+        // Without a warm build cache, every job would compile the standard library.
+        setup: vec!["go mod download".to_owned(), "go test -run '^$' ./... || true".to_owned()],
         checks: vec![("test", "go test ./...".to_owned())],
     })
 }

@@ -81,15 +81,13 @@ impl Objects {
         self.git.workdir().unwrap_or(self.git.path())
     }
 
+    pub fn origin_url(&self) -> Option<String> {
+        self.git.config().ok()?.get_string("remote.origin.url").ok()
+    }
+
     /// The `owner/name` at the end of the address of `origin`, if that is on another machine.
     pub fn origin_name(&self) -> Option<String> {
-        let url = self
-            .git
-            .config()
-            .ok()?
-            .get_string("remote.origin.url")
-            .ok()
-            .filter(|url| !super::is_local(url))?;
+        let url = self.origin_url().filter(|url| !super::is_local(url))?;
         let mut parts = url.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
         let (name, owner) = parts.next().zip(parts.next())?;
         Some(format!("{owner}/{name}"))
