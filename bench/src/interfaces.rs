@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gantry_proto::v1::GetRequest;
+use gantry_proto::v1::ItemRequest;
 use gantry_testkit::{Process, Site, forges::client};
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ async fn inputs(site: &Site, up: &Process, turn: &str, lanes: usize) -> Vec<(Str
             .push((format!("`gantry {name}`"), typical(async || site.gantry(&command).await.exits(0)).await));
     }
     let operator = site.operator().await;
-    let get = async || operator.clone().get(GetRequest { id: id.into() }).await.unwrap();
+    let get = async || operator.clone().get(ItemRequest { id: id.into() }).await.unwrap();
     times.push(("gRPC `Get`".into(), typical(get).await));
     let (web, address) = (client(), up.address().await);
     for (name, path) in [("The page's item", ""), ("The page's diff", "/diff")] {
