@@ -17,7 +17,7 @@ use crate::parts::Purpose;
 #[derive(clap::Args)]
 pub struct Stats {
     /// How many days, in UTC, ending with today
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=400))]
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     days: u32,
     /// What to give a row each
     #[arg(long, value_enum, default_value = "lane")]

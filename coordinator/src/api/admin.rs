@@ -7,7 +7,8 @@ use futures::future::try_join_all;
 use gantry_proto::v1::{self, change_worker_request::Change};
 use tonic::{Request, Response, Status};
 
-use super::auth::{self, Caller, Invitation, Role};
+use super::auth::{self, Invitation};
+use super::caller::{Caller, Role};
 use super::{Reply, unavailable, view, worker};
 use crate::engine::Engine;
 use crate::gate::Globs;

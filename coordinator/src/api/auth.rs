@@ -1,4 +1,4 @@
-//! Who is calling, and what they may do.
+//! Who is calling, and which services they may reach.
 
 use std::sync::Arc;
 
@@ -6,14 +6,15 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use http::HeaderMap;
 use http_body_util::BodyExt;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tonic::Status;
 
+use super::caller::{Caller, Role};
 use super::{Limits, unavailable};
 use crate::engine::Engine;
-use crate::gate::Globs;
 use crate::ids;
 use crate::store::Holder;
 
@@ -32,27 +33,6 @@ pub enum Door {
     Socket,
     /// The configured token, and the one in the link that `gantry up` prints.
     Tcp { admin: Option<SecretString>, viewer: Option<SecretString> },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    View,
-    Submit,
-    SubmitInline,
-    Approve,
-    Admin,
-}
-
-impl Role {
-    pub const ALL: [Self; 5] = [Self::View, Self::Submit, Self::SubmitInline, Self::Approve, Self::Admin];
-
-    pub fn name(self) -> &'static str {
-        ["view", "submit", "submit-inline", "approve", "admin"][self as usize]
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|role| role.name() == name)
-    }
 }
 
 /// Who calls the worker service.
@@ -84,74 +64,6 @@ pub fn admitted<T: Clone + Send + Sync + 'static>(request: &tonic::Request<impl 
     request.extensions().get().cloned().ok_or_else(no_token)
 }
 
-/// A person or a CI system.
-#[derive(Clone)]
-pub struct Caller {
-    /// Recorded with every change that it makes.
-    pub name: String,
-    roles: Vec<Role>,
-    /// Globs. Empty: every repository that is served.
-    repositories: Vec<String>,
-}
-
-impl Caller {
-    fn new(name: &str, role: Role) -> Self {
-        Self { name: name.into(), roles: vec![role], repositories: Vec::new() }
-    }
-
-    pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
-        admitted(request)
-    }
-
-    /// The empty name stands for every repository.
-    pub fn sees(&self, repository: &str) -> bool {
-        let matches = |glob: &String| {
-            // `Globs` drops a pattern's leading slash, which here marks a path on this machine.
-            let name = if glob.starts_with('/') { repository.strip_prefix('/') } else { Some(repository) };
-            name.is_some_and(|name| Globs::new(std::slice::from_ref(glob)).matches(name.as_bytes()))
-        };
-        self.repositories.is_empty() || (!repository.is_empty() && self.repositories.iter().any(matches))
-    }
-
-    fn has(&self, role: Role) -> bool {
-        let implies = |held: &Role| {
-            matches!((*held, role), (Role::Admin, _) | (_, Role::View) | (Role::SubmitInline, Role::Submit))
-        };
-        self.roles.contains(&role) || self.roles.iter().any(implies)
-    }
-
-    pub fn require(&self, role: Role, repository: &str) -> Result<(), Status> {
-        let denied = || {
-            let scope = if repository.is_empty() { "every repository" } else { "this repository" };
-            Status::permission_denied(format!(
-                "the token `{}` lacks the role `{}` on {scope}",
-                self.name,
-                role.name()
-            ))
-        };
-        (self.has(role) && self.sees(repository)).then_some(()).ok_or_else(denied)
-    }
-
-    /// A repository that is on no forge is reached with the coordinator's own access to disks and hosts,
-    /// so only an administrator, or a token that names it, may use one.
-    pub fn require_to_submit(&self, engine: &Engine, repository: &str, inline: bool) -> Result<(), Status> {
-        self.require(
-            if inline { Role::SubmitInline } else { Role::Submit },
-            &engine.repository_name(repository),
-        )?;
-        self.require_enrolled(engine, repository)
-    }
-
-    pub fn require_enrolled(&self, engine: &Engine, repository: &str) -> Result<(), Status> {
-        let is_named = !self.repositories.is_empty() && !repository.contains("..");
-        if engine.forges.get(repository).is_some() || is_named {
-            Ok(())
-        } else {
-            self.require(Role::Admin, repository)
-        }
-    }
-}
-
 fn no_token() -> Status {
     Status::unauthenticated(
         "the token is missing or wrong; set GANTRY_TOKEN, or send `authorization: Bearer TOKEN`",
@@ -159,10 +71,15 @@ fn no_token() -> Status {
 }
 
 impl Door {
-    /// The operator who holds a token.
-    pub async fn identify(&self, engine: &Engine, token: Option<&[u8]>) -> Result<Caller, Status> {
-        match self.bearer(engine, token).await?.ok_or_else(no_token)? {
-            Bearer::Operator(caller) => Ok(caller),
+    /// The operator who makes a call, which counts against that operator's rate.
+    pub async fn identify(
+        &self,
+        engine: &Engine,
+        limits: &Limits,
+        headers: &HeaderMap,
+    ) -> Result<Caller, Status> {
+        match self.bearer(engine, headers).await?.ok_or_else(no_token)? {
+            Bearer::Operator(caller) => limits.call(&caller.name).map(|()| caller),
             _ => Err(Status::permission_denied(
                 "that token is a worker's; `gantry tokens create` makes others",
             )),
@@ -170,9 +87,12 @@ impl Door {
     }
 
     /// The one place where a token becomes a caller, for gRPC and for the web page.
-    async fn bearer(&self, engine: &Engine, token: Option<&[u8]>) -> Result<Option<Bearer>, Status> {
-        let built_in = |name, role| Ok(Some(Bearer::Operator(Caller::new(name, role))));
+    async fn bearer(&self, engine: &Engine, headers: &HeaderMap) -> Result<Option<Bearer>, Status> {
+        let built_in =
+            |name: &str, role| Ok(Some(Bearer::Operator(Caller::new(name.into(), vec![role], Vec::new()))));
         let Self::Tcp { admin, viewer } = self else { return built_in("local", Role::Admin) };
+        let header = headers.get(http::header::AUTHORIZATION);
+        let token = header.and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
         let Some(digest) = token.map(ids::digest) else { return Ok(None) };
         for (known, name, role) in [(admin, "admin", Role::Admin), (viewer, "viewer", Role::View)] {
             let is_it =
@@ -184,7 +104,7 @@ impl Door {
         Ok(engine.store.token(&digest).await.map_err(unavailable)?.map(|token| match token.holder {
             Holder::Operator { roles, repositories } => {
                 let roles = roles.iter().filter_map(|role| Role::named(role)).collect();
-                Bearer::Operator(Caller { name: token.name, roles, repositories })
+                Bearer::Operator(Caller::new(token.name, roles, repositories))
             }
             Holder::Worker => Bearer::Worker(Machine::Joined { name: token.name, digest }),
             Holder::Newcomers { .. } => Bearer::Newcomer(Invitation { digest, created_by: token.created_by }),
@@ -195,31 +115,28 @@ impl Door {
 /// Lets each kind of token reach its own services and no others.
 pub async fn admit(
     State((engine, door, limits)): State<(Arc<Engine>, Door, Arc<Limits>)>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Response {
     let answer = async {
-        let (header, uri) =
-            (request.headers().get(http::header::AUTHORIZATION).cloned(), request.uri().clone());
-        let token = header.as_ref().and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
-        let found = request.extensions_mut();
-        if uri.path().starts_with("/gantry.v1.Worker/") {
-            found.insert(match door.bearer(&engine, token).await? {
+        let (mut parts, body) = request.into_parts();
+        let (path, headers, found) = (parts.uri.path(), &parts.headers, &mut parts.extensions);
+        if path.starts_with("/gantry.v1.Worker/") {
+            found.insert(match door.bearer(&engine, headers).await? {
                 Some(Bearer::Worker(machine)) => machine,
                 Some(Bearer::Operator(caller)) => caller.require(Role::Admin, "").map(|()| Machine::Any)?,
                 _ => return Err(Status::unauthenticated(BAD_IDENTITY)),
             });
-        } else if uri.path().starts_with("/gantry.v1.Joining/") {
-            let Some(Bearer::Newcomer(invitation)) = door.bearer(&engine, token).await? else {
+        } else if path.starts_with("/gantry.v1.Joining/") {
+            let Some(Bearer::Newcomer(invitation)) = door.bearer(&engine, headers).await? else {
                 return Err(Status::unauthenticated(BAD_INVITATION));
             };
             found.insert(invitation);
         } else {
-            let caller = door.identify(&engine, token).await?;
-            limits.call(&caller.name)?;
-            found.insert(caller);
+            found.insert(door.identify(&engine, &limits, headers).await?);
         }
-        if uri.path() != "/gantry.v1.Operator/Watch" {
+        let request = Request::from_parts(parts, body);
+        if request.uri().path() != "/gantry.v1.Operator/Watch" {
             return Ok(next.run(request).await);
         }
         let place = limits.watcher()?;

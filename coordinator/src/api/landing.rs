@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gantry_proto::v1;
 use tonic::{Request, Response};
 
-use super::auth::{Caller, Role};
+use super::caller::{Caller, Role};
 use super::{Reply, view};
 use crate::engine::Engine;
 use crate::flow::Item;
@@ -16,7 +16,7 @@ pub struct Service(pub Arc<Engine>);
 impl v1::landing_server::Landing for Service {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::LandingPlan> {
         let v1::PlanRequest { repository, pull_requests } = request.get_ref();
-        Caller::of(&request)?.require(Role::View, &self.0.repository_name(repository))?;
+        Caller::of(&request)?.require_to_open(&self.0, Role::View, repository)?;
         let plan = self.0.plan_landing(repository, pull_requests).await?;
         let car = |item: &Item| {
             let car = item.car()?;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod auth;
+mod caller;
 mod download;
 mod job;
 mod landing;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use futures::Stream;
 use futures::stream::BoxStream;
 use gantry_proto::v1::operator_server::OperatorServer;
+use gantry_proto::v1::statistics_server::StatisticsServer;
 use gantry_proto::v1::worker_server::WorkerServer;
 use gantry_proto::v1::{admin_server::AdminServer, joining_server::JoiningServer};
 use gantry_proto::v1::{landing_server::LandingServer, shadow_server::ShadowServer};
@@ -55,21 +57,22 @@ pub async fn serve<Io>(
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<OperatorServer<operator::Service>>().await;
         health.set_serving::<WorkerServer<worker::Service>>().await;
-        let guarded = stats::add_service(
-            Routes::new(OperatorServer::new(operator::Service(engine.clone()))),
-            engine.clone(),
-        )
-        .add_service(AdminServer::new(admin::Service(engine.clone())))
-        .add_service(JoiningServer::new(admin::Service(engine.clone())))
-        .add_service(LandingServer::new(landing::Service(engine.clone())))
-        .add_service(ShadowServer::new(shadow::Service(engine.clone())))
-        .add_service(WorkerServer::new(worker::Service(engine.clone())))
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .into_axum_router()
-        .layer(axum::middleware::from_fn_with_state((engine.clone(), door.clone(), limits), auth::admit));
+        let guarded = Routes::new(OperatorServer::new(operator::Service(engine.clone())))
+            .add_service(StatisticsServer::new(stats::Service(engine.clone())))
+            .add_service(AdminServer::new(admin::Service(engine.clone())))
+            .add_service(JoiningServer::new(admin::Service(engine.clone())))
+            .add_service(LandingServer::new(landing::Service(engine.clone())))
+            .add_service(ShadowServer::new(shadow::Service(engine.clone())))
+            .add_service(WorkerServer::new(worker::Service(engine.clone())))
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .into_axum_router()
+            .layer(axum::middleware::from_fn_with_state(
+                (engine.clone(), door.clone(), limits.clone()),
+                auth::admit,
+            ));
         let routes = Routes::from(
-            guarded.merge(webhook::routes(engine.clone())).merge(web::routes(engine.clone(), door)),
+            guarded.merge(webhook::routes(engine.clone())).merge(web::routes(engine, door, limits)),
         )
         .add_service(health_service);
         Server::builder()

@@ -6,7 +6,7 @@ use gantry_proto::trace;
 use gantry_proto::v1::{self, submit_request};
 use tonic::{Request, Response, Status};
 
-use super::auth::{Caller, Role};
+use super::caller::{Caller, Role};
 use super::{Reply, Streamed, download, given, unavailable, view, watch};
 use crate::engine::{Engine, Submission, TicketSource};
 use crate::flow::{self, Command, Event, State};
@@ -23,14 +23,9 @@ impl Service {
         Ok(Response::new(view::item(&self.0, item).await?))
     }
 
-    async fn item(&self, caller: &Caller, role: Role, id: &str) -> Result<Arc<flow::Item>, Status> {
-        let item = self.0.item(id.parse()?).await?;
-        caller.require(role, &item.request.repository).map(|()| item)
-    }
-
     async fn command(&self, caller: Caller, id: &str, command: Command) -> Reply<v1::Item> {
         let role = if matches!(command, Command::Approve { .. }) { Role::Approve } else { Role::Submit };
-        let id = self.item(&caller, role, id).await?.id;
+        let id = caller.item(&self.0, role, id).await?.id;
         let event = Event::Command { by: caller.name, command };
         self.show(&*self.0.apply(id, event, &Guard::Anyone).await?).await
     }
@@ -54,7 +49,7 @@ impl v1::operator_server::Operator for Service {
             }
             None => return Err(Status::invalid_argument("give the ticket, as `number` or `text`")),
         };
-        caller.require_to_submit(&self.0, &repository, !lanes_yaml.is_empty())?;
+        caller.require_to_open(&self.0, Role::to_submit(&lanes_yaml), &repository)?;
         let submission = Submission {
             repository,
             lane: given(lane),
@@ -67,7 +62,7 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn get(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
-        self.show(&*self.item(&Caller::of(&request)?, Role::View, &request.get_ref().id).await?).await
+        self.show(&*Caller::of(&request)?.item(&self.0, Role::View, &request.get_ref().id).await?).await
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Reply<v1::ListResponse> {
@@ -92,7 +87,7 @@ impl v1::operator_server::Operator for Service {
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let id = self.item(&caller, Role::View, &request.id).await?.id;
+        let id = caller.item(&self.0, Role::View, &request.id).await?.id;
         Ok(Response::new(watch::stream(self.0.clone(), id, request.skip as usize, request.until())))
     }
 
@@ -123,7 +118,7 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
-        let id = self.item(&Caller::of(&request)?, Role::View, &request.get_ref().id).await?.id;
+        let id = Caller::of(&request)?.item(&self.0, Role::View, &request.get_ref().id).await?.id;
         let chunks = match request.get_ref().artifact() {
             v1::Artifact::Diff => download::diff(&self.0, id).await?,
             v1::Artifact::Trajectory => download::trajectory(&self.0, id).await?,
@@ -145,8 +140,7 @@ impl v1::operator_server::Operator for Service {
         };
         let mut reports = Vec::new();
         for repository in if repository.is_empty() { enrolled() } else { vec![repository] } {
-            caller.require(Role::View, &self.0.repository_name(&repository))?;
-            caller.require_enrolled(&self.0, &repository)?;
+            caller.require_to_open(&self.0, Role::View, &repository)?;
             let report = self
                 .0
                 .check_lanes(&repository, Some(lane.as_str()).filter(|lane| !lane.is_empty()), &labels)
@@ -160,7 +154,7 @@ impl v1::operator_server::Operator for Service {
     async fn pause_lane(&self, request: Request<v1::PauseLaneRequest>) -> Reply<v1::PauseLaneResponse> {
         let caller = Caller::of(&request)?;
         let v1::PauseLaneRequest { repository, lane, paused } = request.into_inner();
-        caller.require(Role::Admin, &self.0.repository_name(&repository))?;
+        caller.require_to_open(&self.0, Role::Admin, &repository)?;
         let by = caller.name;
         let lane = flow::lane_key(&self.0.repository(&repository).await?.name, &lane);
         let store = &self.0.store;

@@ -14,7 +14,7 @@ use tokio_util::io::ReaderStream;
 use tonic::Streaming;
 
 use crate::engine::{Engine, Error, Incoming, Result};
-use crate::flow::{Conversation, Ending, Item, Report, Role};
+use crate::flow::{Claim, Conversation, Ending, Item, Report, Role};
 use crate::forge::inert::{clip, tail};
 use crate::gate::display_path;
 use crate::policy::sensor;
@@ -83,14 +83,6 @@ pub async fn receive(
         result.uncarried.iter().map(|entry| format!("{}: {}", display_path(&entry.path), short(&entry.why))),
     );
     uncarried.truncate(MOST_LISTED);
-    let claim = match result.result_file.trim_ascii() {
-        b"" => None,
-        json => Some(serde_json::from_slice(json).unwrap_or_else(|error| crate::flow::Claim {
-            outcome: "error".into(),
-            detail: format!("its result file is not the JSON object expected: {error}"),
-            model: String::new(),
-        })),
-    };
     Ok(Report {
         ending,
         tail: tail(&result.output.to_str_lossy(), MOST_TEXT_BYTES),
@@ -113,13 +105,23 @@ pub async fn receive(
         transcript,
         change,
         uncarried,
-        claim,
+        claim: claim(&result.result_file),
         reading,
     })
 }
 
 fn short(text: &str) -> String {
     clip(text, 300)
+}
+
+fn claim(result_file: &[u8]) -> Option<Claim> {
+    let json = Some(result_file.trim_ascii()).filter(|json| !json.is_empty())?;
+    let Claim { outcome, detail, model } = serde_json::from_slice(json).unwrap_or_else(|error| Claim {
+        outcome: "error".into(),
+        detail: format!("its result file is not the JSON object expected: {error}"),
+        model: String::new(),
+    });
+    Some(Claim { outcome: short(&outcome), detail: clip(&detail, MOST_TEXT_BYTES), model: short(&model) })
 }
 
 /// A verdict comes at a reply's end, and a summary at its start.
@@ -172,5 +174,18 @@ fn ending(result: &v1::JobResult) -> Ending {
         }
         Some(End::Fault(fault)) => Ending::Misconfigured(detail(&fault.detail)),
         None => Ending::WorkerFault("its report does not say how it ended".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_claim_is_cut_like_the_rest_of_a_report() {
+        let long = "x".repeat(30_000);
+        let json = serde_json::json!({ "outcome": "converged", "detail": long, "model": long });
+        let claim = super::claim(json.to_string().as_bytes()).unwrap();
+        assert_eq!(claim.outcome, "converged");
+        assert_eq!((claim.model.len(), claim.detail.len()), (300, super::MOST_TEXT_BYTES));
+        assert!(super::claim(b" \n").is_none());
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use gantry_proto::v1::{self, Grade};
 use tonic::{Request, Response, Status};
 
-use super::auth::{Caller, Role};
+use super::caller::{Caller, Role};
 use super::{Reply, given, view};
 use crate::engine::{Engine, ShadowRequest, ShadowRun};
 use crate::flow::Item;
@@ -79,7 +79,7 @@ impl v1::shadow_server::Shadow for Service {
             limit,
             days,
         } = request.into_inner();
-        caller.require_to_submit(&self.0, &repository, !lanes_yaml.is_empty())?;
+        caller.require_to_open(&self.0, Role::to_submit(&lanes_yaml), &repository)?;
         let limit = if limit == 0 { 20 } else { limit as usize };
         if limit.max(tickets.len() + commits.len()) > MOST_ATTEMPTS {
             return Err(Status::invalid_argument("a shadow run has at most 500 attempts; start several"));

@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use gantry_proto::v1::statistics_server::{Statistics, StatisticsServer};
+use gantry_proto::v1::statistics_server::Statistics;
 use gantry_proto::v1::{self, stats};
 use serde::Deserialize;
-use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use super::auth::{Caller, Role};
+use super::caller::{Caller, Role};
 use super::{Reply, given, unavailable};
 use crate::engine::Engine;
 use crate::stats::{Failure, Figures, Grouping, Report, Row};
+use crate::store::STATS_KEPT_DAYS;
 
 const DEFAULT_DAYS: u32 = 30;
-/// Counters are kept no longer.
-const MOST_DAYS: u32 = 400;
 
 /// A `StatsRequest`, from gRPC or from the page's address.
 #[derive(Default, Deserialize)]
@@ -29,9 +27,9 @@ pub struct Question {
 pub async fn report(engine: &Engine, caller: &Caller, question: Question) -> Result<Report, Status> {
     let days = match question.days {
         0 => DEFAULT_DAYS,
-        days @ 1..=MOST_DAYS => days,
+        days if u64::from(days) <= STATS_KEPT_DAYS => days,
         _ => {
-            let why = format!("statistics are kept for {MOST_DAYS} days; ask for no more");
+            let why = format!("statistics are kept for {STATS_KEPT_DAYS} days; ask for no more");
             return Err(Status::invalid_argument(why));
         }
     };
@@ -45,11 +43,7 @@ pub async fn report(engine: &Engine, caller: &Caller, question: Question) -> Res
     Ok(counts.report(question.by))
 }
 
-pub fn add_service(routes: Routes, engine: Arc<Engine>) -> Routes {
-    routes.add_service(StatisticsServer::new(Service(engine)))
-}
-
-struct Service(Arc<Engine>);
+pub struct Service(pub Arc<Engine>);
 
 #[tonic::async_trait]
 impl Statistics for Service {

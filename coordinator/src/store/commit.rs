@@ -119,7 +119,7 @@ enum Write {
 }
 
 const DAY_SECONDS: u64 = 86_400;
-const STATS_KEPT_DAYS: u64 = 400;
+pub const STATS_KEPT_DAYS: u64 = 400;
 
 impl Store {
     /// Writes `transition` over the version `from`, which is `None` for a new item.

@@ -27,7 +27,7 @@ use anyhow::Context;
 use lru::LruCache;
 
 pub use blobs::{BlobName, Blobs};
-pub use commit::{Claim, Committed, Guard, QueueFull};
+pub use commit::{Claim, Committed, Guard, QueueFull, STATS_KEPT_DAYS};
 pub use items::Stored;
 pub use jobs::{Lease, Queued};
 pub use signals::Signal;

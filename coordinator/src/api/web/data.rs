@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
 
 use super::Refusal;
-use crate::api::auth::{Caller, Role};
+use crate::api::caller::{Caller, Role};
 use crate::api::stats::{self, Question};
 use crate::api::{download, unavailable, view};
 use crate::engine::Engine;
@@ -91,12 +91,6 @@ async fn card(engine: &Engine, item: &Item, text_bytes: usize) -> Result<Value, 
     }))
 }
 
-async fn visible(engine: &Engine, caller: &Caller, id: &str) -> Result<Arc<Item>, Refusal> {
-    let item = engine.item(id.parse()?).await?;
-    caller.require(Role::View, &item.request.repository)?;
-    Ok(item)
-}
-
 #[derive(Deserialize)]
 pub struct Seen {
     /// How many log entries the page already has.
@@ -110,7 +104,7 @@ pub async fn item(
     Path(id): Path<String>,
     Query(Seen { skip }): Query<Seen>,
 ) -> Answer {
-    let item = visible(&engine, &caller, &id).await?;
+    let item = caller.item(&engine, Role::View, &id).await?;
     let shown = view::item(&engine, &item).await?;
     let checks =
         shown.checks.iter().map(|it| json!({ "name": it.name, "status": it.status, "as_is": it.as_is }));
@@ -160,7 +154,7 @@ pub async fn diff(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer {
-    let chunks = download::diff(&engine, visible(&engine, &caller, &id).await?.id).await?;
+    let chunks = download::diff(&engine, caller.item(&engine, Role::View, &id).await?.id).await?;
     let (reader, mut bytes) = (StreamReader::new(chunks.map_err(std::io::Error::other)), Vec::new());
     reader.take(MOST_DIFF_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unavailable)?;
     let is_cut = bytes.len() > MOST_DIFF_BYTES;

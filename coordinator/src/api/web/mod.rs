@@ -12,7 +12,7 @@ use axum::routing::get;
 use http::{StatusCode, header};
 use tonic::{Code, Status};
 
-use super::Door;
+use super::{Door, Limits};
 use crate::engine::Engine;
 
 const STYLE: &str = "text/css; charset=utf-8";
@@ -49,14 +49,14 @@ const HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
-pub fn routes(engine: Arc<Engine>, door: Door) -> Router {
+pub fn routes(engine: Arc<Engine>, door: Door, limits: Arc<Limits>) -> Router {
     let mut routes = Router::new()
         .route("/api/board", get(data::board))
         .route("/api/items/{id}", get(data::item))
         .route("/api/items/{id}/diff", get(data::diff))
         .route("/api/stats", get(data::stats))
         .route("/api/workers", get(data::workers))
-        .route_layer(from_fn_with_state((engine.clone(), door), admit))
+        .route_layer(from_fn_with_state((engine.clone(), door, limits), admit))
         .with_state(engine);
     for (path, kind, content) in FILES {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, kind)], content)));
@@ -65,13 +65,11 @@ pub fn routes(engine: Arc<Engine>, door: Door) -> Router {
 }
 
 async fn admit(
-    State((engine, door)): State<(Arc<Engine>, Door)>,
+    State((engine, door, limits)): State<(Arc<Engine>, Door, Arc<Limits>)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let header = request.headers().get(header::AUTHORIZATION).cloned();
-    let token = header.as_ref().and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
-    let caller = door.identify(&engine, token).await?;
+    let caller = door.identify(&engine, &limits, request.headers()).await?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
@@ -92,6 +90,7 @@ impl IntoResponse for Refusal {
             Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         let challenge = (code == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);

@@ -85,7 +85,7 @@ async function show() {
     } catch (error) {
       if (mine !== visit) return;
       if (error instanceof Refusal && error.status === 401) return askForToken();
-      const isFinal = error instanceof Refusal && error.status < 500;
+      const isFinal = error instanceof Refusal && error.status < 500 && error.status !== 429;
       if (isFinal || !drawn)
         draw([h("h1", {}, "Nothing to show"), note(/** @type {Error} */ (error).message)]);
       setConnection(isFinal ? "" : "reconnecting");

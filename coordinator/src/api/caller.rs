@@ -1,0 +1,129 @@
+//! What an operator may do.
+
+use std::sync::Arc;
+
+use tonic::Status;
+
+use super::auth::admitted;
+use crate::engine::Engine;
+use crate::flow::Item;
+use crate::gate::Globs;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    View,
+    Submit,
+    SubmitInline,
+    Approve,
+    Admin,
+}
+
+impl Role {
+    pub const ALL: [Self; 5] = [Self::View, Self::Submit, Self::SubmitInline, Self::Approve, Self::Admin];
+
+    pub fn name(self) -> &'static str {
+        ["view", "submit", "submit-inline", "approve", "admin"][self as usize]
+    }
+
+    pub fn to_submit(lanes_yaml: &str) -> Self {
+        if lanes_yaml.is_empty() { Self::Submit } else { Self::SubmitInline }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.name() == name)
+    }
+}
+
+/// A person or a CI system.
+#[derive(Clone)]
+pub struct Caller {
+    /// Recorded with every change that it makes.
+    pub name: String,
+    roles: Vec<Role>,
+    /// Globs. Empty: every repository that is served.
+    repositories: Vec<String>,
+}
+
+impl Caller {
+    pub fn new(name: String, roles: Vec<Role>, repositories: Vec<String>) -> Self {
+        Self { name, roles, repositories }
+    }
+
+    pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
+        admitted(request)
+    }
+
+    /// The empty name stands for every repository.
+    pub fn sees(&self, repository: &str) -> bool {
+        let matches = |glob: &String| {
+            // `Globs` drops a pattern's leading slash, which here marks a path on this machine.
+            let name = if glob.starts_with('/') { repository.strip_prefix('/') } else { Some(repository) };
+            name.is_some_and(|name| Globs::new(std::slice::from_ref(glob)).matches(name.as_bytes()))
+        };
+        self.repositories.is_empty() || (!repository.is_empty() && self.repositories.iter().any(matches))
+    }
+
+    fn has(&self, role: Role) -> bool {
+        let implies = |held: &Role| {
+            matches!((*held, role), (Role::Admin, _) | (_, Role::View) | (Role::SubmitInline, Role::Submit))
+        };
+        self.roles.contains(&role) || self.roles.iter().any(implies)
+    }
+
+    pub fn require(&self, role: Role, repository: &str) -> Result<(), Status> {
+        let denied = || {
+            let scope = if repository.is_empty() { "every repository" } else { "this repository" };
+            Status::permission_denied(format!(
+                "the token `{}` lacks the role `{}` on {scope}",
+                self.name,
+                role.name()
+            ))
+        };
+        (self.has(role) && self.sees(repository)).then_some(()).ok_or_else(denied)
+    }
+
+    /// The item, if the caller has `role` on its repository.
+    pub async fn item(&self, engine: &Engine, role: Role, id: &str) -> Result<Arc<Item>, Status> {
+        let item = engine.item(id.parse()?).await?;
+        self.require(role, &item.request.repository).map(|()| item)
+    }
+
+    /// For a call that has the coordinator open a repository that the caller named.
+    pub fn require_to_open(&self, engine: &Engine, role: Role, repository: &str) -> Result<(), Status> {
+        match engine.forges.get(repository) {
+            Some(forge) => self.require(role, forge.name()),
+            None => self.require_off_forge(role, repository),
+        }
+    }
+
+    /// A repository that is on no forge is reached with the coordinator's own access to disks and hosts,
+    /// so only an administrator, or a token that names it, may use one. With `..`, a name can match a glob
+    /// and still lead outside it.
+    fn require_off_forge(&self, role: Role, repository: &str) -> Result<(), Status> {
+        self.require(role, repository)?;
+        let is_named = !self.repositories.is_empty() && !repository.contains("..");
+        if is_named { Ok(()) } else { self.require(Role::Admin, "") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Caller, Role};
+
+    #[test]
+    fn a_repository_on_no_forge_needs_a_glob_that_holds_it_or_an_unlimited_administrator() {
+        for (role, glob, repository, allowed) in [
+            (Role::Admin, None, "/srv/git/../private", true),
+            (Role::Submit, None, "/srv/git/shop", false),
+            (Role::Submit, Some("/srv/git/**"), "/srv/git/shop", true),
+            (Role::Submit, Some("/srv/git/**"), "/srv/private", false),
+            (Role::Submit, Some("/srv/git/**"), "/srv/git/../private", false),
+            (Role::Admin, Some("/srv/git/**"), "/srv/git/../private", false),
+            (Role::View, Some("/srv/git/**"), "/srv/git/shop", false),
+        ] {
+            let caller = Caller::new("ci".into(), vec![role], Vec::from_iter(glob.map(String::from)));
+            let answer = caller.require_off_forge(Role::Submit, repository);
+            assert_eq!(answer.is_ok(), allowed, "{role:?} {glob:?} {repository}");
+        }
+    }
+}
