@@ -14,6 +14,7 @@ use crate::gate::Class;
 use crate::ids::{self, ItemId, ObjectId};
 use crate::offline::choose_lane;
 use crate::policy::{Intake, Kind, Lane};
+use crate::repo::Objects;
 
 const MOST_PATCH_BYTES: usize = 1 << 20;
 
@@ -153,7 +154,7 @@ impl Engine {
                 numbers.truncate(limit);
             }
             None => {
-                let latest = move |objects: &crate::repo::Objects| {
+                let latest = move |objects: &Objects| {
                     Ok([head]
                         .into_iter()
                         .chain(objects.ancestors(head))
@@ -166,10 +167,10 @@ impl Engine {
         }
         let mut candidates = Vec::new();
         for number in numbers {
-            candidates.push((format!("#{number}"), closed_ticket(repository, number).await));
+            candidates.push((format!("#{number}"), closed_ticket(repository, head, number).await));
         }
         for revision in commits {
-            candidates.push((revision.clone(), commit_as_ticket(repository, revision).await));
+            candidates.push((revision.clone(), commit_as_ticket(repository, head, revision).await));
         }
         Ok(candidates)
     }
@@ -204,7 +205,11 @@ impl Engine {
     }
 }
 
-async fn closed_ticket(repository: &Repository, number: u64) -> Result<(Ticket, ObjectId)> {
+async fn closed_ticket(
+    repository: &Repository,
+    default: ObjectId,
+    number: u64,
+) -> Result<(Ticket, ObjectId)> {
     let forge = repository.require_forge()?;
     let unfit = |why: &str| Error::Refused(why.into());
     let read = forge.ticket(number).await?;
@@ -214,7 +219,7 @@ async fn closed_ticket(repository: &Repository, number: u64) -> Result<(Ticket, 
         .merge_commit
         .and_then(|commit| commit.parse().ok())
         .ok_or_else(|| unfit("its merge commit is unknown"))?;
-    if !repository.mirror.has(fix).await? {
+    if repository.mirror.with(move |objects| landed(objects, default, &fix.to_string())).await?.is_none() {
         return Err(unfit("its merge commit is not on the default branch"));
     }
     // After a rebase merge, the last commit's parent already holds part of the fix.
@@ -236,12 +241,40 @@ async fn closed_ticket(repository: &Repository, number: u64) -> Result<(Ticket, 
     Ok((submit::ticket(read.title, read.body, read.labels, Vec::new())?, fix))
 }
 
-async fn commit_as_ticket(repository: &Repository, revision: String) -> Result<(Ticket, ObjectId)> {
-    let read = repository
-        .mirror
-        .with(move |objects| objects.resolve(&revision).and_then(|fix| Ok((fix, objects.message(fix)?))));
+async fn commit_as_ticket(
+    repository: &Repository,
+    default: ObjectId,
+    revision: String,
+) -> Result<(Ticket, ObjectId)> {
+    let read = repository.mirror.with(move |objects| {
+        landed(objects, default, &revision)?.map(|fix| Ok((fix, objects.message(fix)?))).transpose()
+    });
     let (fix, message) =
-        read.await.map_err(|_| Error::NotFound("it is not a commit of the default branch".into()))?;
+        read.await?.ok_or_else(|| Error::NotFound("it is not a commit of the default branch".into()))?;
     let (title, body) = message.split_once('\n').unwrap_or((&message, ""));
     Ok((submit::ticket(title.into(), body.trim().into(), Vec::new(), Vec::new())?, fix))
+}
+
+/// The commit, if the default branch has it. A mirror also holds forks' and other branches' unread commits.
+fn landed(objects: &Objects, default: ObjectId, revision: &str) -> anyhow::Result<Option<ObjectId>> {
+    let Ok(commit) = objects.resolve(revision) else { return Ok(None) };
+    Ok(objects.contains(default, commit)?.then_some(commit))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::repo::Objects;
+
+    #[test]
+    fn only_a_commit_of_the_default_branch_counts_as_a_fix() {
+        let repo = gantry_testkit::Repo::new(&[]);
+        let (earlier, default) = (repo.commit(&[("a", "a")]), repo.commit(&[("b", "b")]));
+        repo.git(&["checkout", "-q", "-b", "unread"]);
+        let (unread, objects) = (repo.commit(&[("c", "c")]), Objects::discover(repo.path()).unwrap());
+        for (revision, counts) in [(&*earlier, true), (&default, true), (&unread, false), ("nonsense", false)]
+        {
+            let found = super::landed(&objects, default.parse().unwrap(), revision).unwrap();
+            assert_eq!(found.is_some(), counts, "{revision}");
+        }
+    }
 }
