@@ -274,7 +274,11 @@ pub enum Items {
     },
     /// Propose a change that waits for approval
     #[command(after_help = "Example:\n  gantry items diff ID && gantry items approve ID")]
-    Approve { id: String },
+    Approve {
+        /// With @TREE, only if the change is still that tree
+        #[arg(value_name = "ID[@TREE]")]
+        id: String,
+    },
 }
 
 #[derive(Args)]

@@ -73,9 +73,14 @@ pub async fn settle(
     let (id, mut terminate) = (item.id.clone(), signal(SignalKind::terminate())?);
     let display = Display::new(&item);
     let (latest, seen) = tokio::sync::watch::channel(item.clone());
+    let mut last_progress = String::new();
     let watched = watch(client, &id, until, |update| match update {
+        Update::Entry(entry) if display.keeps_progress() && repeats(&entry, &last_progress) => {}
         Update::Entry(entry) => display.line(&entry.message),
-        Update::Progress(text) => display.progress(&text),
+        Update::Progress(text) => {
+            display.progress(&text);
+            last_progress = text;
+        }
         Update::Item(item) => drop(latest.send_replace(item)),
     });
     let cut_short = tokio::select! {
@@ -106,6 +111,14 @@ pub async fn settle(
     }))
 }
 
+/// An agent's reply comes twice: as progress, on one line and perhaps cut short, and then in the log.
+fn repeats(entry: &v1::LogEntry, progress: &str) -> bool {
+    let squeezed = |text: &str| text.replace(|c: char| c.is_whitespace() || c.is_control(), "");
+    let (reply, shown) = (squeezed(&entry.message), squeezed(progress));
+    entry.r#type == "assistant_message"
+        && (reply == shown || shown.strip_suffix('…').is_some_and(|start| reply.starts_with(start)))
+}
+
 /// A spinner under the log's lines, when standard error is a terminal.
 struct Display(Option<ProgressBar>);
 
@@ -119,6 +132,10 @@ impl Display {
             spinner.enable_steady_tick(Duration::from_millis(100));
             spinner
         }))
+    }
+
+    fn keeps_progress(&self) -> bool {
+        self.0.is_none()
     }
 
     fn line(&self, message: &str) {
@@ -141,7 +158,7 @@ impl Display {
         loop {
             let waiting = format!("waiting for {}", printable(&item.borrow_and_update().waiting_for));
             let show = async {
-                if self.0.is_none() {
+                if self.keeps_progress() {
                     sleep(NOTICEABLE).await;
                 }
                 self.progress(&waiting);
@@ -158,5 +175,23 @@ impl Display {
 impl Drop for Display {
     fn drop(&mut self) {
         self.0.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_reply_that_was_just_shown_as_progress_repeats_it() {
+        for (kind, message, progress, repeats) in [
+            ("assistant_message", "Done.\n\nAll  pass.", "Done. All pass.", true),
+            ("assistant_message", "A long reply", "A long r…", true),
+            ("assistant_message", "Done. All pass.", "Done.", false),
+            ("assistant_message", "Done.", "", false),
+            ("turn_end", "Done.", "Done.", false),
+        ] {
+            let entry =
+                super::v1::LogEntry { r#type: kind.into(), message: message.into(), ..Default::default() };
+            assert_eq!(super::repeats(&entry, progress), repeats, "{message:?} after {progress:?}");
+        }
     }
 }

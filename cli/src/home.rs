@@ -2,9 +2,10 @@
 
 use std::fs::{DirBuilder, File, Permissions};
 use std::io::Write;
-use std::os::fd::IntoRawFd;
+use std::os::fd::{IntoRawFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use gantry_proto::Target;
 
@@ -19,7 +20,11 @@ pub const PASSING_SOCKET: &str = "run.sock";
 const LONGEST_SOCKET_PATH: usize = 107;
 
 #[derive(Clone)]
-pub struct Home(PathBuf);
+pub struct Home {
+    path: PathBuf,
+    /// Opened when a socket's path is too long, and then left open for as long as the process runs.
+    descriptor: OnceLock<RawFd>,
+}
 
 impl Home {
     pub fn new(given: Option<&Path>) -> Result<Self> {
@@ -31,11 +36,11 @@ impl Home {
             .map(Path::to_owned)
             .or(default)
             .ok_or_else(|| Exit::Invalid.because("there is no home folder; set GANTRY_HOME"))?;
-        Ok(Self(std::path::absolute(path)?))
+        Ok(Self { path: std::path::absolute(path)?, descriptor: OnceLock::new() })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
+        self.path.join(name)
     }
 
     /// Creates a folder in it that only this user can enter.
@@ -53,13 +58,13 @@ impl Home {
     /// A path to a socket that fits a socket address, however long the folder's own path is.
     pub fn socket(&self, name: &str) -> PathBuf {
         let path = self.path(name);
-        match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() > LONGEST_SOCKET_PATH) {
-            // The descriptor stays open for as long as the process runs.
-            Some((folder, name)) if let Ok(folder) = File::open(folder) => {
-                Path::new("/proc/self/fd").join(folder.into_raw_fd().to_string()).join(name)
-            }
-            _ => path,
+        if path.as_os_str().len() > LONGEST_SOCKET_PATH
+            && let Ok(folder) = File::open(&self.path)
+        {
+            let descriptor = self.descriptor.get_or_init(|| folder.into_raw_fd());
+            return format!("/proc/self/fd/{descriptor}/{name}").into();
         }
+        path
     }
 
     pub fn target(&self, socket: &str) -> Target {
@@ -79,4 +84,18 @@ pub fn write_whole(path: &Path, text: &str, mode: u32) -> Result<()> {
         std::io::Result::Ok(file.persist(path).map(drop)?)
     };
     write().map_err(|error| Exit::Invalid.because(format!("cannot write {}: {error}", path.display())))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_folder_costs_one_descriptor_however_often_a_socket_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = super::Home::new(Some(&folder.path().join("long".repeat(30)))).unwrap();
+        home.private("redis").unwrap();
+        let socket = home.socket("redis/redis.sock");
+        assert_eq!(home.socket("redis/redis.sock"), socket);
+        std::os::unix::net::UnixListener::bind(socket).unwrap();
+        assert!(home.path("redis/redis.sock").exists());
+    }
 }

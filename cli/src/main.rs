@@ -51,7 +51,7 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    let exit = result.unwrap_or_else(|failure| {
+    let exit = result.and_then(output::unless_lost).unwrap_or_else(|failure| {
         output::note(format!("gantry: {}", failure.message));
         if is_gate { Exit::Usage } else { failure.exit }
     });

@@ -1,17 +1,25 @@
 //! Printing. Text from tickets and agents stays text: no escape sequence of theirs reaches a terminal.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use gantry_proto::v1::{Item, LogEntry, State, Usage};
 use serde_json::{Value, json};
 
 use crate::args::Format;
+use crate::failure::{Exit, Failure};
+
+/// A longer cell pushes the rest of its own row along, and no other.
+const WIDEST_COLUMN: usize = 200;
+
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
+fn is_unsafe(c: char) -> bool {
+    (c.is_control() && !matches!(c, '\n' | '\t'))
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| {
-        (c.is_control() && !matches!(c, '\n' | '\t'))
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     text.chars().map(|c| if is_unsafe(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
@@ -24,7 +32,20 @@ pub fn headline(text: &str, most: usize) -> String {
 
 /// A reader that has gone away, as `head` does, is no error.
 pub fn raw(bytes: &[u8]) {
-    let _ = std::io::stdout().write_all(bytes);
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let _ = LOST_OUTPUT.set(error);
+    }
+}
+
+/// Fails a command whose output, such as a patch or a new token, did not reach its file.
+pub fn unless_lost(exit: Exit) -> Result<Exit, Failure> {
+    match LOST_OUTPUT.get() {
+        Some(error) => Err(Exit::Unsuccessful.because(format!("cannot write the output: {error}"))),
+        None => Ok(exit),
+    }
 }
 
 pub fn line(text: impl AsRef<str>) {
@@ -33,21 +54,35 @@ pub fn line(text: impl AsRef<str>) {
 
 /// Progress and errors, on standard error.
 pub fn note(text: impl AsRef<str>) {
-    let _ = std::io::stderr().write_all((printable(text.as_ref()) + "\n").as_bytes());
+    let _ = io::stderr().write_all((printable(text.as_ref()) + "\n").as_bytes());
 }
 
 pub fn json(document: &Value) {
-    raw(format!("{document:#}\n").as_bytes());
+    raw(json_text(document).as_bytes());
+}
+
+/// JSON itself escapes only the ASCII control characters.
+fn json_text(document: &Value) -> String {
+    let mut text = String::new();
+    for c in format!("{document:#}\n").chars() {
+        if is_unsafe(c) { text += &format!("\\u{:04x}", u32::from(c)) } else { text.push(c) }
+    }
+    text
 }
 
 /// Columns as wide as their widest cell.
 pub fn table<const N: usize>(rows: &[[String; N]]) {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for row in rows {
+    aligned(rows).for_each(line);
+}
+
+fn aligned<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = String> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
+    });
+    rows.iter().map(move |row| {
         let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        line(cells.trim_end());
-    }
+        cells.trim_end().to_owned()
+    })
 }
 
 /// `STATE_IN_REVIEW` as `in_review`, and an unspecified value as nothing.
@@ -165,4 +200,23 @@ pub fn entry_json(entry: &LogEntry) -> Value {
 pub fn entry_text(entry: &LogEntry) -> String {
     let indent = format!("\n{}", " ".repeat(entry.timestamp.len() + 2));
     format!("{}  {}", entry.timestamp, entry.message.trim_end().replace('\n', &indent))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_keeps_its_meaning_and_carries_nothing_that_steers_a_terminal() {
+        let document = json!({ "title": "é \u{1b}[0m \u{9b}0m \u{7f} \u{202e}\n" });
+        let text = json_text(&document);
+        assert_eq!(printable(&text), text);
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), document);
+    }
+
+    #[test]
+    fn a_huge_cell_does_not_widen_its_column_past_the_limit() {
+        let rows = [["a".into(), "b".into()], ["x".repeat(70_000), "y".into()]];
+        assert_eq!(aligned(&rows).map(|row| row.len()).collect::<Vec<_>>(), [WIDEST_COLUMN + 3, 70_003]);
+    }
 }

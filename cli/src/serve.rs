@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use gantry_coordinator::{Coordinator, Host};
 use gantry_worker::Worker;
 use tokio::signal::unix::{SignalKind, signal};
@@ -36,11 +37,7 @@ pub async fn up(mut context: Context, listen: Listen) -> Result<Exit> {
         tokio::time::timeout(LOCK_PATIENCE, locked).await.map_err(|_| Exit::Invalid.because(in_use))??;
     let mut parts = Parts::start(&context, Purpose::Serve, lock).await?;
     let ready = ready_line(&context, &parts.coordinator);
-    let tokens = parts
-        .worker
-        .as_ref()
-        .map(|worker| (worker.welcomed.clone(), worker.drain.clone()))
-        .unwrap_or_default();
+    let tokens = parts.worker.as_ref().map(|worker| (worker.welcomed.clone(), worker.drain.clone()));
     let ended = until_stopped(parts.ended(), tokens, &ready).await;
     parts.stop().await;
     ended
@@ -57,14 +54,7 @@ pub async fn coordinator(mut context: Context, listen: Listen) -> Result<Exit> {
         page: false,
     };
     let coordinator = Coordinator::start(context.config.coordinator.clone(), host).await?;
-    let (ready, drain) = (CancellationToken::new(), CancellationToken::new());
-    ready.cancel();
-    // A coordinator holds nothing, so it has nothing to drain.
-    let drained = async {
-        drain.cancelled().await;
-        Ok(())
-    };
-    until_stopped(drained, (ready, drain.clone()), &ready_line(&context, &coordinator)).await
+    until_stopped(std::future::pending(), None, &ready_line(&context, &coordinator)).await
 }
 
 pub async fn worker(context: Context, arguments: args::Worker) -> Result<Exit> {
@@ -74,14 +64,17 @@ pub async fn worker(context: Context, arguments: args::Worker) -> Result<Exit> {
     settings.labels.extend(arguments.labels);
     let state = context.home.private("worker")?;
     let invitation = join::invitation(arguments.join.as_deref())?;
+    if invitation.is_some() && context.targets.is_empty() {
+        return Err(Exit::Invalid.because("a join token names no coordinator; set GANTRY_URL, or give --url"));
+    }
     let worker = Worker::start(settings, &state).await?;
     let targets = match context.targets {
-        named if named.is_empty() && invitation.is_none() => vec![context.home.target(STANDING_SOCKET)],
+        named if named.is_empty() => vec![context.home.target(STANDING_SOCKET)],
         named => join::identify(named, invitation, worker.name(), &state).await?,
     };
     let mut worker = RunningWorker::start(worker, targets);
     let tokens = (worker.welcomed.clone(), worker.drain.clone());
-    let ended = until_stopped(worker.ended(), tokens, "gantry: the worker is ready").await;
+    let ended = until_stopped(worker.ended(), Some(tokens), "gantry: the worker is ready").await;
     worker.stop().await;
     ended
 }
@@ -101,26 +94,28 @@ fn ready_line(context: &Context, coordinator: &Coordinator) -> String {
     format!("{page}gantry: ready on unix://{}{tcp}", context.home.path(STANDING_SOCKET).display())
 }
 
-/// The first SIGTERM drains. A second one, or Ctrl-C, stops at once.
+/// The first SIGTERM drains the worker. A second one, or Ctrl-C, stops at once, and so does a lone coordinator.
 async fn until_stopped(
     ended: impl Future<Output = Result<()>>,
-    (ready, drain): (CancellationToken, CancellationToken),
+    worker: Option<(CancellationToken, CancellationToken)>,
     ready_line: &str,
 ) -> Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (welcomed, drain) = worker.unzip();
+    let ready = || OptionFuture::from(welcomed.as_ref().map(CancellationToken::cancelled));
     let (mut ended, mut announced) = (std::pin::pin!(ended), false);
     loop {
         tokio::select! {
             ended = &mut ended => return ended.map(|()| Exit::Success),
-            () = ready.cancelled(), if !announced => {
+            _ = ready(), if !announced => {
                 announced = true;
                 note(ready_line);
             }
             _ = interrupt.recv() => return Ok(Exit::Success),
             _ = terminate.recv() => {
-                if drain.is_cancelled() {
+                let Some(drain) = drain.as_ref().filter(|drain| !drain.is_cancelled()) else {
                     return Ok(Exit::Success);
-                }
+                };
                 note("gantry: stopping once running jobs have finished; signal again to stop now");
                 drain.cancel();
             }

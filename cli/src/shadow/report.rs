@@ -57,7 +57,8 @@ struct Summary {
 
 fn summary(run: ShadowRun) -> Summary {
     let finished = || run.attempts.iter().filter(|attempt| attempt.finished && !attempt.void);
-    let cost = finished().map(|attempt| attempt.cost_micros).sum::<Option<u64>>();
+    let cost = finished().map(|attempt| Some(attempt.cost_micros? as f64 / 1e6)).sum::<Option<f64>>();
+    let count = finished().count();
     let grades = finished().map(Attempt::grade).filter(|grade| *grade != Grade::Unspecified);
     Summary {
         models: finished().map(|attempt| attempt.model.clone()).filter(|model| !model.is_empty()).collect(),
@@ -68,7 +69,7 @@ fn summary(run: ShadowRun) -> Summary {
         graded_by_people: Share::of(
             grades.map(|grade| matches!(grade, Grade::Equivalent | Grade::DifferentValid)),
         ),
-        cost_per_attempt_usd: cost.map(|micros| micros as f64 / 1e6 / finished().count().max(1) as f64),
+        cost_per_attempt_usd: cost.filter(|_| count > 0).map(|dollars| dollars / count as f64),
         items: run.attempts.iter().map(|attempt| attempt.item.clone()).collect(),
         id: run.id,
         lane: run.lane,
@@ -121,6 +122,11 @@ pub fn print(mut runs: Vec<ShadowRun>, format: Format) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn no_cost_is_known_before_an_attempt_has_finished() {
+        assert_eq!(super::summary(Default::default()).cost_per_attempt_usd, None);
+    }
+
     #[test]
     fn intervals_are_wilsons() {
         for (successes, of, text) in [
