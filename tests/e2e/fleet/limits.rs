@@ -3,6 +3,7 @@
 use futures::future::join_all;
 use gantry_proto::v1::{self, operator_client::OperatorClient, watch_response::Update};
 use gantry_testkit::SimulatedWorker;
+use gantry_testkit::forges::client;
 use tonic::{Code, Status};
 
 use super::*;
@@ -42,6 +43,22 @@ async fn a_token_that_calls_too_fast_is_refused_and_others_are_not() {
 }
 
 #[tokio::test]
+async fn the_boards_data_is_under_the_same_rate_and_its_files_are_not() {
+    let redis = Redis::start().await;
+    let config = json!({ "coordinator": { "listen": "127.0.0.1:0", "limits": { "calls_per_second": 2 } } });
+    let site = site().env("GANTRY_REDIS_URL", redis.url()).env("GANTRY_TOKEN", ADMIN).config(config);
+    let coordinator = site.start(&["coordinator"]).await;
+    let (address, client) = (coordinator.address().await, client());
+    let get =
+        async |path: &str| client.get(format!("{address}{path}")).bearer_auth(ADMIN).send().await.unwrap();
+    let answers = join_all((0..50).map(|_| get("/api/board"))).await;
+    assert!(answers.iter().any(|answer| answer.status() == 200));
+    let refused = answers.into_iter().find(|answer| answer.status() == 429).unwrap();
+    assert_has(refused.text().await.unwrap(), "limits.calls_per_second");
+    assert_eq!(get("/").await.status(), 200);
+}
+
+#[tokio::test]
 async fn a_watcher_that_reads_nothing_holds_up_neither_the_item_nor_another_watcher() {
     let fleet = Fleet::start(json!({})).await;
     let (repo, mut operator) = (repo(command("true"), &[]), fleet.site.operator().await);
@@ -73,4 +90,19 @@ async fn a_watcher_that_reads_nothing_holds_up_neither_the_item_nor_another_watc
         assert!(updates.len() < LINES, "the slow watcher never fell behind");
         assert!(matches!(updates.last(), Some(Update::Item(item)) if item.state() == v1::State::Proposed));
     }
+}
+
+#[tokio::test]
+async fn a_token_with_no_glob_cannot_have_the_coordinator_open_a_path_for_a_plan() {
+    let (fleet, repo) = (Fleet::start(json!({})).await, repo(command("true"), &[]));
+    let viewer = fleet.client(&fleet.token("reader", &["--role", "view"]).await);
+    viewer.gantry(&["land", "plan", repo.name()]).await.exits(33).says("`admin`");
+}
+
+#[test]
+fn output_that_does_not_fit_its_disk_fails_the_command() {
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = site().command(&["schema", "lanes"]).stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_has(String::from_utf8_lossy(&output.stderr), "cannot write the output");
 }

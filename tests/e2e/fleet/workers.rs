@@ -2,13 +2,76 @@
 
 use gantry_proto::PROTOCOL;
 use gantry_proto::v1::{self, coordinator_message::Message, job_result::End};
-use gantry_testkit::SimulatedWorker;
+use gantry_testkit::{SimulatedWorker, output_of};
+use rustix::process::Signal;
 use tonic::Code;
 
 use super::*;
 
 async fn join(fleet: &Fleet, hello: v1::Hello) -> SimulatedWorker {
     SimulatedWorker::join(&fleet.site.target(), hello).await.unwrap()
+}
+
+#[tokio::test]
+async fn labels_decide_placement_and_a_job_that_no_worker_fits_says_so() {
+    let fleet = Fleet::start(json!({})).await;
+    let labelled = |name: &str| v1::Hello { labels: vec![name.into()], ..SimulatedWorker::hello(name) };
+    let needs_large = with(command("true"), json!({ "run": { "worker_labels": ["large"] } }));
+    let (picky, plain) = (repo(needs_large, &[]), repo(command("true"), &[]));
+    let mut small = join(&fleet, labelled("small")).await;
+    let waiting = fleet.site.run(&picky, &["--detach"]).await.exits(0).json();
+    assert_eq!(waiting["waiting_for"], "a worker with the label large; none fits");
+
+    let later = fleet.site.run(&plain, &["--detach"]).await.exits(0).json();
+    assert_has(in_time("a grant", small.next_job()).await.lease.unwrap().job, text(&later["id"]));
+    let mut large = join(&fleet, labelled("large")).await;
+    assert_has(in_time("a grant", large.next_job()).await.lease.unwrap().job, text(&waiting["id"]));
+}
+
+#[tokio::test]
+async fn the_first_sigterm_lets_the_running_job_finish_and_report_and_takes_no_more() {
+    let (fleet, model) = (Fleet::start(json!({})).await, hanging_model("touch made").await);
+    let (machine, repo) = (fleet.client(ADMIN).model(&model), repo(claude(), &[]));
+    let mut worker = machine.start(&["worker", "--slots", "2"]).await;
+    let running = fleet.site.run(&repo, &["--detach"]).await.exits(0).json();
+    in_time("the turn", model.wait_for(|_| true)).await;
+
+    worker.signal(Signal::TERM);
+    eventually("the drain", async || (fleet.workers().await[0]["state"] == "paused").then_some(())).await;
+    let later = fleet.site.run(&repo, &["--detach"]).await.exits(0).json();
+    model.release();
+    assert_eq!(worker.exit_code().await, Some(0));
+    let item = fleet.site.items("wait", &running, &[]).await.exits(0).json();
+    assert_eq!(repo.changes(text(&item["commit"])), ["A made"]);
+    assert!(fleet.site.log(&later, "turn_start").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_runtime_setting_reaches_docker_and_an_unknown_one_is_refused() {
+    let with_runtime = |runtime: &str| site().config(json!({ "worker": { "runtime": runtime } }));
+    with_runtime("absent").gantry(&["up"]).await.exits(30).says("Docker has no runtime `absent`");
+
+    // The second name for runc is not Docker's default, so only the setting can have put it there.
+    for runtime in ["runc", "io.containerd.runc.v2"] {
+        let model = hanging_model("touch made").await;
+        let (site, repo) = (with_runtime(runtime).model(&model), repo(claude(), &[]));
+        let _up = site.start(&["up"]).await;
+        let item = site.run(&repo, &["--detach"]).await.exits(0).json();
+        in_time("the turn", model.wait_for(|_| true)).await;
+        let mut inspect = std::process::Command::new("docker");
+        let used = output_of(
+            inspect.args(["inspect", "--format", "{{.HostConfig.Runtime}}"]).args(site.containers()),
+        );
+        assert!(used.split('\n').all(|used| used == runtime), "{used}");
+        model.release();
+        site.items("wait", &item, &[]).await.exits(0);
+    }
+}
+
+#[tokio::test]
+async fn a_join_token_with_no_address_says_what_is_missing() {
+    let machine = site().env("GANTRY_JOIN_TOKEN", "made-up..join");
+    machine.gantry(&["worker"]).await.exits(30).says("set GANTRY_URL");
 }
 
 #[tokio::test]
