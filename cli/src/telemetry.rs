@@ -42,8 +42,7 @@ impl Telemetry {
         if !is_wanted("TRACES") && !is_wanted("METRICS") {
             return Ok(telemetry);
         }
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but gRPC already uses it")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        gantry_coordinator::crypto();
         let mut resource = Resource::builder().with_attributes([
             KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
             KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),

@@ -23,8 +23,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use server::{Coordinator, Host, StartError};
 pub use settings::Settings;
+pub use tls::crypto;
 
 /// The mutexes here guard caches and registries, which stay usable after a panic elsewhere.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps a field out of the stored form.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

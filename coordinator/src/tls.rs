@@ -1,4 +1,4 @@
-//! TLS for the TCP listener.
+//! The process's TLS provider, and TLS for the TCP listener.
 
 use std::io;
 use std::path::Path;
@@ -17,7 +17,7 @@ use crate::settings::Tls;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Redis and S3 use the process's default, so this sets that too.
+/// Also makes it the process's default, which HTTP, Redis and S3 clients need before they are built.
 pub fn crypto() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();

@@ -9,12 +9,9 @@ use super::{
     Allowance, Basis, Car, Job, Judged, Lineage, Notice, Resolution, Run, Shadow, Stage, Train, Trial, Usage,
 };
 use crate::ids::{ItemId, ObjectId, Time};
+use crate::is_default;
 use crate::policy::Trigger;
 use crate::store::BlobName;
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {

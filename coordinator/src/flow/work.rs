@@ -5,10 +5,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::item::{is_default, named};
+use super::item::named;
 use super::{Approvable, Assessment, Item, Subject, Usage};
 use crate::gate::{Decision, Verdict};
 use crate::ids::{ObjectId, Time};
+use crate::is_default;
 use crate::policy::{self, Plan, Runner, sensor};
 use crate::store::BlobName;
 

@@ -16,7 +16,8 @@ use tokio::time::Instant;
 
 use super::host::Host;
 use super::wire::Time;
-use super::{AppConfig, Error, ForgeConfig, Kind, Result, Secret, lock};
+use super::{AppConfig, Error, ForgeConfig, Kind, Result, Secret};
+use crate::lock;
 
 /// The most that a token asks for, however much the App was granted.
 const WRITE: [&str; 4] = ["contents", "issues", "pull_requests", "workflows"];

@@ -17,7 +17,8 @@ use url::Url;
 
 use super::auth::Credential;
 use super::reply::Reply;
-use super::{Error, ForgeConfig, Kind, Quota, Result, lock};
+use super::{Error, ForgeConfig, Kind, Quota, Result};
+use crate::lock;
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_CACHE_BYTES: usize = 64 << 20;
@@ -225,9 +226,7 @@ impl Host {
 }
 
 pub fn client_builder() -> reqwest::ClientBuilder {
-    // It fails only if a provider is installed already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but gRPC already uses it")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::crypto();
     reqwest::Client::builder().user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))
 }
 

@@ -98,11 +98,6 @@ pub trait Forge: Send + Sync {
     fn quota(&self) -> Option<Quota>;
 }
 
-/// No critical section in this module can leave its data half-changed, so poison means nothing.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 /// Labels, logins and repository names are the same whatever their case.
 fn same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))

@@ -1,12 +1,13 @@
 //! A lane's doublestar globs. The common shapes are compared directly; the rest are compiled once and kept.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use globset::{Candidate, GlobBuilder, GlobSet};
 use lru::LruCache;
 
 use super::paths::fold;
+use crate::lock;
 
 const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
 const LONGEST: usize = 512;
@@ -91,8 +92,7 @@ impl Matcher {
         } else if let Some(name) = pattern.strip_prefix("**/").filter(literal) {
             Self::Named(format!("/{name}"))
         } else {
-            let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
-            compiled.get_or_insert_ref(&pattern, || Self::compile(&pattern)).clone()
+            lock(&COMPILED).get_or_insert_ref(&pattern, || Self::compile(&pattern)).clone()
         }
     }
 

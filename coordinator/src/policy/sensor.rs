@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use gantry_proto::paths::CHECKOUT;
 use regex::{Regex, RegexBuilder};
-use ring::digest::SHA256;
 use serde::{Deserialize, Serialize};
 
 use super::document::File;
@@ -157,7 +156,7 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
 }
 
 fn short_hash(text: &str) -> String {
-    hex::encode(&ring::digest::digest(&SHA256, text.as_bytes()).as_ref()[..6])
+    crate::ids::digest(text)[..12].to_owned()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

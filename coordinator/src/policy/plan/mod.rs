@@ -15,10 +15,6 @@ use crate::gate::Rules;
 pub use reactions::*;
 pub use runner::*;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// Declares a struct whose fields are left out of its serialised form while they hold their default.
 macro_rules! compact {
     ($(#[$meta:meta])* pub struct $name:ident {
