@@ -142,7 +142,6 @@ pub async fn ci(repository: &Repository, head: &str, base: &str) -> Result<Ci> {
     })
 }
 
-/// Gitea's reply does not name the commit.
 /// A draft is a pull request whose title has one of these prefixes.
 pub async fn mark_ready(repository: &Repository, path: &str) -> Result<()> {
     let title: String = repository.get(path).await?.json_at("/title")?;
@@ -150,6 +149,7 @@ pub async fn mark_ready(repository: &Repository, path: &str) -> Result<()> {
     repository.write(Method::PATCH, path, Some(json!({ "title": title }))).await?.ok().map(drop)
 }
 
+/// Gitea's reply does not name the commit.
 pub async fn merge(
     repository: &Repository,
     path: &str,

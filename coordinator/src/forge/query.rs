@@ -135,11 +135,6 @@ impl Query {
             && self.terms.iter().all(|(term, wanted)| self.holds(term, ticket) == *wanted)
     }
 
-    /// The labels that every match carries.
-    pub fn labels(&self) -> &[String] {
-        &self.labels
-    }
-
     /// The labels by which this ticket matches, alternatives included: those to ask admission for.
     pub fn labels_on(&self, ticket: &Ticket) -> Vec<String> {
         let wanted = self.terms.iter().filter_map(|term| match term {
@@ -300,7 +295,7 @@ mod tests {
     #[test]
     fn admission_is_asked_for_the_labels_that_matched() {
         let query: Query = "label:bug,gantry:fix -label:held".parse().unwrap();
-        assert!(query.labels().is_empty());
+        assert_eq!(query.list_parameters(Kind::GitHub), "state=open");
         assert_eq!(query.labels_on(&ticket()), ["gantry:fix"]);
     }
 }

@@ -103,13 +103,7 @@ impl Forges {
             let Some(Ok(secret)) = entry.webhook_secret.as_ref().map(Secret::read) else { continue };
             match webhook::verify(&secret, headers, body) {
                 Ok(delivery) => match entry.enrolled.get(&delivery.repository.to_lowercase()) {
-                    Some(forge) => {
-                        return Ok(Delivery {
-                            repository: forge.name().into(),
-                            url: forge.clone_url(),
-                            ..delivery
-                        });
-                    }
+                    Some(forge) => return Ok(Delivery { repository: forge.name().into(), ..delivery }),
                     None => refusal = Refusal::NotEnrolled,
                 },
                 Err(Refusal::Signature) => {}

@@ -89,9 +89,6 @@ pub struct Pull {
     /// The head is in another repository.
     pub fork: bool,
     pub base_ref: String,
-    /// A hint only: `None` when the forge has not worked it out, or does not say.
-    pub mergeable: Option<bool>,
-    pub labels: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,7 +160,6 @@ pub enum Waiting {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Review {
-    pub id: u64,
     pub author: String,
     /// Otherwise it requests changes.
     pub approved: bool,

@@ -12,8 +12,6 @@ pub const MAX_BODY_BYTES: usize = 25 << 20;
 pub struct Delivery {
     /// `owner/name`.
     pub repository: String,
-    /// The repository's clone URL.
-    pub url: String,
     /// The same when a delivery is repeated.
     pub id: String,
     /// The issues and pull requests concerned.
@@ -82,7 +80,6 @@ pub fn verify(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> Result
     Ok(Delivery {
         hint,
         repository: event["repository"]["full_name"].as_str().ok_or(Refusal::NotEnrolled)?.to_owned(),
-        url: event["repository"]["clone_url"].as_str().unwrap_or_default().to_owned(),
         id: id.to_owned(),
         numbers,
         head: head.map(str::to_owned),

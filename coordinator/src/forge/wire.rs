@@ -160,9 +160,6 @@ pub struct PullRequest {
     draft: bool,
     pub head: Side,
     base: Side,
-    mergeable: Option<bool>,
-    #[serde(deserialize_with = "or_default")]
-    labels: Vec<Label>,
 }
 
 impl PullRequest {
@@ -187,9 +184,6 @@ impl PullRequest {
             head_ref: self.head.branch(kind).to_owned(),
             head_sha: self.head.sha,
             base_ref: self.base.name,
-            // Gitea also says false of a draft, and while it is still checking.
-            mergeable: self.mergeable.filter(|mergeable| *mergeable || kind == Kind::GitHub),
-            labels: self.labels.into_iter().map(|label| label.name).collect(),
         }
     }
 }

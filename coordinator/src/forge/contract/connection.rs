@@ -60,10 +60,7 @@ async fn webhooks_are_verified(Scene { people, forge }: Scene) {
         }
     };
     let (delivery, headers, body) = next(|delivery| !delivery.numbers.is_empty()).await;
-    assert_eq!(
-        (delivery.repository.as_str(), delivery.url, delivery.numbers),
-        (forge.name(), forge.clone_url(), vec![number])
-    );
+    assert_eq!((delivery.repository.as_str(), delivery.numbers), (forge.name(), vec![number]));
     let head = people.branches().await["main"].clone();
     people.report_ci(&head, "test", gantry_testkit::forges::Outcome::Success, "").await;
     assert_eq!(next(|delivery| delivery.head.is_some()).await.0.head, Some(head));

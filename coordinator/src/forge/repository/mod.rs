@@ -112,8 +112,7 @@ impl Forge for Repository {
     }
 
     async fn mark_ready(&self, number: u64) -> Result<()> {
-        let repository = self;
-        per_forge!(mark_ready(repository, &format!("pulls/{number}")))
+        per_forge!(mark_ready(self, &format!("pulls/{number}")))
     }
 
     async fn pull(&self, number: u64) -> Result<Pull> {

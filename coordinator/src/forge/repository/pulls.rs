@@ -75,7 +75,7 @@ pub async fn reviews(repository: &Repository, number: u64, head: &str) -> Result
         let comments = (lines.into_iter().filter(|line| line.comment.user.login == author))
             .map(|line| line.into_comment(repository.host.kind))
             .collect();
-        reviews.push(Review { id, author, approved, body: review.comment.body, comments });
+        reviews.push(Review { author, approved, body: review.comment.body, comments });
     }
     Ok(reviews)
 }
