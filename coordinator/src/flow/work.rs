@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::item::named;
+use super::named::named;
 use super::{Approvable, Assessment, Item, Subject, Usage};
 use crate::gate::{Decision, Verdict};
 use crate::ids::{ObjectId, Time};

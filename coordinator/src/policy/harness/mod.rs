@@ -1,15 +1,16 @@
 //! A harness: its `plugin.json`, its instructions and what it includes.
 
-use std::collections::BTreeMap;
+mod manifest;
+mod reference;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
+use std::collections::BTreeMap;
 
 use super::Refusal;
 use super::document::{File, Node, Problem, Problems, near_miss};
-use super::format::{Category, Unused, sections};
-use super::plan::{Effort, Period, Ratchet, Tolerance};
-use super::values::{Amount, Count, Either, Name, Pattern, Shell, made_of};
+pub(super) use manifest::{Focus, Manifest, OnMissing, Role, Source};
+use manifest::{Include, Sensor};
+pub use reference::HarnessRef;
+use reference::inside;
 
 /// Where a manifest is looked for, from the harness's root.
 pub const MANIFEST_PATHS: [&str; 2] = [".agents/harness/plugin.json", ".ynh-plugin/plugin.json"];
@@ -20,195 +21,7 @@ const MOST_PROFILES: usize = 64;
 
 const KEYS: &str = "$schema name version description author keywords default_vendor agent env_passthrough focuses \
     profiles includes sensors sensor_overrides";
-const KEYS_WITHOUT_EFFECT: &str = "hooks mcp_servers delegates_to reads";
-
-/// A folder of the repository (`.` is its root), or `REPOSITORY@REF` with a tag or a commit.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(with = "String")]
-pub enum HarnessRef {
-    /// Empty for the repository's root.
-    Folder(String),
-    Pin {
-        url: String,
-        reference: String,
-    },
-}
-
-impl TryFrom<String> for HarnessRef {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let Some((repository, reference)) = text.rsplit_once('@').filter(|_| !text.starts_with("./")) else {
-            let folder = inside("", &text).filter(|_| !text.is_empty() && !text.contains("://"));
-            return folder
-                .map(Self::Folder)
-                .ok_or(format!("{text:?} is neither a folder of the repository nor REPOSITORY@TAG"));
-        };
-        if !made_of(reference, "._/+-") || reference.starts_with(['/', '+', '-']) || reference.contains("..")
-        {
-            return Err(format!("{text:?} must end with @ and a tag or a commit"));
-        }
-        let host = repository.split('/').next().unwrap_or_default();
-        let url = match repository.split_once("://") {
-            _ if repository.starts_with('-') || repository.contains("::") || repository.contains("..") => {
-                None
-            }
-            _ if repository.contains(|c: char| c.is_whitespace() || c.is_control()) => None,
-            Some((scheme, _)) => {
-                matches!(scheme, "https" | "http" | "ssh" | "git" | "file").then(|| repository.to_owned())
-            }
-            None if repository.starts_with('/') || host.contains(':') => Some(repository.to_owned()),
-            None => (host.contains('.') && host != repository).then(|| format!("https://{repository}")),
-        };
-        let pin = url.map(|url| Self::Pin { url, reference: reference.to_owned() });
-        pin.ok_or(format!("{repository:?} is not a git address such as github.com/acme/harness"))
-    }
-}
-
-/// `path` as seen from `folder`, unless it leaves the root.
-fn inside(folder: &str, path: &str) -> Option<String> {
-    let mut names = Vec::new();
-    for name in folder.split('/').chain(path.split('/')) {
-        match name {
-            "" | "." => {}
-            ".." => drop(names.pop()?),
-            name => names.push(name),
-        }
-    }
-    (!path.starts_with('/')).then(|| names.join("/"))
-}
-
-/// A harness's `plugin.json`. Keys that are not listed here have no effect in Gantry.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(rename = "Harness")]
-pub(super) struct Manifest {
-    pub name: Name,
-    pub version: String,
-    pub default_vendor: Option<String>,
-    #[serde(default)]
-    pub agent: AgentSettings,
-    #[serde(default)]
-    pub env_passthrough: Vec<String>,
-    #[serde(default)]
-    pub focuses: BTreeMap<String, Focus>,
-    #[serde(default)]
-    pub profiles: BTreeMap<String, Profile>,
-    #[serde(default)]
-    includes: Vec<Include>,
-    #[serde(default)]
-    sensors: BTreeMap<String, Sensor>,
-    #[serde(default)]
-    sensor_overrides: BTreeMap<String, Override>,
-}
-
-sections! {
-    #[derive(Default)]
-    pub(super) struct AgentSettings {
-        pub max_turns: Option<Count>,
-        pub max_tokens: Option<Amount>,
-        pub max_wall: Option<Period>,
-        pub effort: Option<Effort>,
-    }
-
-    pub(super) struct Focus {
-        pub prompt: String,
-        pub profile: Option<String>,
-    }
-
-    pub(super) struct Profile {
-        pub env_passthrough: Option<Vec<String>>,
-        #[serde(default)]
-        includes: Vec<Include>,
-        #[serde(rename = "hooks")]
-        _hooks: Option<Unused>,
-        #[serde(rename = "mcp_servers")]
-        _mcp_servers: Option<Unused>,
-    }
-
-    struct Include {
-        git: Option<String>,
-        local: Option<String>,
-        path: Option<String>,
-        #[serde(rename = "ref")]
-        _reference: Option<String>,
-        #[serde(rename = "pick")]
-        _pick: Option<Vec<String>>,
-    }
-
-    struct Override {
-        tolerance: Option<Tolerance>,
-        ratchet: Option<Ratchet>,
-    }
-
-    pub(super) struct Sensor {
-        pub source: Source,
-        #[serde(default)]
-        pub output: Output,
-        #[serde(default)]
-        pub tolerance: Tolerance,
-        pub role: Option<Role>,
-        #[serde(default)]
-        pub ratchet: Ratchet,
-        pub category: Option<Category>,
-        pub version_command: Option<Shell>,
-        #[serde(rename = "observes")]
-        _observes: Option<Vec<String>>,
-        #[serde(rename = "reference")]
-        _reference: Option<Unused>,
-        #[serde(rename = "description")]
-        _description: Option<String>,
-    }
-
-    pub(super) enum Source {
-        Command(Shell),
-        Files(Unused),
-        Focus(Either<String, Focus>),
-        GithubStatus(Ci),
-        GithubCheck(Ci),
-    }
-
-    pub(super) struct Ci {
-        /// A status's `context`, or a check run's `name`.
-        pub context: Option<String>,
-        pub name: Option<String>,
-        pub app: Option<String>,
-        pub require: Option<String>,
-        pub repo: Option<String>,
-        #[serde(rename = "ref")]
-        pub reference: Option<String>,
-        pub on_missing: Option<OnMissing>,
-    }
-
-    #[derive(PartialEq)]
-    pub(super) enum OnMissing {
-        Broken,
-        Fail,
-        Pass,
-    }
-
-    #[derive(Default)]
-    pub(super) struct Output {
-        /// Chooses the lines that are findings.
-        #[serde(rename = "match")]
-        pub matches: Option<Pattern>,
-        #[serde(rename = "format")]
-        _format: Option<String>,
-        #[serde(rename = "channel")]
-        _channel: Option<String>,
-        #[serde(rename = "path")]
-        _path: Option<String>,
-    }
-
-    #[derive(PartialEq)]
-    pub(super) enum Role {
-        Regular,
-        #[serde(rename = "convergence-verifier")]
-        ConvergenceVerifier,
-        #[serde(rename = "stuck-recovery")]
-        StuckRecovery,
-    }
-}
+const KEYS_WITHOUT_EFFECT: [&str; 4] = ["hooks", "mcp_servers", "delegates_to", "reads"];
 
 /// Sensors by name, each with the place where it is declared.
 pub(super) type Sensors = BTreeMap<String, (Sensor, String)>;
@@ -282,7 +95,7 @@ impl Loader<'_> {
         // ynh may add keys, so an unknown one is an error only when it looks like a misspelt one.
         let mut problems = Vec::new();
         for (key, _) in node.entries().filter(|(key, _)| !KEYS.split(' ').any(|known| known == *key)) {
-            match near_miss(key, KEYS.split(' ')).filter(|_| !KEYS_WITHOUT_EFFECT.contains(key)) {
+            match near_miss(key, KEYS.split(' ')).filter(|_| !KEYS_WITHOUT_EFFECT.contains(&key)) {
                 Some(known) => problems.push(node.problem("", key, format!("unknown key `{key}`; did you mean `{known}`?"))),
                 None => self.notes.push(node.problem("", key, "no effect: Gantry runs no hooks, servers or delegates, and reads only the keys that it knows")),
             }
