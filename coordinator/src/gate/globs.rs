@@ -66,9 +66,12 @@ impl<'a> Restriction<'a> {
 
     /// The first pattern that covers a path. A link also stands for all that could be reached through it.
     pub(super) fn find(&self, path: &[u8], folded: &str, link: bool) -> Option<&'a str> {
+        // No real name is a NUL, so only a pattern that takes any name below the link matches this.
+        let below = link.then(|| format!("{folded}/\0"));
         let found = self.0.iter().find(|(_, exact, folded_pattern, folded_matcher)| {
             exact.matches(path) != Some(false)
                 || folded_matcher.matches(folded.as_bytes()) == Some(true)
+                || below.as_ref().is_some_and(|below| folded_matcher.matches(below.as_bytes()) == Some(true))
                 || link && folded_pattern.strip_prefix(folded).is_some_and(|rest| rest.starts_with('/'))
         });
         found.map(|(pattern, ..)| *pattern)

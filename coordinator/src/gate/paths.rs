@@ -3,6 +3,7 @@
 //! A pattern applies at any depth unless it starts with `/`, and covers a folder's contents if it ends with
 //! `/`. `*` stands for any part of one name.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::verdict::is_invisible;
@@ -144,7 +145,7 @@ impl List {
     pub(super) fn find_below(&self, names: &[&str]) -> Option<&'static str> {
         let found = self.0.iter().find(|pattern| {
             let folders = pattern.names.len() - usize::from(!pattern.text.ends_with('/'));
-            names.len() <= folders && pattern.starts(names)
+            pattern.starts_at_any(names.len().saturating_sub(folders)..names.len(), names)
         });
         found.map(|pattern| pattern.text)
     }
@@ -159,6 +160,10 @@ impl Pattern {
     fn covers(&self, names: &[&str]) -> bool {
         let Some(spare) = names.len().checked_sub(self.names.len()) else { return false };
         let starts = if self.text.ends_with('/') { 0..spare } else { spare..spare + 1 };
+        self.starts_at_any(starts, names)
+    }
+
+    fn starts_at_any(&self, starts: Range<usize>, names: &[&str]) -> bool {
         let rooted = self.text.starts_with('/');
         starts.take_while(|start| !rooted || *start == 0).any(|start| self.starts(&names[start..]))
     }

@@ -98,6 +98,22 @@ fn the_strictest_of_a_lanes_rules_decides() {
 }
 
 #[test]
+fn a_link_stands_for_a_listed_folder_at_any_depth() {
+    check(
+        &Rules { protected: strings(&["**/keys/**", "**/*.pem"]), ..Rules::default() },
+        &[
+            ("web/node_modules", "", "-> fake", Some(CheckConfig)),
+            ("a/b/.cargo", "", "-> fake", Some(CheckConfig)),
+            ("a/.claude", "", "-> fake", Some(RuleFile)),
+            ("a/Keys", "", "-> fake", Some(ProtectedPaths)),
+            ("a/keys", "", "a file", None),
+            ("a/.github", "", "-> fake", None),
+            ("a/b", "", "-> fake", None),
+        ],
+    );
+}
+
+#[test]
 fn links_are_followed_through_other_links() {
     type Files<'a> = &'a [(&'a str, &'a str)];
     let cases: &[(Files, Files, Decision)] = &[
