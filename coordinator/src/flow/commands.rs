@@ -79,7 +79,7 @@ impl Step {
         } else if plan.require_criteria && ticket.criteria.is_empty() {
             let fix = "add a checklist to the ticket, cancel this item and submit it again";
             self.wait(Ask::Help, format!("the lane requires acceptance criteria; {fix}"));
-        } else if plan.triage.is_some() && !self.item.ledger.triaged {
+        } else if self.needs_triage() {
             self.work(Stage::Triage, [Role::Triage { again: false }]);
         } else {
             self.work(Stage::Turn, [Role::Turn]);

@@ -116,24 +116,28 @@ impl Step {
         for host in report.denied_hosts.iter().take(10) {
             self.signature(&format!("egress/denied/{host}"));
         }
-        if let Ending::WorkerFault(reason) = &report.ending {
-            return self.lost(job.role, reason);
+        let provider = job.role.grant(&self.item.basis.plan).map(|grant| grant.provider);
+        match (&report.ending, provider) {
+            (Ending::WorkerFault(reason), _) => return self.lost(job.role, reason),
+            (Ending::ProviderLimit(_), None) => {
+                return self.lost(job.role, "it reported a provider's limit, and had no provider");
+            }
+            _ => {}
         }
         self.item.run.lost = 0;
         let what = job.role.describe(&self.item);
         if job.role == Role::Turn {
             self.keep_work(job, &report);
         }
-        match &report.ending {
-            Ending::Misconfigured(reason) => self.fail(
+        match (&report.ending, provider) {
+            (Ending::Misconfigured(reason), _) => self.fail(
                 Outcome::OperatorError,
                 format!("{what} could not run: {}", prompt::with_output(reason)),
             ),
-            Ending::ProviderLimit(reset) => match job.role.grant(&self.item.basis.plan) {
-                Some(grant) => self.hold(job.role, Need::Provider(grant.provider), self.now + *reset),
-                None => self.lost(job.role, "it reported a provider's limit, and had no provider"),
-            },
-            Ending::OutOfAllowance => self.out_of_allowance(job.role),
+            (Ending::ProviderLimit(reset), Some(provider)) => {
+                self.hold(job.role, Need::Provider(provider), self.now + *reset)
+            }
+            (Ending::OutOfAllowance, _) => self.out_of_allowance(job.role),
             _ => match job.role {
                 Role::Turn => self.turn_ended(&report),
                 Role::BaseCheck { check } | Role::Check { check, .. } => self.check_ended(job, check, report),

@@ -85,7 +85,9 @@ impl Step {
             let untouched = || Lineage { tree: lineage.origin, ..lineage.clone() };
             self.item.lineage = self.item.restart_from.clone().unwrap_or_else(untouched);
         }
-        if self.item.lineage.branch_exists {
+        if self.needs_triage() {
+            self.work(Stage::Triage, [Role::Triage { again: false }]);
+        } else if self.item.lineage.branch_exists {
             self.enter(Phase::Merging { base: false });
         } else {
             self.work(Stage::Turn, [Role::Turn]);

@@ -100,6 +100,10 @@ pub fn criteria_in(body: &str) -> Vec<String> {
 }
 
 impl Step {
+    pub(super) fn needs_triage(&self) -> bool {
+        self.item.basis.plan.triage.is_some() && !self.item.ledger.triaged
+    }
+
     pub(super) fn triage_ended(&mut self, job: &Job, again: bool, report: &Report) {
         let basis = self.item.basis.clone();
         let Some(stage) = &basis.plan.triage else { return self.work(Stage::Turn, [Role::Turn]) };

@@ -220,6 +220,43 @@ fn no_order_of_events_publishes_unchecked_work_strands_an_item_or_leaks_a_job() 
     assert!(published > 100, "only {published} items got as far as publishing");
 }
 
+/// A new item after its jobs have given these reports, one each.
+fn after_reports(plan: Plan, reports: Vec<Report>) -> Item {
+    let (mut resolution, now) = (resolution(&mut Rng::with_seed(0)), Time(1 << 40));
+    Arc::make_mut(&mut resolution.basis).plan = plan;
+    let new = create(ItemId::new(now), Request::default(), resolution, false, now).item;
+    reports.into_iter().fold(new, |item, report| {
+        let event = Event::Job { number: item.jobs()[0].number, event: JobEvent::Reported(Box::new(report)) };
+        step(&item, event, now).unwrap().item
+    })
+}
+
+#[test]
+fn a_retry_does_not_skip_triage_that_gave_no_answer() {
+    let mut plan = Plan { triage: Some(policy::Stage::default()), ..Plan::default() };
+    plan.reactions.0.insert(Trigger::Error, Reaction::Retry { times: 1, then: Action::Escalate });
+    let crash = Report { ending: Ending::Exited(2), ..Report::default() };
+    assert_eq!(
+        after_reports(plan.clone(), vec![crash.clone(); 2]).jobs()[0].role,
+        Role::Triage { again: false }
+    );
+    assert_eq!(after_reports(plan, vec![crash; 4]).state(), State::Escalated);
+}
+
+#[test]
+fn a_providers_limit_on_a_job_with_no_provider_spends_attempts() {
+    let plan = Plan { runner: policy::Runner::Command(Default::default()), ..Plan::default() };
+    let limit = Report { ending: Ending::ProviderLimit(Duration::ZERO), ..Report::default() };
+    assert_eq!(after_reports(plan, vec![limit; 3]).state(), State::Quarantined);
+}
+
+#[test]
+fn a_claimed_model_name_is_cut() {
+    let claim = Claim { model: "m".repeat(60_000), ..Claim::default() };
+    let item = after_reports(Plan::default(), vec![Report { claim: Some(claim), ..Report::default() }]);
+    assert_eq!(item.ledger.model.len(), 300);
+}
+
 #[test]
 fn criteria_are_a_tickets_checklist_outside_code() {
     let body = "- [ ] first `one`\r\n* [x] second\n  - [ ] nested\n- plain\n\n```\n- [ ] in code\n```\n";
