@@ -110,6 +110,9 @@ impl Node {
 
     /// Follows dotted keys as far as they go, and returns what is left of them. A key may itself hold dots.
     fn descend<'a>(&self, path: &'a str) -> (&Node, &'a str) {
+        if path.is_empty() {
+            return (self, path);
+        }
         let splits =
             path.match_indices('.').map(|(at, _)| (&path[..at], &path[at + 1..])).chain([(path, "")]);
         let mut found = splits.filter_map(|(key, rest)| Some((self.child(key)?, rest)));

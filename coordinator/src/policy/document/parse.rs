@@ -26,11 +26,12 @@ impl Node {
             let line = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() as u32 + 1;
             Problems::one(name, Some(line), "this is not UTF-8; save the file as UTF-8")
         })?;
-        let text = join_surrogates(text.trim_start_matches('\u{feff}'));
+        let text = text.trim_start_matches('\u{feff}');
         // Editors let JSON have whole-line comments. No string in JSON spans lines, so none is inside one.
         let is_comment = |line: &&str| name.ends_with(".json") && line.trim_start().starts_with("//");
         let text: String =
             text.split_inclusive('\n').map(|line| if is_comment(&line) { "\n" } else { line }).collect();
+        let text = join_surrogates(&text);
         let events = Parser::new_from_str(&text);
         let mut builder =
             Builder { events, file: name.into(), line: 1, anchors: HashMap::new(), values: 0, bytes: 0 };

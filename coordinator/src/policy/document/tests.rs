@@ -21,6 +21,11 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn json_that_opens_with_a_comment_is_still_json() {
+    assert_eq!(read::<Json>("f.json", b"// note\n{\"a\": \"\\ud83d\\ude00\"}"), Ok(json!({"a": "😀"})));
+}
+
+#[test]
 fn text_stays_as_it_is_written() {
     assert_eq!(
         read::<Vec<String>>("f", b"[1.10, true, 007, no, '~']").unwrap(),

@@ -77,6 +77,24 @@ fn each_budget_is_the_lowest_that_is_set() {
 }
 
 #[test]
+fn a_null_budget_removes_no_limit() {
+    let nulls = r#"{"max_turns": null, "max_tokens": null, "max_wall": null}"#;
+    let harness = harness(&format!(r#"{{"name": "a", "version": "1", "agent": {nulls}}}"#)).unwrap();
+    let lane = one_lane(&format!("run: {{agent: {{harness: .}}}}, budgets: {nulls}"));
+    let low = "budgets: {max_turns: 5, max_tokens: 6, max_wall: 7s}";
+    let lowered = Budgets { turns: 5, tokens: 6, wall: Period::from_secs(7), ..Budgets::default() };
+    for (ceiling, defaults, expected) in [
+        ("", String::new(), Budgets::default()),
+        (low, String::new(), lowered.clone()),
+        ("", format!("lanes: {{lanes: {{fix: {{{low}}}}}}}"), lowered),
+    ] {
+        let lanes = Lanes::read(file(&lane), None, &config(&defaults)).unwrap();
+        let resolved = resolve(lanes.lane("fix").unwrap(), Some(&harness), &config(ceiling), None).unwrap();
+        assert_eq!(resolved.plan.budgets, expected, "{ceiling}{defaults}");
+    }
+}
+
+#[test]
 fn inline_lanes_keep_the_default_branchs_rules() {
     let branch = "version: 1\ndefaults: {pr: {protected_paths: [a], allowed_paths: [b], draft: true, max_files: 9}}\nlanes: {x: 1}";
     let inline = one_lane(

@@ -244,6 +244,16 @@ fn what_a_harness_demands_is_met_or_refused() {
 }
 
 #[test]
+fn an_empty_key_hides_none_of_its_neighbours() {
+    let sensor = json!({"source": {"command": "true"}});
+    let manifest = json!({"name": "a", "version": "1", "sensors": {"": sensor, "test": sensor}});
+    let lanes = lanes(&one_lane("run: {agent: {harness: .}}")).unwrap();
+    let harness = harness(&manifest.to_string()).unwrap();
+    let plan = resolve(lanes.lane("fix").unwrap(), Some(&harness), &Ceiling::default(), None).unwrap().plan;
+    assert!(plan.checks.iter().any(|check| check.name == "test"));
+}
+
+#[test]
 fn schemas_describe_the_files_as_they_are_written() {
     let [(_, lanes), (_, plugin)] = schemas().map(|(name, schema)| (name, schema.to_value()));
     let facts = [
