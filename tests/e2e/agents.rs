@@ -1,6 +1,7 @@
 //! Other agents, and spend that cannot run away.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
 
 use crate::fixture::*;
 
@@ -87,6 +88,11 @@ async fn a_cost_cap_stops_a_loop_and_an_unknown_price_cannot_satisfy_it() {
 
 #[tokio::test]
 async fn a_lanes_daily_cap_holds_across_workers_and_restarts() {
+    // The cap starts afresh at midnight.
+    let left_today = 86_400 - UNIX_EPOCH.elapsed().unwrap().as_secs() % 86_400;
+    if left_today < 120 {
+        tokio::time::sleep(Duration::from_secs(left_today)).await;
+    }
     let (redis, model) = (Redis::start().await, Model::start(|_| Reply::text("More.")).await);
     let site = site().env("GANTRY_REDIS_URL", redis.url());
     let coordinator = site.start(&["coordinator"]).await;

@@ -81,7 +81,7 @@ async fn an_agent_is_judged_from_outside() {
     let silent = repo(
         with(
             scripted("if told 'Try the other way'; then touch mended; else touch begun; sleep 600; fi"),
-            json!({ "budgets": { "max_idle": "1s" } }),
+            json!({ "budgets": { "max_idle": "4s" } }),
         ),
         &[],
     );

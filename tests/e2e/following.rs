@@ -1,8 +1,6 @@
 //! After proposing: CI, reviews, conflicts and other people's pushes, on both forges.
 
-use std::collections::BTreeSet;
-
-use gantry_testkit::forges::{Fault, Outcome, PullRequest};
+use gantry_testkit::forges::{Call, Fault, Outcome, PullRequest};
 
 use crate::fixture::*;
 
@@ -52,6 +50,13 @@ impl Story {
         let number = self.forge.open_issue(author, "Do the work", "As described.").await;
         self.forge.label(number, "go").await;
         number
+    }
+
+    /// Waits out a poll that is under way, which judges tickets by the policy that it began with.
+    pub async fn next_poll(&self) {
+        let (proxy, before) = (self.forge.proxy(), self.forge.proxy().calls().len());
+        let is_poll = |call: &Call| call.path.contains("/issues?") && call.status != 0;
+        eventually("a poll", async || proxy.calls()[before..].iter().any(is_poll).then_some(())).await;
     }
 
     /// The issue's item, once it is in `state` with a commit other than `not_at`.
@@ -129,21 +134,27 @@ async fn whichever_forge_call_fails_there_is_one_branch_one_pull_request_and_one
     let fail_each_call = async |fault| {
         let story = Story::on(TestForge::create(Kind::GitHub, source.path()).await, json!({})).await;
         story.tell().await;
-        let (proxy, mut failed) = (story.forge.proxy(), BTreeSet::new());
+        let proxy = story.forge.proxy();
         let mut left = proxy.calls().len();
         for skip in 0.. {
             let before = proxy.calls().len();
             proxy.fail(skip, fault);
             story.tell().await;
-            let calls = proxy.calls().split_off(before);
-            failed.extend(calls.iter().filter(|call| call.status >= 500).map(|call| call.method.clone()));
             // Idle polls lengthen a story, so the shortest one says when every call has had its turn.
-            left = left.min(calls.len());
+            left = left.min(proxy.calls().len() - before);
             if skip >= left {
                 break;
             }
         }
-        assert_eq!(Vec::from_iter(failed), ["DELETE", "GET", "PATCH", "POST"]);
+        for method in ["DELETE", "GET", "PATCH", "POST"] {
+            let has_failed = || proxy.calls().iter().any(|call| call.method == method && call.status >= 500);
+            // Idle polls also shift the calls, so counting can step over the rarer methods.
+            if !has_failed() {
+                proxy.fail_next(method, fault);
+                story.tell().await;
+            }
+            assert!(has_failed(), "{method}");
+        }
     };
     tokio::join!(fail_each_call(Fault::Before), fail_each_call(Fault::After));
 }
@@ -241,7 +252,8 @@ async fn a_push_during_our_turn_is_merged_and_checked_not_overwritten() {
 
 #[tokio::test]
 async fn no_ci_is_never_green_and_has_a_deadline() {
-    let forge = TestForge::create(Kind::GitHub, repo(lane(json!({ "no_ci_after": "4s" })), &[]).path()).await;
+    let forge =
+        TestForge::create(Kind::GitHub, repo(lane(json!({ "no_ci_after": "10s" })), &[]).path()).await;
     forge.protect(&["build", "deploy"], 1).await;
     let story = Story::on(forge, json!({})).await;
     let issue = story.labelled_issue(Person::Writer).await;

@@ -27,6 +27,7 @@ async fn an_outsiders_ticket_waits_for_approval_or_is_proposed_from_a_fork() {
                 &[(Repo::LANES, &lanes(lane(json!({ "pr": { "push_to": fork.name() } }))))],
             )
             .await;
+        story.next_poll().await;
         let issue = story.labelled_issue(Person::Outsider).await;
         assert_eq!(story.pull(&story.item(issue, "proposed", &Value::Null).await).await.source, fork.name());
         assert_eq!(story.forge.branches().await.len(), 2);

@@ -39,6 +39,11 @@ async fn mid_turn() -> MidTurn {
     MidTurn { worker, coordinator, site, redis, model, forge, item }
 }
 
+/// Moves them, since a git that outlived its coordinator may be writing there and would fail a removal.
+fn lose_mirrors(site: &Site) {
+    std::fs::rename(site.home().join("coordinator/mirrors"), site.home().with_file_name("lost")).unwrap();
+}
+
 impl MidTurn {
     async fn ends_with_one_proposal_after(self, turn_starts: usize) {
         self.model.release();
@@ -73,7 +78,7 @@ async fn a_killed_worker_costs_one_turn() {
 async fn a_killed_coordinator_costs_nothing_not_even_with_its_caches_gone() {
     let mut scene = mid_turn().await;
     scene.coordinator.kill();
-    std::fs::remove_dir_all(scene.site.home().join("coordinator/mirrors")).unwrap();
+    lose_mirrors(&scene.site);
     scene.coordinator = scene.site.start(&["coordinator"]).await;
     scene.ends_with_one_proposal_after(1).await;
 }
@@ -100,7 +105,7 @@ async fn a_forge_that_is_down_after_the_turn_delays_publishing_and_no_more() {
         .await;
     // The candidate must come back from the blob store.
     scene.coordinator.kill();
-    std::fs::remove_dir_all(scene.site.home().join("coordinator/mirrors")).unwrap();
+    lose_mirrors(&scene.site);
     scene.forge.proxy().set_down(false);
     scene.coordinator = scene.site.start(&["coordinator"]).await;
     scene.ends_with_one_proposal_after(1).await;
@@ -126,6 +131,7 @@ async fn of_twenty_workers_one_holds_a_job_and_its_late_result_is_refused() {
         (workers.remove(holder), job)
     };
     let ((mut first, expired), (mut second, current)) = (next_holder().await, next_holder().await);
+    let renewing = second.keep_renewing(&current);
 
     assert_eq!(first.report(&expired, &[("late", "late")]).await.unwrap_err().code(), Code::Aborted);
     let forged = v1::Job {
@@ -134,6 +140,7 @@ async fn of_twenty_workers_one_holds_a_job_and_its_late_result_is_refused() {
     };
     assert_eq!(first.report(&forged, &[("forged", "forged")]).await.unwrap_err().code(), Code::Aborted);
     second.report(&current, &[("timely", "timely")]).await.unwrap();
+    drop(renewing);
     assert_eq!(second.report(&current, &[("again", "again")]).await.unwrap_err().code(), Code::Aborted);
 
     let item = site.items("wait", &item, &[]).await.exits(0).json();

@@ -168,7 +168,7 @@ async fn turn_token_and_wall_budgets_are_enforced_from_outside() {
         (with(scripted("echo more >> progress"), failing), "max_turns", 2),
         (with(claude(), json!({ "budgets": { "max_tokens": 300 } })), "max_tokens", 1),
         (
-            with(command("echo begun > progress; sleep 600"), json!({ "budgets": { "max_wall": "1s" } })),
+            with(command("echo begun > progress; sleep 600"), json!({ "budgets": { "max_wall": "4s" } })),
             "max_wall",
             1,
         ),

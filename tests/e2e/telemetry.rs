@@ -70,7 +70,8 @@ fn number(span: &Span, key: &str) -> i64 {
     if let Some(any_value::Value::IntValue(number)) = value { number } else { 0 }
 }
 
-#[tokio::test]
+/// With threads, the collector takes the first coordinator's last export while the test waits for its exit.
+#[tokio::test(flavor = "multi_thread")]
 async fn one_trace_follows_an_item_across_processes_and_a_restart_and_the_dashboard_names_real_metrics() {
     let ((endpoint, received), redis, model) =
         (collector().await, Redis::start().await, hanging_model("echo private-code > made").await);

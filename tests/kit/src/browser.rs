@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::forges::client;
-use crate::{Process, eventually, in_time};
+use crate::{Process, eventually, free_port, in_time};
 
 const FLAGS: [&str; 7] = [
     "--headless",
@@ -29,22 +29,25 @@ pub struct Browser {
     _home: TempDir,
 }
 
-async fn post(url: &str, body: Value) -> Value {
+async fn try_post(url: &str, body: Value) -> Result<Value, Value> {
     let response = in_time(url, client().post(url).json(&body).send()).await.unwrap();
     let (status, mut answer) = (response.status(), response.json::<Value>().await.unwrap());
-    assert!(status.is_success(), "{url}: {answer}");
-    answer["value"].take()
+    if status.is_success() { Ok(answer["value"].take()) } else { Err(answer["value"].take()) }
+}
+
+async fn post(url: &str, body: Value) -> Value {
+    try_post(url, body).await.unwrap_or_else(|error| panic!("{url}: {error}"))
 }
 
 impl Browser {
     pub async fn start() -> Self {
         let home = TempDir::new().unwrap();
-        let mut command = Command::new("chromedriver");
-        command.arg("--port=0").env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        // Left to choose, it takes a port that is free for IPv6, and exits if it is not for IPv4.
+        let (mut command, port) = (Command::new("chromedriver"), free_port());
+        command.arg(format!("--port={port}")).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command.env("HOME", home.path()).env("TMPDIR", home.path());
         let driver = Process::spawn(command);
-        let started = driver.line_with("started successfully on port").await;
-        let port = started.trim_end_matches('.').rsplit(' ').next().unwrap();
+        driver.line_with("started successfully").await;
         let url = format!("http://127.0.0.1:{port}/session");
         let wanted =
             json!({ "goog:chromeOptions": { "args": FLAGS }, "goog:loggingPrefs": { "browser": "SEVERE" } });
@@ -75,11 +78,22 @@ impl Browser {
         .await
     }
 
-    /// Focuses an element and types.
+    /// Focuses an element, once it is there, and types.
     pub async fn press(&self, selector: &str, keys: &str) {
-        let found = self.call("element", json!({ "using": "css selector", "value": selector })).await;
-        let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.call(&format!("element/{element}/value"), json!({ "text": keys })).await;
+        let url = format!("{}/element", self.session);
+        let attempt = async || {
+            let found = try_post(&url, json!({ "using": "css selector", "value": selector })).await?;
+            let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+            try_post(&format!("{url}/{element}/value"), json!({ "text": keys })).await
+        };
+        eventually(selector, async || {
+            let Err(error) = attempt().await else { return Some(()) };
+            // The page may redraw between the two calls.
+            let may_pass = error["error"] == "no such element" || error["error"] == "stale element reference";
+            assert!(may_pass, "{selector}: {error}");
+            None
+        })
+        .await;
     }
 
     /// The console's errors since the last call: exceptions, failed requests and policy violations.

@@ -22,8 +22,8 @@ pub use site::{Output, Site};
 
 use std::time::Duration;
 
-/// Far beyond what any step takes, so that only a hang meets it.
-pub const DEADLINE: Duration = Duration::from_secs(120);
+/// Far beyond what any step takes, even a toolchain's set-up on a loaded machine, so that only a hang meets it.
+pub const DEADLINE: Duration = Duration::from_secs(300);
 
 pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
     tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))

@@ -1,6 +1,7 @@
 //! Programs that run beside a test, and end with it.
 
 use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, UdpSocket};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,8 +25,8 @@ impl Process {
         });
         let (sender, printed) = watch::channel(String::new());
         std::thread::spawn(move || {
-            for line in BufReader::new(reader).lines().map_while(Result::ok) {
-                sender.send_modify(|printed| *printed += &(line + "\n"));
+            for line in BufReader::new(reader).split(b'\n').map_while(Result::ok) {
+                sender.send_modify(|printed| printed.extend([&*String::from_utf8_lossy(&line), "\n"]));
             }
         });
         Self { child, printed }
@@ -105,9 +106,19 @@ pub fn output_of(command: &mut Command) -> String {
     out.trim_end().to_owned()
 }
 
-/// For a server that cannot choose its own.
+/// For a server that cannot choose its own. It is below the ports that the kernel hands out, so nothing
+/// takes it before the server starts.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    loop {
+        let address = ("127.0.0.1", fastrand::u16(20_000..29_000));
+        // The UDP port of the same number keeps other tests off it, in any process, until this one ends.
+        if let Ok(claim) = UdpSocket::bind(address)
+            && TcpListener::bind(address).is_ok()
+        {
+            std::mem::forget(claim);
+            return address.1;
+        }
+    }
 }
 
 /// A real Redis with a durable append-only file.

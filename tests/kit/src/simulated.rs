@@ -1,17 +1,24 @@
 //! A worker that speaks the real protocol and runs nothing, for leases and for load.
 
+use std::time::Duration;
+
 use gantry_proto::v1::report_part::Part;
 use gantry_proto::v1::worker_client::WorkerClient;
 use gantry_proto::v1::{self, coordinator_message, worker_message::Message};
 use gantry_proto::{Connection, PROTOCOL, Target};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
 pub struct SimulatedWorker {
     pub client: WorkerClient<Connection>,
     outgoing: mpsc::UnboundedSender<v1::WorkerMessage>,
     incoming: Streaming<v1::CoordinatorMessage>,
+}
+
+fn renewal(job: &v1::Job) -> Message {
+    Message::Renew(v1::Renew { leases: job.lease.clone().into_iter().collect() })
 }
 
 impl SimulatedWorker {
@@ -52,7 +59,17 @@ impl SimulatedWorker {
     }
 
     pub fn renew(&self, job: &v1::Job) {
-        self.send(Message::Renew(v1::Renew { leases: job.lease.clone().into_iter().collect() }));
+        self.send(renewal(job));
+    }
+
+    /// Renews the job's lease until the result is dropped.
+    pub fn keep_renewing(&self, job: &v1::Job) -> AbortOnDropHandle<()> {
+        let (outgoing, renewal) = (self.outgoing.clone(), renewal(job));
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            while outgoing.send(v1::WorkerMessage { message: Some(renewal.clone()) }).is_ok() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }))
     }
 
     pub fn say(&self, job: &v1::Job, text: &str) {

@@ -10,6 +10,7 @@ use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions};
 use gantry_proto::v1::{
     Command, Environment, Job, JobResult, Limits, job::Work, job_result::End, report_part::Part,
 };
+use gantry_testkit::{DEADLINE, eventually};
 use tempfile::TempDir;
 
 use super::{Runner, shell};
@@ -65,7 +66,7 @@ impl Bench {
             source: Some(self.origin.source()),
             environment: Some(Environment { image: BUSYBOX.into(), ..Default::default() }),
             limits: Some(Limits {
-                wall_ms: 120_000,
+                wall_ms: DEADLINE.as_millis() as u64,
                 idle_ms: None,
                 change_bytes: 8 << 20,
                 change_files: 100,

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::Person;
-use super::serve::{client, listen};
+use super::serve::client;
+use crate::{DEADLINE, free_port};
 
 const NOBODY: u32 = 65534;
 const PASSWORD: &str = "only-for-tests";
@@ -39,7 +40,7 @@ async fn start() -> Gitea {
     let program = std::env::split_paths(&path).map(|folder| folder.join("gitea")).find(|file| file.is_file());
     let program = program.expect("the tests need `gitea` on PATH").canonicalize().unwrap();
     let home = tempfile::Builder::new().prefix("gantry-gitea-").tempdir().unwrap().keep();
-    let (_, url) = listen();
+    let url = format!("http://127.0.0.1:{}", free_port());
     let supervisor = spawn(&program, &home, &url);
 
     let client = client();
@@ -52,7 +53,7 @@ async fn start() -> Gitea {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    if tokio::time::timeout(Duration::from_secs(120), ready).await.is_err() {
+    if tokio::time::timeout(DEADLINE, ready).await.is_err() {
         panic!("Gitea did not start:\n{}", std::fs::read_to_string(home.join("log")).unwrap_or_default());
     }
     let mut tokens = Vec::new();
@@ -104,7 +105,7 @@ fn settings(url: &str) -> String {
          [indexer]\nISSUE_INDEXER_TYPE = db\n\
          [log]\nLEVEL = Warn\n\
          [time]\nDEFAULT_UI_LOCATION = Asia/Kolkata\n\
-         [webhook]\nALLOWED_HOST_LIST = loopback\n\
+         [webhook]\nALLOWED_HOST_LIST = loopback\nDELIVER_TIMEOUT = 60\n\
          [cron.update_checker]\nENABLED = false\n\
          [repository]\nDISABLE_MIGRATIONS = true\n\
          [mirror]\nENABLED = false\n\

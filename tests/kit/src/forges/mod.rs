@@ -200,7 +200,7 @@ impl Server {
 
 /// Gitea does much of its work in queues, and announces none of it.
 async fn eventually<T, F: Future<Output = Result<T, String>>>(attempt: impl Fn() -> F) -> T {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
+    let deadline = tokio::time::Instant::now() + crate::DEADLINE;
     loop {
         match attempt().await {
             Ok(value) => return value,

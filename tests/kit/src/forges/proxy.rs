@@ -41,6 +41,7 @@ pub struct Proxy {
 struct State {
     calls: Vec<Call>,
     faults: HashMap<usize, Fault>,
+    faults_by_method: HashMap<String, Fault>,
     down: bool,
 }
 
@@ -66,6 +67,11 @@ impl Proxy {
         state.faults.insert(index, fault);
     }
 
+    /// Fails the next API call with this method.
+    pub fn fail_next(&self, method: &str, fault: Fault) {
+        self.state.lock().unwrap().faults_by_method.insert(method.into(), fault);
+    }
+
     /// While it is down, everything fails with 503, git included.
     pub fn set_down(&self, down: bool) {
         self.state.lock().unwrap().down = down;
@@ -82,16 +88,19 @@ async fn relay(state: &Mutex<State>, client: &reqwest::Client, upstream: &str, r
             path: path.clone(),
             status: 0,
         }));
-        (
-            index,
-            if state.down {
-                Some(Fault::Before)
-            } else {
-                index.and_then(|index| state.faults.remove(&index))
-            },
-        )
+        let fault = match index {
+            _ if state.down => Some(Fault::Before),
+            Some(index) => state
+                .faults
+                .remove(&index)
+                .or_else(|| state.faults_by_method.remove(request.method().as_str())),
+            None => None,
+        };
+        (index, fault)
     };
-    let forwarded = forward(client, format!("{upstream}{path}"), request);
+    // The call ends even if its caller is killed: Gitea would stop halfway through a merge or a push.
+    let forwarded =
+        async { tokio::spawn(forward(client.clone(), format!("{upstream}{path}"), request)).await? };
     let response = match fault {
         None => forwarded.await.unwrap_or_else(|_| StatusCode::BAD_GATEWAY.into_response()),
         Some(Fault::Before) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
@@ -109,7 +118,7 @@ async fn relay(state: &Mutex<State>, client: &reqwest::Client, upstream: &str, r
     response
 }
 
-async fn forward(client: &reqwest::Client, url: String, request: Request) -> anyhow::Result<Response> {
+async fn forward(client: reqwest::Client, url: String, request: Request) -> anyhow::Result<Response> {
     let (mut head, body) = request.into_parts();
     head.headers.remove(header::TRANSFER_ENCODING);
     let body = to_bytes(body, usize::MAX).await?;

@@ -150,12 +150,11 @@ impl Model {
     pub async fn wait_for(&self, wanted: impl Fn(&Request) -> bool) -> Arc<Request> {
         let mut requests = self.shared.requests.subscribe();
         let mut found = None;
-        let _ = requests
-            .wait_for(|all| {
-                found = all.iter().find(|request| wanted(request)).cloned();
-                found.is_some()
-            })
-            .await;
+        let arrived = requests.wait_for(|all| {
+            found = all.iter().find(|request| wanted(request)).cloned();
+            found.is_some()
+        });
+        drop(crate::in_time("a request to the model", arrived).await);
         found.unwrap()
     }
 

@@ -65,11 +65,12 @@ async fn the_walls_stand() {
 async fn a_job_that_passes_a_limit_is_stopped_with_the_cause_named_and_its_work_kept() {
     let (memory, disk, processes) = (Size(64 << 20), Size(4 << 20), NonZero::new(32).unwrap());
     let bench = Bench::new(Settings { memory, disk, processes, ..Settings::default() }).await;
+    // The short limits leave time to write `work` while the other cases load the machine.
     let cases = [
-        ("sleep 1000", 300, None, "Wall: it ran for longer than 300ms"),
-        ("trap '' TERM; sleep 1000", 300, None, "Wall"),
-        ("sleep 1000", 60_000, Some(300), "Idle"),
-        ("for i in $(seq 15); do touch a; sleep 0.1; done", 60_000, Some(1000), "exit 0"),
+        ("sleep 1000", 4000, None, "Wall: it ran for longer than 4s"),
+        ("trap '' TERM; sleep 1000", 4000, None, "Wall"),
+        ("sleep 1000", 60_000, Some(4000), "Idle"),
+        ("for i in $(seq 30); do touch a; sleep 0.2; done", 60_000, Some(4000), "exit 0"),
         ("head -c 9000000 /dev/zero > out; sleep 1000", 60_000, None, "Resources: it used too much disk"),
         ("tail /dev/zero", 60_000, None, "Resources: it ran out of memory"),
         (
@@ -182,9 +183,10 @@ async fn a_name_follows_its_image_whose_user_is_kept_unless_it_is_root() {
             "c=$(docker create {BUSYBOX} true); docker commit -c 'USER {user}' $c {name}; docker rm $c > /dev/null"
         );
         let image = bench.origin.sh(&build);
-        while bench.runner.images.local(&name).await.unwrap().unwrap().id != image {
-            tokio::task::yield_now().await;
-        }
+        eventually("the name to follow", async || {
+            bench.runner.images.local(&name).await.unwrap().filter(|found| found.id == image)
+        })
+        .await;
         let adjust =
             |job: &mut Job| (environment(job).image, environment(job).image_user) = (name.clone(), true);
         let outcome = bench.run("id -u | tee a", adjust).await;

@@ -2,7 +2,7 @@ use gantry_proto::v1::{Service, Setup};
 use gantry_testkit::packages::{HOSTS, Language, Packages};
 
 use super::*;
-use crate::{Size, budget};
+use crate::{Size, StartError, budget};
 
 fn setup(bench: &Bench, commands: &[&str]) -> Option<Setup> {
     let (commit, commands) =
@@ -12,18 +12,27 @@ fn setup(bench: &Bench, commands: &[&str]) -> Option<Setup> {
         commit,
         commands,
         allow_hosts: HOSTS.map(String::from).into(),
-        timeout_ms: 120_000,
+        timeout_ms: DEADLINE.as_millis() as u64,
     })
+}
+
+async fn restart(bench: Bench, settings: Settings) -> Bench {
+    bench.close().await;
+    let Bench { runner, origin, state } = bench;
+    drop(runner);
+    // A program that another test is starting holds a copy of the lock until its `exec`.
+    let start = async || match Runner::start(settings.clone(), state.path()).await {
+        Err(StartError::Locked(_)) => None,
+        started => Some(started.unwrap()),
+    };
+    Bench { runner: eventually("the state folder's lock", start).await, origin, state }
 }
 
 /// Ends the worker, and has its next run evict every cache.
 async fn close_and_evict(bench: Bench) {
-    bench.close().await;
-    let Bench { runner, state, .. } = bench;
-    drop(runner);
-    let runner =
-        Runner::start(Settings { cache: Size(0), ..Settings::default() }, state.path()).await.unwrap();
-    assert_eq!(budget::trim(&runner).await, 0);
+    let bench = restart(bench, Settings { cache: Size(0), ..Settings::default() }).await;
+    let runner = &bench.runner;
+    assert_eq!(budget::trim(runner).await, 0);
     assert_eq!(children(&runner.state.sources).chain(children(&runner.state.environments)).count(), 0);
     let engine = &runner.pool.yard.engine;
     let own = bollard::query_parameters::ListImagesOptions { filters: engine.own(), ..Default::default() };
@@ -32,7 +41,7 @@ async fn close_and_evict(bench: Bench) {
 
 #[tokio::test]
 async fn set_up_runs_once_and_no_job_changes_what_it_left() {
-    let mut bench = Bench::new(Settings::default()).await;
+    let bench = Bench::new(Settings::default()).await;
     bench.origin.commit("echo source > b");
     let setup = setup(
         &bench,
@@ -60,10 +69,7 @@ async fn set_up_runs_once_and_no_job_changes_what_it_left() {
     let (first, second) = tokio::join!(run(&bench), run(&bench));
     assert!(first != second && !run(&bench).await);
 
-    bench.close().await;
-    let Bench { runner, origin, state } = bench;
-    drop(runner);
-    bench = Bench { runner: Runner::start(Settings::default(), state.path()).await.unwrap(), origin, state };
+    let bench = restart(bench, Settings::default()).await;
     assert!(!run(&bench).await);
     close_and_evict(bench).await;
 }
@@ -118,7 +124,7 @@ async fn a_service_starts_fresh_and_shares_only_the_loopback() {
         run(ask, server),
         run(ask, server),
         run("true", "echo no data; exit 4"),
-        run("while wget -qO- localhost:8000/word; do sleep 0.1; done; sleep 0.5; exit 1", &short_lived),
+        run("while wget -qO- localhost:8000/word; do sleep 0.1; done; sleep 4; exit 1", &short_lived),
     );
     assert_eq!([first.ends("exit 1").output(), second.output()], ["served /sys/class/net: lo"; 2]);
     broken.ends("Service: the service `web` exited with code 4\n");

@@ -15,7 +15,8 @@ use super::schema::Operation;
 use super::{Call, Grant, World, now};
 use crate::forges::serve::git_command;
 
-const QUOTA: u64 = 5000;
+/// An enterprise's. It never resets, and a long test on a slow machine comes near the usual 5,000.
+const QUOTA: u64 = 15_000;
 
 fn header<'a>(head: &'a Parts, name: &str) -> &'a str {
     head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
