@@ -116,7 +116,9 @@ impl Proxy {
             return Ok(self.deny(url, NOT_ALLOWED));
         };
         let mut headers = passed_on(head.headers);
-        headers.extend(to.credential.map(|credential| (header::AUTHORIZATION, credential.clone())));
+        if let Some(credential) = to.credential {
+            headers.insert(header::AUTHORIZATION, credential.clone());
+        }
         let request = self.egress.dialler.client(&to).await?.request(head.method, to.url.clone());
         let answer = request.headers(headers).body(reqwest::Body::wrap(body)).send().await;
         let (head, body) = Response::from(answer.map_err(reqwest::Error::without_url)?).into_parts();

@@ -54,7 +54,10 @@ impl Settings {
         for entry in &self.private {
             match entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
                 Ok(range) => rules.private_ranges.push(range),
-                Err(_) => rules.private_names.push(host_name(entry).context("egress.private")?),
+                Err(_) => {
+                    host_name(entry.strip_prefix("*.").unwrap_or(entry)).context("egress.private")?;
+                    rules.private_names.push(entry.to_ascii_lowercase());
+                }
             }
         }
         for (host, url) in &self.mirrors {
@@ -104,10 +107,9 @@ impl Credential {
 }
 
 fn host_name(text: &str) -> anyhow::Result<String> {
-    let name = text.strip_prefix("*.").unwrap_or(text);
     ensure!(
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)),
-        "{text:?} is not a host: write its name alone, with no scheme, port or path"
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)),
+        "{text:?} is not a host: write its name alone, with no scheme, port, path or wildcard"
     );
     Ok(text.to_ascii_lowercase())
 }

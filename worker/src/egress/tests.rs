@@ -104,6 +104,7 @@ fn mistakes_in_the_settings_are_named() {
         (r#"{"mirrors":{"https://a.test":"http://b.test"}}"#, "no scheme"),
         (r#"{"mirrors":{"a.test":"http://me:secret@b.test"}}"#, "egress.credentials"),
         (r#"{"credentials":{"a.test":{}}}"#, "token_file or token_env"),
+        (r#"{"credentials":{"*.a.test":{"token_env":"TOKEN"}}}"#, "wildcard"),
         (r#"{"proxy":"socks5://a.test"}"#, "http:// URL"),
         (r#"{"ca_file":"/dev/null"}"#, "no PEM certificate"),
     ] {
@@ -132,6 +133,8 @@ async fn a_mirror_gets_the_credential_for_reads_only() {
     }
     assert_eq!(session.denied_hosts(), ["files.pythonhosted.org", "registry.npmjs.org"]);
     assert_eq!(packages.requests(), 4);
+    let with_its_own = client.get("https://index.crates.io/config.json").bearer_auth("placeholder");
+    assert_eq!(status(with_its_own).await, 200);
 }
 
 #[tokio::test]
