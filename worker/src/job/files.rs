@@ -52,19 +52,27 @@ pub fn harness(repository: &Repository, tree: Id) -> io::Result<Vec<Frame>> {
     Ok(frames)
 }
 
-/// A conversation is saved as the shim's own frames. `None` if it is too large.
+/// A conversation is saved as the shim's own frames. `None` if it is too large, or could not be restored.
 pub async fn save_conversation(
     sandbox: &mut Sandbox,
     folder: &str,
     mut spool: Spool,
 ) -> Result<Option<Spool>, Failure> {
+    let mut restorable = true;
     let keep = |frame: Frame| {
+        // The agent can put a file in the folder's place, and the next turn's worker would get the blame.
+        restorable &= frame.kind != Kind::File || is_within(&frame.data);
         let mut bytes = Vec::new();
         frame.encode(&mut bytes);
         spool.push(&bytes)
     };
     // The frames' headers take some of the room.
-    Ok(sandbox.get(folder, MAX_CONVERSATION - (1 << 20), keep).await?.then_some(spool))
+    let fits = sandbox.get(folder, MAX_CONVERSATION - (1 << 20), keep).await?;
+    Ok((fits && restorable).then_some(spool))
+}
+
+fn is_within(path: &[u8]) -> bool {
+    path.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b".."))
 }
 
 pub async fn restore_conversation(
@@ -84,10 +92,10 @@ pub async fn restore_conversation(
     for piece in saved.pieces() {
         decoder.push(&piece?);
         while let Some(mut frame) = decoder.pop()? {
-            let is_within =
-                || frame.data.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b".."));
             match frame.kind {
-                Kind::File if is_within() => frame.data = [folder.as_bytes(), b"/", &frame.data].concat(),
+                Kind::File if is_within(&frame.data) => {
+                    frame.data = [folder.as_bytes(), b"/", &frame.data].concat()
+                }
                 Kind::Content => {}
                 _ => return Err(Failure::from(malformed())),
             }

@@ -3,7 +3,12 @@ use gantry_testkit::model::{KEY, Model, Reply};
 use tempfile::NamedTempFile;
 
 use super::*;
-use crate::gateway::{ProviderSettings, Providers};
+use crate::{
+    docker::User,
+    gateway::{ProviderSettings, Providers},
+    job::files::save_conversation,
+    sandbox::Role,
+};
 
 async fn bench_for(model: &Model) -> Bench {
     let key = NamedTempFile::new().unwrap();
@@ -69,6 +74,23 @@ async fn an_agent_that_loops_is_stopped_at_its_cap_with_its_work_kept() {
     assert!(
         model.requests().len() == 2 && !outcome.conversation.is_empty() && !outcome.result.session.is_empty()
     );
+    bench.close().await;
+}
+
+#[tokio::test]
+async fn a_file_in_the_place_of_a_conversation_is_not_saved() {
+    let (bench, checkout) = (Bench::new(Settings::default()).await, TempDir::new().unwrap());
+    let (runner, yard) = (&bench.runner, &bench.runner.pool.yard);
+    let image = runner.images.get(BUSYBOX, drop).await.unwrap();
+    let kit = yard.kit(&image, &User::choose(&image, false)).await.unwrap();
+    let role = Role::Job { checkout: checkout.path(), agents: None, prepared: false };
+    let mut sandbox = yard.start(&image, kit, role).await.unwrap();
+    sandbox.put_file("/tmp/file", 0o600, b"said").await.unwrap();
+    for (folder, is_saved) in [("/tmp", true), ("/tmp/file", false)] {
+        let saved = save_conversation(&mut sandbox, folder, runner.spool()).await.unwrap();
+        assert_eq!(saved.is_some(), is_saved, "{folder}");
+    }
+    drop(sandbox);
     bench.close().await;
 }
 
