@@ -11,10 +11,11 @@ use bollard::{
     models::ContainerConfig,
     query_parameters::{CommitContainerOptions, InspectImageOptions},
 };
+use bytes::Bytes;
 use futures::future::OptionFuture;
 use gantry_proto::{
     paths,
-    v1::{FaultKind, job_result::End},
+    v1::{FaultKind, Limits, job_result::End},
 };
 use tokio::time::Instant;
 
@@ -26,7 +27,7 @@ use crate::{
     docker::Engine,
     egress,
     fault::Failure,
-    job::{Link, Output, Runner, Watch, follow, shell},
+    job::{Link, Output, Runner, Watch, follow, printable, shell},
     sandbox::{
         Forward, Role, Sandbox,
         frame::{Frame, Kind, Step},
@@ -105,7 +106,8 @@ impl Recipe<'_> {
         sandbox.own(owner, &self.cache_folders()).await?;
         let (image, layer_bytes) = self.commit_image(&yard.engine, &sandbox.id, tag).await?;
         let target = target.to_owned();
-        Ok(blocking(move || {
+        let save = blocking(move || {
+            let dropped = unignored_changes(&mut checkout)?;
             checkout.move_ignored(&made.join(FILES))?;
             let bytes = layer_bytes + disk::written(&made, i64::MIN).bytes;
             fs::write(
@@ -113,9 +115,13 @@ impl Recipe<'_> {
                 serde_json::to_vec(&Record { image, tree: tree.to_string(), tree_time, bytes })?,
             )?;
             disk::remove_path(&target)?;
-            fs::rename(made, target)
-        })
-        .await?)
+            fs::rename(made, target).map(|()| dropped)
+        });
+        if let Some(notice) = notice_of(&save.await?).map(|notice| runner.redactor.text(&notice)) {
+            tracing::warn!("{notice}");
+            link.progress(notice);
+        }
+        Ok(())
     }
 
     async fn run_commands(
@@ -192,5 +198,42 @@ impl Recipe<'_> {
         let image = docker.commit_container(options, ContainerConfig::default()).await?.id;
         let new = docker.inspect_image(&image, None::<InspectImageOptions>).await?.size.unwrap_or(0);
         Ok((image, (new as u64).saturating_sub(self.image.size)))
+    }
+}
+
+/// Some of the paths that set-up changed and git does not ignore, sorted.
+fn unignored_changes(checkout: &mut Checkout) -> std::io::Result<Vec<Bytes>> {
+    let changes =
+        checkout.changes(&Limits { change_files: 100, change_bytes: u64::MAX, ..Limits::default() })?;
+    let mut paths: Vec<_> = changes.carried.into_iter().map(|change| change.path).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+/// Short enough for one line of progress.
+fn notice_of(dropped: &[Bytes]) -> Option<String> {
+    const NAMED: usize = 3;
+    let names: Vec<_> =
+        dropped.iter().take(NAMED).filter_map(|path| Some(format!("{:.32}", printable(path)?))).collect();
+    let (names, more) = (names.join(", "), if dropped.len() > NAMED { " and more" } else { "" });
+    (!dropped.is_empty()).then(|| {
+        format!("set-up's changes to {names}{more} are dropped; to keep a new file, add it to .gitignore")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_of_the_dropped_files_are_named_with_the_fix() {
+        let paths = ["a", "new\nline", "vendor/x", "vendor/y"].map(Bytes::from);
+        let fix = "are dropped; to keep a new file, add it to .gitignore";
+        assert_eq!(notice_of(&[]), None);
+        assert_eq!(notice_of(&paths[..1]), Some(format!("set-up's changes to a {fix}")));
+        assert_eq!(
+            notice_of(&paths),
+            Some(format!("set-up's changes to a, new line, vendor/x and more {fix}"))
+        );
     }
 }

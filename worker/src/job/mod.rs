@@ -17,7 +17,7 @@ use gantry_proto::paths::HARNESS;
 use gantry_proto::v1::{
     Fault, Job, Stop, StopKind, fetch_source_request::Objects, job::Work, job_result::End,
 };
-pub use output::Output;
+pub use output::{Output, printable};
 pub use report::Report;
 pub use runner::{Runner, mark_used};
 pub use watch::Watch;
