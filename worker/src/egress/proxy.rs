@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
@@ -19,7 +19,10 @@ use super::{
     dial::PrivateAddress,
     rules::{Tunnel, host_of},
 };
-use crate::gateway::wire::{self, Reply};
+use crate::{
+    gateway::wire::{self, Reply},
+    spread::lock,
+};
 
 const MAX_DENIED_HOSTS: usize = 100;
 const MAX_CONNECTIONS: usize = 512;
@@ -60,7 +63,7 @@ impl Proxy {
     }
 
     pub fn denied(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.denied.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.denied)
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {

@@ -1,7 +1,7 @@
 //! One job's use of the gateway: admits its requests, and says how its turn must end.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -24,6 +24,7 @@ use super::{
     upstream::Upstream,
     wire::{self, Reply},
 };
+use crate::spread::lock;
 
 /// The providers' own limit.
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -90,7 +91,7 @@ impl Session {
 
     /// When model traffic last moved, or else when the session was opened.
     pub fn last_activity(&self) -> Instant {
-        *self.shared.last_activity.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.shared.last_activity)
     }
 
     /// Resolves once the work must be stopped: a cap, a provider's limit or a rejected key. Safe to cancel.
@@ -204,7 +205,7 @@ impl Shared {
     }
 
     pub fn touch(&self) {
-        *self.last_activity.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *lock(&self.last_activity) = Instant::now();
     }
 }
 
