@@ -160,7 +160,9 @@ async fn a_job_whose_lease_vanishes_is_killed_and_queued_again() {
     worker.renew(&job);
     assert_eq!(in_time("the kill", worker.next()).await, Message::Kill(job.lease.clone().unwrap()));
     worker.credit();
-    assert_ne!(in_time("a second grant", worker.next_job()).await.lease, job.lease);
+    // Sooner than the periodic audit would find it.
+    let again = tokio::time::timeout(std::time::Duration::from_secs(100), worker.next_job()).await;
+    assert_ne!(again.expect("a second grant").lease, job.lease);
 }
 
 #[tokio::test]
