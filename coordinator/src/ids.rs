@@ -7,6 +7,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+/// No two blobs share one, so a late writer never replaces what a state names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlobName(pub String);
+
 #[derive(Debug, thiserror::Error)]
 #[error("`{text}` is not {expected}")]
 pub struct Malformed {

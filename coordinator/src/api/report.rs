@@ -17,9 +17,9 @@ use crate::engine::{Engine, Error, Incoming, Result};
 use crate::flow::{Claim, Conversation, Ending, Item, Report, Role};
 use crate::forge::inert::{clip, tail};
 use crate::gate::display_path;
+use crate::ids::BlobName;
 use crate::policy::sensor;
 use crate::repo::{Kind, once};
-use crate::store::BlobName;
 
 const MOST_BLOB_BYTES: u64 = 256 << 20;
 const MOST_TEXT_BYTES: usize = 16 << 10;

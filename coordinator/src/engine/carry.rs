@@ -10,9 +10,8 @@ use tempfile::SpooledTempFile;
 use super::{Engine, Error, Result};
 use crate::flow::Item;
 use crate::gate::{Rules, display_path};
-use crate::ids::ObjectId;
+use crate::ids::{BlobName, ObjectId};
 use crate::repo::{Kind, Node};
-use crate::store::BlobName;
 
 const MOST_PATH_BYTES: usize = 4096;
 const MOST_PATH_DEPTH: usize = 100;

@@ -16,11 +16,10 @@ use super::resolve::{BasisKey, LanesKey};
 use super::{Engine, Error, Result};
 use crate::flow::{Basis, Item, Obstacle};
 use crate::forge::Forge;
-use crate::ids::{ItemId, ObjectId};
+use crate::ids::{BlobName, ItemId, ObjectId};
 use crate::lock;
 use crate::policy::Lanes;
 use crate::repo::{Branch, Mirror, Mirrors, Remote};
-use crate::store::BlobName;
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(86_400);
 

@@ -9,9 +9,8 @@ use serde::Deserialize;
 use super::{Arrival, Basis, CheckStatus, Conversation, Coupled, Granted, Lineage, Proposal, Usage};
 use crate::forge;
 use crate::gate::{Rules, Verdict};
-use crate::ids::{ObjectId, Time};
+use crate::ids::{BlobName, ObjectId, Time};
 use crate::policy::sensor;
-use crate::store::BlobName;
 
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "events are passed on, never collected")]

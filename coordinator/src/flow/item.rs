@@ -9,10 +9,9 @@ use super::{
     Allowance, Basis, Judged, Lineage, Notice, Outcome, Phase, Purpose, Request, Resolution, Run, Shadow,
     Train, Trial, Usage, lane_key,
 };
-use crate::ids::{ItemId, ObjectId, Time};
+use crate::ids::{BlobName, ItemId, ObjectId, Time};
 use crate::is_default;
 use crate::policy::Trigger;
-use crate::store::BlobName;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {

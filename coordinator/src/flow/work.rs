@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::named::named;
 use super::{Approvable, Assessment, Item, Subject, Usage};
 use crate::gate::{Decision, Verdict};
-use crate::ids::{ObjectId, Time};
+use crate::ids::{BlobName, ObjectId, Time};
 use crate::is_default;
 use crate::policy::{self, Plan, Runner, sensor};
-use crate::store::BlobName;
 
 /// The rules, and where they came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

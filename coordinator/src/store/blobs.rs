@@ -3,16 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use super::{Store, bucket::Bucket, folder::Folder};
 use crate::Settings;
-use crate::ids::{self, ItemId};
+use crate::ids::{self, BlobName, ItemId};
 use crate::repo::Chunks;
-
-/// No two blobs share one, so a late writer never replaces what a state names.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct BlobName(String);
 
 pub enum Blobs {
     Folder(Folder),

@@ -26,7 +26,7 @@ use std::time::SystemTime;
 use anyhow::Context;
 use lru::LruCache;
 
-pub use blobs::{BlobName, Blobs};
+pub use blobs::Blobs;
 pub use commit::{Claim, Committed, Guard, QueueFull, STATS_KEPT_DAYS};
 pub use items::Stored;
 pub use jobs::{Lease, Queued};
