@@ -7,6 +7,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::config::read_text;
 use crate::failure::{Exit, Failure, Result};
@@ -14,6 +15,7 @@ use crate::home::write_whole;
 use crate::output;
 
 const DAY: Duration = Duration::from_secs(86_400);
+const AUTHORITY: &str = "Gantry authority";
 const AUTHORITY_DAYS: u32 = 3650;
 
 #[derive(clap::Args)]
@@ -49,8 +51,16 @@ fn parameters(name: &str, hosts: &[String], days: u32) -> Result<CertificatePara
     Ok(parameters)
 }
 
+/// A certificate issued under another name or key would not be trusted by those who trust this one.
+fn is_ours(certificate: &str, key: &KeyPair) -> bool {
+    CertificateDer::from_pem_slice(certificate.as_bytes()).is_ok_and(|encoded| {
+        let has = |part: &[u8]| encoded.windows(part.len()).any(|window| window == part);
+        has(AUTHORITY.as_bytes()) && has(key.public_key_raw())
+    })
+}
+
 pub fn make(Certs { hosts, dir, days }: &Certs) -> Result<Exit> {
-    let mut authority = parameters("Gantry authority", &[], AUTHORITY_DAYS)?;
+    let mut authority = parameters(AUTHORITY, &[], AUTHORITY_DAYS)?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     if !dir.join("ca.pem").exists() {
@@ -58,7 +68,13 @@ pub fn make(Certs { hosts, dir, days }: &Certs) -> Result<Exit> {
         write_whole(&dir.join("ca.key"), &key.serialize_pem(), 0o600)?;
         write_whole(&dir.join("ca.pem"), &authority.self_signed(&key)?.pem(), 0o644)?;
     }
-    let issuer = Issuer::new(authority, KeyPair::from_pem(&read_text(&dir.join("ca.key"))?)?);
+    let key = KeyPair::from_pem(&read_text(&dir.join("ca.key"))?)?;
+    if !is_ours(&read_text(&dir.join("ca.pem"))?, &key) {
+        let why = "ca.pem is not an authority that this command made with ca.key; have your own issue the \
+                   certificate, or use an empty folder";
+        return Err(Exit::Invalid.because(why));
+    }
+    let issuer = Issuer::new(authority, key);
 
     let (mut server, key) = (parameters("Gantry server", hosts, *days)?, KeyPair::generate()?);
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

@@ -17,7 +17,7 @@ use crate::output::note;
 use crate::parts::{LOCK_RETRY, Parts, Purpose, RunningWorker, try_lock};
 
 /// Long enough for the Redis of a killed `gantry up` to let go of the state folder.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn up(mut context: Context, listen: Listen) -> Result<Exit> {
     listen.apply(&mut context);

@@ -31,7 +31,7 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
     {
         return Ok(None);
     }
-    let (repository, layout) = source(engine, item, role).await?;
+    let (repository, layout) = source(engine, item, job, lease).await?;
     let seal = job.grant.as_ref().map_or("", |grant| &grant.seal);
     let task = match role {
         Role::Turn => prompt::turn(item),
@@ -101,15 +101,23 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
 }
 
 /// A short outage of the forge must not use up the job's attempts.
-async fn source(engine: &Engine, item: &Arc<Item>, role: Role) -> Result<(Arc<Repository>, Layout)> {
+async fn source(
+    engine: &Engine,
+    item: &Arc<Item>,
+    job: &flow::Job,
+    lease: &Lease,
+) -> Result<(Arc<Repository>, Layout)> {
     let mut pauses = [1, 2, 5, 10, 30].into_iter();
     loop {
         let prepare = async {
             let repository = engine.repository_of(item).await?;
-            engine.layout(&repository, item, role).await.map(|layout| (repository, layout))
+            engine.layout(&repository, item, job.role).await.map(|layout| (repository, layout))
         };
         match (prepare.await, pauses.next()) {
-            (Err(Error::Unavailable(_)), Some(seconds)) => {
+            (Err(error @ Error::Unavailable(_)), Some(seconds)) => {
+                let worker = job.grant.as_ref().map_or("", |grant| &grant.worker);
+                let _ =
+                    engine.store.say(worker, lease, &format!("trying again in {seconds} s: {error}")).await;
                 tokio::time::sleep(std::time::Duration::from_secs(seconds)).await
             }
             (prepared, _) => return prepared,

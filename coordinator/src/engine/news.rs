@@ -92,7 +92,9 @@ impl Engine {
             if let Intake::Search { every, .. } | Intake::Schedule { every, .. } = entry {
                 soonest = soonest.min(every.0);
             }
-            self.run_schedule(&desk, lane, entry).await?;
+            if let Err(error) = self.run_schedule(&desk, lane, entry).await {
+                tracing::warn!(repository = name, lane = lane.name(), "a schedule did not start: {error}");
+            }
         }
         Ok(soonest)
     }

@@ -188,3 +188,13 @@ async fn a_worker_touches_only_the_jobs_that_it_holds_and_their_source() {
     assert_eq!(holder.report(&job, &[]).await.unwrap_err().code(), Code::Unauthenticated);
     assert_ne!(in_time("the job again", other.next_job()).await.lease, job.lease);
 }
+
+#[tokio::test]
+async fn certs_issues_nothing_under_an_authority_that_is_not_its_own() {
+    let (ours, theirs) = (site(), site());
+    let [ours_ca, theirs_ca] =
+        [certificates(&ours).await, certificates(&theirs).await].map(|tls| tls["ca"].clone());
+    std::fs::copy(text(&theirs_ca), text(&ours_ca)).unwrap();
+    let folder = Path::new(text(&ours_ca)).parent().unwrap().to_str().unwrap();
+    ours.gantry(&["certs", "--dir", folder, "localhost"]).await.exits(30).says("empty folder");
+}

@@ -106,6 +106,28 @@ pub fn printable(line: &[u8]) -> Option<String> {
     (!text.trim().is_empty()).then_some(text)
 }
 
+/// Joins the pieces in which programs write a line, such as a test runner's dots.
+#[derive(Default)]
+pub struct WholeLines {
+    begun: Vec<u8>,
+}
+
+impl WholeLines {
+    const LONGEST: usize = 1200;
+
+    /// The last line that this piece ends, if any.
+    pub fn latest(&mut self, piece: &[u8]) -> Option<String> {
+        let (ended, begun) = piece.split_at(piece.rfind_byteset("\r\n").map_or(0, |at| at + 1));
+        let mut latest = None;
+        if !ended.is_empty() {
+            let lines = [&std::mem::take(&mut self.begun), ended].concat();
+            latest = lines.rsplit(|byte| matches!(byte, b'\r' | b'\n')).find_map(printable);
+        }
+        self.begun.extend(begun.iter().take(Self::LONGEST - self.begun.len()));
+        latest
+    }
+}
+
 pub struct Output {
     /// One for each stream, so that a secret is found even if the other stream cuts in.
     redactors: [Redactor; 2],
@@ -146,5 +168,16 @@ impl Output {
         } else {
             bytes
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn followers_see_whole_lines() {
+        let mut lines = super::WholeLines::default();
+        let pieces = ["tests ", ".", ".\nnext", " 50%\r", "one\ntwo\n\n"];
+        let shown: Vec<_> = pieces.iter().filter_map(|piece| lines.latest(piece.as_bytes())).collect();
+        assert_eq!(shown, ["tests ..", "next 50%", "two"]);
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     Link, Runner, files,
-    output::{Output, Spool, printable},
+    output::{Output, Spool, WholeLines, printable},
     shell,
     watch::{Watch, stop},
 };
@@ -194,11 +194,9 @@ impl<'a> Plan<'a> {
 
 /// Shows followers the latest line of a command's output, now and then.
 pub fn follow(link: &dyn Link) -> impl FnMut(Kind, &[u8]) {
-    let mut next = Instant::now();
+    let (mut next, mut lines) = (Instant::now(), WholeLines::default());
     move |_, piece| {
-        if Instant::now() >= next
-            && let Some(line) = piece.lines().rev().find_map(printable)
-        {
+        if let Some(line) = lines.latest(piece).filter(|_| Instant::now() >= next) {
             next = Instant::now() + PROGRESS_PAUSE;
             link.progress(line);
         }

@@ -215,7 +215,7 @@ impl Sandbox {
         let filters = docker::filters(&[("container", &self.id), ("event", "oom")]);
         let options = EventsOptions { since: Some(self.started.clone()), until: None, filters };
         let mut events = self.engine.docker.events(Some(options));
-        matches!(timeout(Duration::from_secs(1), events.next()).await, Ok(Some(Ok(_))))
+        matches!(timeout(Duration::from_secs(5), events.next()).await, Ok(Some(Ok(_))))
     }
 }
 
