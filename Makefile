@@ -10,7 +10,12 @@ demo: tools images
 test: tools images test-images
 	@scripts/install gitea valkey seaweedfs grpcurl grpc-python compose systemd
 	@scripts/install-chromium
+ifdef GANTRY_TEST_DATA
+	cargo test --workspace -- --include-ignored
+else
 	cargo test --workspace
+	@echo "GANTRY_TEST_DATA is not set, so nothing was held against GitHub's own API description: see CONTRIBUTING.md"
+endif
 
 # SEED repeats a run's faults.
 chaos: tools test-images

@@ -100,6 +100,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs GANTRY_TEST_DATA, and `make test` runs it when that is set"]
     fn githubs_examples_say_where_to_look() {
         let head = Some("ec26c3e57ca3a959ca5aad62de7213c562f8c821");
         for (event, number, head) in [

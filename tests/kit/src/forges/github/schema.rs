@@ -5,9 +5,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use serde_json::{Map, Value, json};
 
+/// GitHub's description is not ours to ship. Without it, the stand-in's traffic goes unvalidated.
+pub static FOLDER: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("GANTRY_TEST_DATA").ok());
+
 static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
-    let folder = std::env::var("GANTRY_TEST_DATA").expect("GANTRY_TEST_DATA names the folder of test data");
-    let file = format!("{folder}/github-openapi-subset.json");
+    let file = format!("{}/github-openapi-subset.json", FOLDER.as_ref().unwrap());
     serde_json::from_slice(&std::fs::read(&file).unwrap_or_else(|error| panic!("{file}: {error}"))).unwrap()
 });
 

@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::request::Parts;
 use serde_json::{Value, json};
 
-use super::schema::Operation;
+use super::schema::{self, Operation};
 use super::{Call, Grant, World, now};
 use crate::forges::serve::git_command;
 
@@ -53,7 +53,8 @@ impl World {
         let query = head.uri.query().unwrap_or_default();
         let query: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let body = serde_json::from_slice(body).unwrap_or_default();
-        let operation = rest.then(|| Operation::find(head.method.as_str(), path)).transpose()?;
+        let is_described = rest && schema::FOLDER.is_some();
+        let operation = is_described.then(|| Operation::find(head.method.as_str(), path)).transpose()?;
         if let Some(operation) = &operation {
             operation.check_request(&query, &body)?;
             if header(head, "x-github-api-version") != "2022-11-28" || header(head, "user-agent").is_empty() {
