@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use gantry_testkit::{Redis, SimulatedWorker, Site};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::timeout;
 use tokio::task::JoinSet;
 
 use crate::measure::{cpu_seconds, figure, median, megabytes, row, site, time};
@@ -55,39 +56,36 @@ pub async fn throughput() {
     let redis = Redis::start().await;
     let site = site().env("GANTRY_REDIS_URL", redis.url()).env("GANTRY_TOKEN", TOKEN);
     let coordinator = site.start(&["coordinator", "--listen", "127.0.0.1:0"]).await;
-    let (allowed, done) = (watch::Sender::new(false), Arc::new(watch::Sender::new(0)));
+    let (allowed, granted) = (Arc::new(Semaphore::new(0)), Arc::new(watch::Sender::new(0)));
     let mut workers = JoinSet::new();
     for number in 0..WORKERS {
         let mut worker = SimulatedWorker::join(&site.target(), SimulatedWorker::hello(&format!("w{number}")))
             .await
             .unwrap();
-        let (mut allowed, done) = (allowed.subscribe(), done.clone());
+        let (allowed, granted) = (allowed.clone(), granted.clone());
         workers.spawn(async move {
             loop {
                 let job = worker.next_job().await;
-                while tokio::time::timeout(Duration::from_secs(20), allowed.wait_for(|allowed| *allowed))
-                    .await
-                    .is_err()
-                {
+granted.send_modify(|granted| *granted += 1);
+                while timeout(Duration::from_secs(20), allowed.acquire().map_ok(SemaphorePermit::forget)).await.is_err() {
                     worker.renew(&job);
                 }
                 worker.report(&job, &[]).await.unwrap();
-                done.send_modify(|done| *done += 1);
                 worker.credit();
             }
         });
     }
+    let grants = async |goal: usize| granted.subscribe().wait_for(|granted| *granted >= goal).await.map(drop);
     let work_off = async |jobs: usize| {
-        let goal = *done.borrow() + jobs;
-        allowed.send_replace(true);
-        let elapsed = time(async { done.subscribe().wait_for(|done| *done >= goal).await.map(drop) }).await;
-        allowed.send_replace(false);
-        elapsed
+        let goal = *granted.borrow() + jobs;
+        allowed.add_permits(jobs);
+        time(grants(goal)).await
     };
 
-    // The workers always hold a thousand jobs, so each job timed is one grant and one completion. Behind
-    // those the queue runs from two thousand down to none.
+    // Every worker holds a job when the clock starts and when it stops, so each job timed is one completion and one
+    // grant. Behind those the queue runs from two thousand down to none.
     submit(&site, &request, WORKERS).await;
+    grants(WORKERS).await.unwrap();
     let mut elapsed = 0.0;
     for _ in 0..TIMED_JOBS / (2 * WORKERS) {
         submit(&site, &request, 2 * WORKERS).await;

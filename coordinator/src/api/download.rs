@@ -1,6 +1,10 @@
 //! An item's artifacts.
 
+use std::borrow::Cow;
+
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncBufReadExt;
 use tokio_stream::wrappers::SplitStream;
@@ -21,26 +25,41 @@ pub async fn trajectory(engine: &Engine, id: ItemId) -> Result<Chunks> {
     let (item, log) = engine.store.watch(id, 0).await?.ok_or_else(|| no_such_item(id))?;
     let mut transcripts = item.ledger.transcripts;
     let mut parts = Vec::new();
-    for entry in log {
-        parts.push(once(line(&entry, &entry.kind, &entry.message, &entry.data)));
-        let job =
-            entry.data["job"].as_u64().and_then(|job| transcripts.remove_entry(&u32::try_from(job).ok()?));
-        if let Some((job, blob)) = job {
-            let bytes = StreamReader::new(engine.blobs.get(id, &blob).await?.map_err(std::io::Error::other));
-            let lines = SplitStream::new(bytes.split(b'\n')).map_err(anyhow::Error::from);
-            parts.push(
-                lines
-                    .map_ok(move |text| {
-                        line(&entry, "output", &String::from_utf8_lossy(&text), &json!({ "job": job })).into()
-                    })
-                    .boxed(),
-            );
-        }
+    for Entry { time, kind, turn, message, data } in log {
+        let timestamp = time.to_string();
+        let entry = Line { timestamp: &timestamp, r#type: &kind, turn, message: message.into(), data: &data };
+        parts.push(once(json_lines([entry])?));
+        let job = data["job"].as_u64().and_then(|job| transcripts.remove_entry(&u32::try_from(job).ok()?));
+        let Some((job, blob)) = job else { continue };
+        let bytes = StreamReader::new(engine.blobs.get(id, &blob).await?.map_err(std::io::Error::other));
+        let data = json!({ "job": job });
+        let batches = SplitStream::new(bytes.split(b'\n')).try_chunks(LINES_AT_ONCE).map(move |batch| {
+            let batch = batch.map_err(|error| error.1)?;
+            let line = |message| Line { timestamp: &timestamp, r#type: "output", turn, message, data: &data };
+            json_lines(batch.iter().map(|text| line(String::from_utf8_lossy(text))))
+        });
+        parts.push(batches.boxed());
     }
     Ok(stream::iter(parts).flatten().boxed())
 }
 
-fn line(at: &Entry, kind: &str, message: &str, data: &Value) -> String {
-    let line = json!({ "timestamp": at.time.to_string(), "type": kind, "turn": at.turn, "message": message, "data": data });
-    format!("{line}\n")
+/// Each batch is one message to the caller, which costs far more than a line does.
+const LINES_AT_ONCE: usize = 1024;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    timestamp: &'a str,
+    r#type: &'a str,
+    turn: u32,
+    message: Cow<'a, str>,
+    data: &'a Value,
+}
+
+fn json_lines<'a>(lines: impl IntoIterator<Item = Line<'a>>) -> anyhow::Result<Bytes> {
+    let mut text = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut text, &line)?;
+        text.push(b'\n');
+    }
+    Ok(text.into())
 }

@@ -84,10 +84,14 @@ impl Engine {
         let before = item.lineage.tree;
         let build = repository.mirror.with(move |objects| {
             contents.rewind()?;
+            let sizes: Vec<_> = entries.iter().filter_map(|(_, new)| new.map(|(_, size)| size)).collect();
+            let mut ids = objects.write_blobs(&sizes, &mut contents)?.into_iter();
             let (mut edits, mut uncarried) = (Vec::new(), Vec::new());
             for (path, new) in entries {
                 let node = new
-                    .map(|(kind, size)| objects.copy_blob(size, &mut contents).map(|id| Node { kind, id }))
+                    .map(|(kind, _)| {
+                        ids.next().map(|id| Node { kind, id }).context("git stored too few blobs")
+                    })
                     .transpose()?;
                 match path_fault(path.as_ref()).or_else(|| scene.obstacle_at(path.as_ref())) {
                     Some(why) => uncarried.push(format!("{}: {why}", display_path(&path))),

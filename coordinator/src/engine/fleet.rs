@@ -1,6 +1,7 @@
 //! The workers that are connected to this coordinator, and the pushing of jobs against their credits.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ pub use crate::store::Session;
 use crate::store::{Guard, Lease, Queued, Store, WorkerRecord};
 
 /// Jobs granted side by side, which lets Redis make them durable in one write.
-const BATCH: usize = 64;
+const BATCH: usize = 256;
 
 /// How many repositories a worker is taken to have warm.
 const WARM: usize = 4;
@@ -31,7 +32,8 @@ struct Attendee {
     session: Session,
     record: WorkerRecord,
     credits: u32,
-    warm: VecDeque<String>,
+    /// Hashes of repositories' names, the latest first. Each grant compares them for every free worker.
+    warm: [u64; WARM],
     orders: mpsc::UnboundedSender<Order>,
 }
 
@@ -85,14 +87,14 @@ impl Fleet {
     /// Spends a credit of a worker that fits, and of a warm one if there is one.
     fn choose(&self, needs: &[Need], repository: &str) -> Option<Session> {
         let mut attendees = lock(&self.attendees);
+        let repository = attendees.hasher().hash_one(repository);
         let free =
             attendees.values_mut().filter(|attendee| attendee.is_free() && attendee.record.fits(needs));
-        let chosen = free
-            .max_by_key(|attendee| (attendee.warm.iter().any(|warm| warm == repository), attendee.credits))?;
+        let chosen = free.max_by_key(|attendee| (attendee.warm.contains(&repository), attendee.credits))?;
         chosen.credits -= 1;
-        chosen.warm.retain(|warm| warm != repository);
-        chosen.warm.push_front(repository.to_owned());
-        chosen.warm.truncate(WARM);
+        let place = chosen.warm.iter().position(|warm| *warm == repository).unwrap_or(WARM - 1);
+        chosen.warm[..=place].rotate_right(1);
+        chosen.warm[0] = repository;
         Some(chosen.session.clone())
     }
 
@@ -146,8 +148,7 @@ impl Engine {
             self.lose(lease, "its worker came back without it");
         }
         let (orders, received) = mpsc::unbounded_channel();
-        let attendee =
-            Attendee { session: session.clone(), record, credits: 0, warm: VecDeque::new(), orders };
+        let attendee = Attendee { session: session.clone(), record, credits: 0, warm: [0; WARM], orders };
         lock(&self.fleet.attendees).insert(session.worker.clone(), attendee);
         self.renew(&session, running).await.inspect_err(|_| self.fleet.leave(&session))?;
         *lock(&self.fleet.outlook) = None;

@@ -16,6 +16,8 @@ use crate::policy::Trigger;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub id: ItemId,
+    /// Like `basis` it is large and seldom changes, so the store writes it apart from the rest.
+    #[serde(skip_serializing)]
     pub request: Arc<Request>,
     pub created_at: Time,
     pub updated_at: Time,
@@ -28,6 +30,7 @@ pub struct Item {
     #[serde(default, skip_serializing_if = "is_default")]
     pub trouble: Option<Trouble>,
     pub outcome: Option<Outcome>,
+    #[serde(skip_serializing)]
     pub basis: Arc<Basis>,
     pub lineage: Lineage,
     /// Where a run starts again from, once that is not the untouched base.

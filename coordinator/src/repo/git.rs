@@ -1,5 +1,6 @@
 //! The `git` program, which makes every transfer.
 
+use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -17,6 +18,8 @@ use tokio_util::io::ReaderStream;
 
 /// Ends a transfer that neither finishes nor fails.
 const DEADLINE: Duration = Duration::from_secs(30 * 60);
+
+const NO_GIT: &str = "cannot run git; install it and put it on PATH";
 
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
@@ -88,6 +91,20 @@ impl Git {
         succeeded(self.output().await?)
     }
 
+    /// Blocks until git has ended, and returns its standard output.
+    pub fn feed(mut self, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<String> {
+        // A pipe that nobody reads would fill up.
+        let mut output = tempfile::tempfile()?;
+        let mut child = self.0.as_std_mut().stdout(output.try_clone()?).spawn().context(NO_GIT)?;
+        let mut input = BufWriter::new(child.stdin.take().context("git has no standard input")?);
+        let written = write(&mut input).and_then(|()| input.flush());
+        drop(input);
+        succeeded(child.wait_with_output()?)?;
+        written?;
+        output.rewind()?;
+        Ok(std::io::read_to_string(output)?)
+    }
+
     /// Standard output as it comes, ending in an error if git fails.
     pub fn stream(mut self, input: Chunks) -> Result<Chunks> {
         let mut child = self.spawn(input)?;
@@ -101,7 +118,7 @@ impl Git {
     }
 
     fn spawn(&mut self, mut input: Chunks) -> Result<Child> {
-        let mut child = self.0.spawn().context("cannot run git; install it and put it on PATH")?;
+        let mut child = self.0.spawn().context(NO_GIT)?;
         let mut stdin = child.stdin.take().context("git has no standard input")?;
         // Input that ends early makes git fail, and that failure is the one reported.
         tokio::spawn(async move {

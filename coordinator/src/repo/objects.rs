@@ -1,6 +1,5 @@
 //! Reading and writing git objects, byte for byte: no attribute, filter or line-ending rule applies.
 
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -170,14 +169,6 @@ impl Objects {
 
     pub fn write_blob(&self, content: &[u8]) -> Result<ObjectId> {
         self.write(ObjectType::Blob, content)
-    }
-
-    /// For content that may be too large to hold in memory.
-    pub fn copy_blob(&self, size: u64, content: &mut impl Read) -> Result<ObjectId> {
-        let odb = self.git.odb()?;
-        let mut writer = odb.writer(size.try_into()?, ObjectType::Blob)?;
-        std::io::copy(&mut content.take(size), &mut writer)?;
-        object_id(writer.finalize()?)
     }
 
     pub fn write_commit(&self, commit: &NewCommit<'_>) -> Result<ObjectId> {

@@ -1,16 +1,19 @@
 //! Packs of just the objects that the other side lacks.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures::stream::{self, StreamExt, TryStreamExt};
 
+use super::git::Git;
 use super::objects::oid;
 use super::{Chunks, Kind, Mirror, Objects};
 use crate::ids::ObjectId;
 
-/// Below these, starting `git pack-objects` costs more than packing in this process.
+/// Below these, starting `git` costs more than doing the work in this process.
 const FEW_OBJECTS: usize = 200;
 const FEW_BYTES: u64 = 512 << 10;
 
@@ -71,6 +74,32 @@ pub fn once(bytes: impl Into<Bytes>) -> Chunks {
 }
 
 impl Objects {
+    /// Stores blobs of these sizes, which lie end to end in `contents`. Many or large ones go into a pack, from
+    /// which every later pack and the push copy them without compressing them again.
+    pub fn write_blobs(&self, sizes: &[u64], contents: &mut impl Read) -> Result<Vec<ObjectId>> {
+        if sizes.len() <= FEW_OBJECTS && sizes.iter().sum::<u64>() <= FEW_BYTES {
+            let write = |size: &u64| {
+                let mut content = vec![0; *size as usize];
+                contents.read_exact(&mut content)?;
+                self.write_blob(&content)
+            };
+            return sizes.iter().map(write).collect();
+        }
+        let import = Git::new(Arc::new(self.git.path().to_owned()))
+            .args(["-c", "pack.compression=1", "-c", "fastimport.unpackLimit=0"])
+            .args(["fast-import", "--quiet", "--depth=0", "--big-file-threshold=1m"]);
+        let ids = import.feed(|input| {
+            sizes.iter().try_for_each(|size| {
+                write!(input, "blob\nmark :1\ndata {size}\n")?;
+                if std::io::copy(&mut contents.by_ref().take(*size), input)? < *size {
+                    return Err(std::io::ErrorKind::UnexpectedEof.into());
+                }
+                input.write_all(b"\nget-mark :1\n")
+            })
+        })?;
+        Ok(ids.lines().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
     fn missing(&self, wants: &[ObjectId], haves: &[ObjectId]) -> Result<HashSet<ObjectId>> {
         let mut known: Vec<_> = haves.iter().filter_map(|have| self.tree_of(*have).ok()).collect();
         let mut missing = HashSet::new();

@@ -94,6 +94,21 @@ async fn what_was_fetched_outlasts_a_mirror_and_what_was_written_does_not() {
 }
 
 #[test]
+fn blobs_keep_their_bytes_whether_they_are_few_many_or_large() {
+    let repo = Repo::new(&[]);
+    let objects = Objects::discover(repo.path()).unwrap();
+    let awkward = [b"\nget-mark :1\ndone\n".to_vec(), Vec::new(), b"\0\r\n".to_vec(), Vec::new()];
+    let many = (0..300).map(|number: u32| number.to_le_bytes().to_vec()).collect();
+    for more in [Vec::new(), many, vec![vec![7; 3 << 20]; 2]] {
+        let blobs = [&more[..], &awkward].concat();
+        let sizes: Vec<_> = blobs.iter().map(|blob| blob.len() as u64).collect();
+        let ids = objects.write_blobs(&sizes, &mut &blobs.concat()[..]).unwrap();
+        assert!(ids.iter().map(|id| objects.read(*id).unwrap()).eq(blobs.clone()));
+        assert!(objects.write_blobs(&sizes, &mut &blobs.concat()[1..]).is_err());
+    }
+}
+
+#[test]
 fn a_merge_keeps_both_sides_or_names_the_conflict() {
     for (ours, theirs, conflicts, merged) in [
         ("sed -i 1s/^/x/ f", "sed -i 9s/^/y/ f; chmod +x f", &[][..], "x1 2 3 4 5 6 7 8 y9"),

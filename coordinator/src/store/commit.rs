@@ -146,6 +146,8 @@ impl Store {
         };
         let mut script = script!("commit");
         script.arg(serde_json::to_vec(&commit)?).arg(serde_json::to_vec(&item)?);
+        script.arg(if_changed(&item.request, from.map(|stored| &stored.item.request))?);
+        script.arg(if_changed(&item.basis, from.map(|stored| &stored.item.basis))?);
         for entry in &entries {
             script.arg(serde_json::to_vec(entry)?);
         }
@@ -163,6 +165,15 @@ impl Store {
             ["exists", id] => Committed::Exists(id.parse()?),
             _ => bail!("Redis answered a commit with {reply:?}"),
         })
+    }
+}
+
+/// Empty for a part that is stored already.
+fn if_changed<T: Serialize>(part: &Arc<T>, stored: Option<&Arc<T>>) -> serde_json::Result<Vec<u8>> {
+    if stored.is_some_and(|stored| Arc::ptr_eq(stored, part)) {
+        Ok(Vec::new())
+    } else {
+        serde_json::to_vec(part)
     }
 }
 

@@ -20,12 +20,20 @@ fn item_key(id: impl std::fmt::Display) -> String {
     format!("gantry:item:{id}")
 }
 
+/// The fields of an item's hash that hold it.
+const PARTS: [&str; 3] = ["request", "basis", "json"];
+
+fn assemble(parts: &[Option<String>]) -> Result<Option<Item>> {
+    let [Some(request), Some(basis), Some(rest)] = parts else { return Ok(None) };
+    let rest = rest.trim_start_matches('{');
+    decode(&format!(r#"{{"request":{request},"basis":{basis},{rest}"#)).map(Some)
+}
+
 impl Store {
     pub async fn load(&self, id: ItemId) -> Result<Option<Stored>> {
-        let (version, json): (Option<String>, Option<String>) =
-            self.redis().hmget(item_key(id), &["version", "json"]).await?;
-        let Some((version, json)) = version.zip(json) else { return Ok(None) };
-        let stored = Stored { version, item: Arc::new(decode(&json)?) };
+        let mut fields: Vec<Option<String>> = self.redis().hmget(item_key(id), (&PARTS, "version")).await?;
+        let Some((version, item)) = fields.pop().flatten().zip(assemble(&fields)?) else { return Ok(None) };
+        let stored = Stored { version, item: Arc::new(item) };
         self.remember(stored.clone());
         Ok(Some(stored))
     }
@@ -50,10 +58,10 @@ impl Store {
         }
         let mut pipe = redis::pipe();
         for id in ids {
-            pipe.hget(item_key(id), "json");
+            pipe.hmget(item_key(id), &PARTS);
         }
-        let found: Vec<Option<String>> = pipe.query_async(&mut self.redis()).await?;
-        found.iter().flatten().map(|json| decode(json)).collect()
+        let found: Vec<Vec<Option<String>>> = pipe.query_async(&mut self.redis()).await?;
+        found.iter().filter_map(|parts| assemble(parts).transpose()).collect()
     }
 
     /// The newest items in any of `states`, or of all items, that are older than `before`.
@@ -76,12 +84,11 @@ impl Store {
 
     /// An item with its log from `skip` on, read as one. Its later commits are signalled.
     pub async fn watch(&self, id: ItemId, skip: usize) -> Result<Option<(Item, Vec<Entry>)>> {
-        let found: Option<(String, Vec<String>)> =
+        let found: Option<(Vec<Option<String>>, Vec<String>)> =
             script!("watch").arg(id.to_string()).arg(skip).invoke_async(&mut self.redis()).await?;
-        let read = |(item, log): (String, Vec<String>)| {
-            Ok((decode(&item)?, log.iter().map(|entry| decode(entry)).collect::<Result<_>>()?))
-        };
-        found.map(read).transpose()
+        let (parts, log) = found.unwrap_or_default();
+        let log = log.iter().map(|entry| decode(entry)).collect::<Result<_>>()?;
+        Ok(assemble(&parts)?.map(|item| (item, log)))
     }
 
     /// The latest item of a ticket, a pull request or a head.

@@ -72,6 +72,10 @@ impl Checkout {
         &self.path
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.record.entries.is_empty()
+    }
+
     pub fn bytes(&self) -> u64 {
         self.record.bytes()
     }

@@ -60,6 +60,7 @@ struct Slot {
     folder: Folder,
     sandbox: Starting,
     tree: Option<Id>,
+    is_new: bool,
     /// Ends the holding back.
     wanted: CancellationToken,
 }
@@ -67,6 +68,11 @@ struct Slot {
 impl Slot {
     fn is_ready(&self) -> bool {
         self.sandbox.is_finished() && self.folder.checkout.try_lock().is_ok()
+    }
+
+    /// A first layout takes as long as the repository is large, and a reset does not.
+    fn is_filling(&self) -> bool {
+        self.is_new && self.folder.checkout.try_lock().is_err()
     }
 }
 
@@ -120,7 +126,8 @@ impl Pool {
             *starved = Some(Instant::now());
             shelf.slots.iter().for_each(|slot| slot.wanted.cancel());
         }
-        let slot = match best.or((!shelf.slots.is_empty()).then_some(0)) {
+        let soonest = || shelf.slots.iter().position(|slot| !slot.is_filling());
+        let slot = match best.or_else(soonest).or((!shelf.slots.is_empty()).then_some(0)) {
             Some(at) => shelf.slots.remove(at),
             None => {
                 self.slot(&shelf.place, Folder::new(shelf.place.new_checkout(&self.yard, owner)?), None, None)
@@ -146,6 +153,7 @@ impl Pool {
         let reset = rest.zip(folder.checkout.clone().try_lock_owned().ok());
         let (pool, place, path, is_wanted) =
             (self.clone(), place.clone(), folder.path.clone(), wanted.clone());
+        let is_new = reset.as_ref().is_some_and(|(_, checkout)| checkout.is_empty());
         let sandbox = AbortOnDropHandle::new(tokio::spawn(async move {
             if let Some(_used) = used {
                 is_wanted.run_until_cancelled(pool.lull()).await;
@@ -156,7 +164,7 @@ impl Pool {
             }
             place.start(&pool.yard, &path).await
         }));
-        Slot { folder, sandbox, tree, wanted }
+        Slot { folder, sandbox, tree, is_new, wanted }
     }
 
     async fn lull(&self) {

@@ -3,7 +3,7 @@
 use std::{fmt, io, str::FromStr};
 
 use bstr::ByteSlice;
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
+use sha1::{Digest, Sha1};
 
 /// Marks an error as one that a new cache may cure.
 pub fn corrupt(what: impl fmt::Display) -> io::Error {
@@ -41,11 +41,11 @@ impl fmt::Display for Id {
 }
 
 /// The SHA-1 of what is written to it.
-pub struct Hasher(Context);
+pub struct Hasher(Sha1);
 
 impl Hasher {
     pub fn new() -> Self {
-        Self(Context::new(&SHA1_FOR_LEGACY_USE_ONLY))
+        Self(Sha1::new())
     }
 
     /// Takes an object's content, and gives its id.
@@ -60,8 +60,7 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Id {
-        let digest = self.0.finish();
-        Id(std::array::from_fn(|at| digest.as_ref()[at]))
+        Id(self.0.finalize().into())
     }
 }
 

@@ -1,5 +1,5 @@
 -- Writes an item's new version, its log entries and its effects, or nothing.
--- ARGV: the commit (see commit.rs), the item, then the entries.
+-- ARGV: the commit (see commit.rs), the item, its request and its basis (each empty if unchanged), then the entries.
 local c = cjson.decode(ARGV[1])
 local id, guard = c.id, c.guard
 local item = 'gantry:item:' .. id
@@ -75,11 +75,13 @@ for _, e in ipairs(c.effects) do
 end
 
 call('HSET', item, 'version', c.to, 'state', c.state, 'json', ARGV[2])
+if ARGV[3] ~= '' then call('HSET', item, 'request', ARGV[3]) end
+if ARGV[4] ~= '' then call('HSET', item, 'basis', ARGV[4]) end
 if state ~= c.state then
   if state then call('ZREM', 'gantry:items:' .. state, id) end
   call('ZADD', 'gantry:items:' .. c.state, 0, id)
 end
-if #ARGV > 2 then call('RPUSH', 'gantry:log:' .. id, unpack(ARGV, 3)) end
+if #ARGV > 4 then call('RPUSH', 'gantry:log:' .. id, unpack(ARGV, 5)) end
 if watched then signal('log ' .. id) end
 
 -- Whoever holds the claim schedules the item, from its newest version, when it lets go.
