@@ -51,7 +51,7 @@ schemas:
 
 # Records what Gantry stores today in tests/formats/, for later versions to prove that they still read it.
 fixture: tools
-	GANTRY_RECORD_FORMAT=1 cargo test -p gantry --test e2e fleet::format
+	GANTRY_RECORD_FORMAT=1 cargo test --workspace --test e2e fleet::format
 
 tools:
 	@scripts/install cc git redis

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::{StreamExt, TryFutureExt, stream};
 use gantry_testkit::{Redis, SimulatedWorker, Site};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
-use tokio::time::timeout;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::measure::{cpu_seconds, figure, median, megabytes, row, site, time};
 use crate::sample::{self, TURN, lane, repository};
@@ -66,8 +66,11 @@ pub async fn throughput() {
         workers.spawn(async move {
             loop {
                 let job = worker.next_job().await;
-granted.send_modify(|granted| *granted += 1);
-                while timeout(Duration::from_secs(20), allowed.acquire().map_ok(SemaphorePermit::forget)).await.is_err() {
+                granted.send_modify(|granted| *granted += 1);
+                while timeout(Duration::from_secs(20), allowed.acquire().map_ok(SemaphorePermit::forget))
+                    .await
+                    .is_err()
+                {
                     worker.renew(&job);
                 }
                 worker.report(&job, &[]).await.unwrap();

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use gantry_proto::v1::{self, watch_response::Update};
 use gantry_testkit::{Repo, Site};
 
-use crate::measure::{figure, median, percentile, row, site, time};
+use crate::measure::{cpu_seconds, figure, median, percentile, row, site, time};
 use crate::sample::{self, CHECK, IMAGE, TURN, lane, repository};
 
 /// Long enough for a worker to replace the containers that the last ticket used.
@@ -99,8 +99,9 @@ pub async fn sustained() {
         );
     }
     let site = site();
-    let _up = site.start(&["up"]).await;
+    let up = site.start(&["up"]).await;
     run(&site, &repo).await;
+    let idle = cpu_seconds(up.id());
     let rate = 200e3 / time(futures::future::join_all((0..200).map(|_| propose(&site, &repo)))).await;
     let ours = format!("{rate:.1} a second, {:.1}× baseline", rate / plain_rate);
     row(
@@ -109,6 +110,13 @@ pub async fn sustained() {
         format!("{plain_rate:.1} a second"),
         "4× baseline",
         rate >= 4.0 * plain_rate,
+    );
+    let cores = std::thread::available_parallelism().unwrap().get() as f64;
+    let own = (cpu_seconds(up.id()) - idle) * 1e3 / 200.0;
+    figure(
+        "CPU time of Gantry and its git processes",
+        format!("{own:.0} of {:.0} ms a ticket", cores * 1e3 / rate),
+        "",
     );
 }
 

@@ -78,7 +78,7 @@ impl Engine {
         reference: &str,
         commit: ObjectId,
     ) -> Result<()> {
-        let fetch = async {
+        let fetch = || async {
             let (remote, mirror) = (self.remote_at(url).await?, &repository.mirror);
             if !mirror.has(commit).await? {
                 let fetched = mirror.fetch(&remote, &commit.to_string()).await;

@@ -122,7 +122,7 @@ impl Engine {
             .flat_map(|folder| harness_paths(folder))
             .map(Into::into)
             .collect();
-        let build = async {
+        let build = || async {
             let vendored = self.vendored(repository, commit).await?;
             let hidden = hidden.iter().map(|path| (path.clone(), None)).collect();
             let scene = repository.mirror.with(move |objects| {
@@ -229,7 +229,7 @@ impl Engine {
                 lockfiles.map(|(path, node)| (path, node.id)).collect::<Vec<_>>()
             )))
         });
-        let lockfiles = repository.lockfiles.get((commit, globs), async { Ok(list.await?) }).await?;
+        let lockfiles = repository.lockfiles.get((commit, globs), || async { Ok(list.await?) }).await?;
         // What an agent's manifests install is never shared with another item.
         let owner = item.run.dependencies.then_some(item.id);
         // A set-up that ran on later code could hold a shadow attempt's fix, in a build cache for one.

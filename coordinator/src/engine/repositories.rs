@@ -37,7 +37,7 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
         Self(Mutex::new(LruCache::sparse(NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN))))
     }
 
-    pub async fn get(&self, key: K, compute: impl Future<Output = Result<V>>) -> Result<V> {
+    pub async fn get<F: Future<Output = Result<V>>>(&self, key: K, compute: impl FnOnce() -> F) -> Result<V> {
         let cell = {
             let mut cells = lock(&self.0);
             let (made, cell) = cells.get_or_insert_mut(key, || (Instant::now(), Arc::default()));
@@ -46,7 +46,8 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
             }
             cell.clone()
         };
-        cell.get_or_try_init(|| compute).await.cloned()
+        // These futures are large and seldom needed. Inline, every caller would copy them about.
+        cell.get_or_try_init(|| Box::pin(compute())).await.cloned()
     }
 
     fn forget(&self, key: &K) {
@@ -103,7 +104,7 @@ impl Repository {
 
     /// Fetches `branch` unless the mirror already has `commit`.
     pub(super) async fn require(&self, commit: ObjectId, fork: Option<&str>, branch: &str) -> Result<()> {
-        let fetch = async {
+        let fetch = || async {
             if !self.mirror.has(commit).await?
                 && (self.fetch_branch(fork, branch).await.is_err() || !self.mirror.has(commit).await?)
             {
@@ -134,7 +135,7 @@ impl Engine {
 
     pub async fn repository(&self, name: &str) -> Result<Arc<Repository>> {
         let (forge, name) = (self.forges.get(name), self.repository_name(name));
-        let open = async {
+        let open = || async {
             let url = forge.as_ref().map_or_else(|| plain_url(&name), |forge| Ok(forge.clone_url()))?;
             let mirror =
                 self.repositories.mirrors.open(&url).map_err(|error| {
@@ -185,7 +186,7 @@ impl Engine {
         match &lineage.pack {
             Some(pack) => {
                 let unpack =
-                    async { Ok(repository.mirror.unpack(self.blobs.get(item.id, pack).await?).await?) };
+                    || async { Ok(repository.mirror.unpack(self.blobs.get(item.id, pack).await?).await?) };
                 repository.packs.get(pack.clone(), unpack).await?;
             }
             None => repository.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await?,
@@ -203,7 +204,7 @@ impl Engine {
     ) -> Result<BlobName> {
         let pack = repository.mirror.pack(trees, vec![base], Vec::new()).await?;
         let name = self.blobs.put(item, pack).await?;
-        repository.packs.get(name.clone(), async { Ok(()) }).await?;
+        repository.packs.get(name.clone(), || async { Ok(()) }).await?;
         if repository.candidates.fetch_add(1, Ordering::Relaxed) + 1 == MOST_CANDIDATES {
             self.repositories.open.forget(&repository.name);
         }

@@ -26,7 +26,7 @@ impl Engine {
         policy: ObjectId,
         inline: Option<&str>,
     ) -> Result<Arc<Lanes>> {
-        let read = async {
+        let read = || async {
             let operator =
                 RepositoryDefaults::for_repository(&self.settings.repositories, &repository.name).clone();
             let inline = inline.map(String::from);
@@ -66,7 +66,7 @@ impl Engine {
         if let Some(why) = located.refusal {
             return stopped(Obstacle::Misconfigured(why));
         }
-        let resolve = async {
+        let resolve = || async {
             let read = source.clone();
             let harness = repository
                 .mirror
@@ -247,7 +247,10 @@ pub(super) async fn untouched(repository: &Repository, at: &Branch, branch: Stri
     let commit = at.commit;
     let tree = repository
         .trees
-        .get(commit, async { Ok(repository.mirror.with(move |objects| objects.tree_of(commit)).await?) })
+        .get(
+            commit,
+            || async move { Ok(repository.mirror.with(move |objects| objects.tree_of(commit)).await?) },
+        )
         .await?;
     let (merged, pack, fork) = (None, None, None);
     Ok(Lineage {

@@ -134,10 +134,10 @@ impl Engine {
             let span = |name| trace::span(name, &trace::parent(&item.request.traceparent), []);
             let event = match item.task(self.store.now(), std::mem::take(&mut woken)) {
                 None => Event::Nothing,
-                Some(Task::Announce) => {
-                    Event::Announced(self.announce(&item, from_timers).with_context(span("announce")).await)
-                }
-                Some(Task::Expire) => return self.expire(&item).await,
+                Some(Task::Announce) => Event::Announced(
+                    Box::pin(self.announce(&item, from_timers)).with_context(span("announce")).await,
+                ),
+                Some(Task::Expire) => return Box::pin(self.expire(&item)).await,
                 Some(Task::Phase(task)) => Event::Task {
                     epoch: item.epoch,
                     result: self.run_task(task, &item).with_context(span(task.name())).await,

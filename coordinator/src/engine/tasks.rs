@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use futures::FutureExt;
 
 use super::layout::check_trees;
 use super::{Engine, Error, Result};
@@ -13,17 +14,19 @@ use crate::repo::Objects;
 
 impl Engine {
     pub(super) async fn run_task(self: &Arc<Self>, task: PhaseTask, item: &Arc<Item>) -> TaskResult {
-        let result = match task {
-            PhaseTask::Admit => self.admit(item).await,
-            PhaseTask::Resolve => self.resolve_again(item).await,
-            PhaseTask::Audit => self.audit(item).await,
-            PhaseTask::Gate => self.gate(item).await,
-            PhaseTask::Merge => self.merge(item).await,
-            PhaseTask::Publish => self.publish(item).await,
-            PhaseTask::Observe => self.observe(item).await,
-            PhaseTask::Couple => self.couple(item).await,
-            PhaseTask::Land => self.land_next(item).await,
+        // Boxed, so that an item holds the memory of the task that it runs and not of the largest.
+        let work = match task {
+            PhaseTask::Admit => self.admit(item).boxed(),
+            PhaseTask::Resolve => self.resolve_again(item).boxed(),
+            PhaseTask::Audit => self.audit(item).boxed(),
+            PhaseTask::Gate => self.gate(item).boxed(),
+            PhaseTask::Merge => self.merge(item).boxed(),
+            PhaseTask::Publish => self.publish(item).boxed(),
+            PhaseTask::Observe => self.observe(item).boxed(),
+            PhaseTask::Couple => self.couple(item).boxed(),
+            PhaseTask::Land => self.land_next(item).boxed(),
         };
+        let result = work.await;
         if result.is_err() {
             gantry_proto::trace::mark_failed(&opentelemetry::Context::current(), "task");
         }

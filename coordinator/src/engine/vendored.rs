@@ -53,7 +53,7 @@ impl Engine {
             edits.push((path, Some(Node { kind: Kind::Folder, id })));
         }
         for pointer in pointers {
-            let fetch = async {
+            let fetch = || async {
                 let kept = mirror.keep_blob(&pointer.sha256, lfs::object(remote, &pointer)).await;
                 Ok(kept.with_context(|| format!("cannot fetch {} from Git LFS", pointer.path))?)
             };

@@ -202,7 +202,7 @@ pub(super) fn with_output(detail: &str) -> String {
 
 pub(super) fn quote(text: &str) -> String {
     let lines = text.trim_end().lines().flat_map(|line| line.split(['\r', '\u{2028}', '\u{2029}']));
-    lines.map(|line| format!("> {line}")).collect::<Vec<_>>().join("\n")
+    lines.flat_map(|line| ["\n", "> ", line]).skip(1).collect()
 }
 
 fn paragraphs<'a>(parts: impl IntoIterator<Item = impl AsRef<str> + 'a>) -> String {
