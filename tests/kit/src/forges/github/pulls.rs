@@ -140,8 +140,7 @@ impl Repo {
     }
 
     fn short_json(&self, issue: &Issue, pull: &Pull) -> Value {
-        let side =
-            |repository: &str, branch: &str| json!({ "ref": branch, "repo": { "full_name": repository } });
+        let side = |repository: &str, branch: &str| json!({ "ref": branch, "sha": "", "repo": { "full_name": repository } });
         let fields = json!({ "node_id": format!("{}#{}", self.name, issue.number), "draft": pull.draft, "base": side(&self.name, &pull.base),
             "head": merged(side(&pull.source, &pull.branch), json!({ "sha": pull.head })),
             "merged_at": pull.merge_commit.as_ref().and(issue.closed).map(time),

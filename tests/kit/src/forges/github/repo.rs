@@ -109,7 +109,10 @@ impl Repo {
             // Each job is a run of a workflow of its own name, and a later run leaves the earlier in the lists.
             ("GET", ["commits", commit, "check-runs"]) => {
                 let run = |job: &Report| {
-                    merged(progress(job), json!({ "app": actions, "check_suite": { "id": job.id } }))
+                    merged(
+                        progress(job),
+                        json!({ "app": actions, "check_suite": { "id": job.id }, "output": {} }),
+                    )
                 };
                 wrapped(
                     "check_runs",

@@ -94,11 +94,11 @@ impl World {
             code = if header(head, "if-none-match") == etag { 304 } else { 200 };
             response = response.header("etag", etag);
         }
-        if let Some(operation) = operation {
-            if code != 304 {
-                self.quota_used = QUOTA.min(self.quota_used + 1);
-                body = operation.complete_reply(code, body)?;
-            }
+        if let Some(operation) = operation.filter(|_| code != 304) {
+            body = operation.complete_reply(code, body)?;
+        }
+        if rest {
+            self.quota_used = QUOTA.min(self.quota_used + if code == 304 { 0 } else { 1 });
             for (name, value) in
                 [("limit", QUOTA), ("remaining", QUOTA - self.quota_used), ("reset", now() + 3600)]
             {
