@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Builds gantry/agent, unless it was already built from this recipe.
 #
-# On Debian it needs no registry: the system comes from the machine's own apt sources. Elsewhere, or when
-# GANTRY_BASE_IMAGE names a Debian image, it starts from that image. The script reads no other file, so
+# It starts from a Debian image, which GANTRY_BASE_IMAGE may name. Root on Debian needs no registry: there the
+# system comes from the machine's own apt sources. The script reads no other file, so
 # `bash -c "$text"` runs it too. Other scripts source it for its functions.
 set -euo pipefail
 
@@ -31,7 +31,8 @@ need_docker() {
     die "Docker does not answer: start it, and check that this user may use it (the docker group)"
 }
 
-bootstraps() { [[ -z ${GANTRY_BASE_IMAGE:-} ]] && grep -qsx ID=debian /etc/os-release; }
+can_be_root() { [[ $EUID -eq 0 ]] || sudo --non-interactive true 2>/dev/null; }
+bootstraps() { [[ -z ${GANTRY_BASE_IMAGE:-} ]] && grep -qsx ID=debian /etc/os-release && can_be_root; }
 
 # Debian's own archives among the machine's apt sources.
 debian_sources() {
