@@ -1,15 +1,13 @@
 # Programs on PATH win over those that scripts/install downloads.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test chaos soak bench images test-images tools schemas fixture dist
+.PHONY: demo test chaos soak bench images test-images tools test-tools schemas fixture dist
 
 demo: tools images
 	cargo build --workspace
 	@target/debug/gantry-demo
 
-test: tools images test-images
-	@scripts/install gitea valkey seaweedfs grpcurl grpc-python compose systemd
-	@scripts/install-chromium
+test: test-tools
 ifdef GANTRY_TEST_DATA
 	cargo test --workspace -- --include-ignored
 else
@@ -19,13 +17,13 @@ endif
 
 # SEED repeats a run's faults.
 chaos: tools test-images
-	cargo build --workspace
-	target/debug/gantry-chaos $(SEED)
+	cargo build --release --workspace
+	target/release/gantry-chaos $(SEED)
 
 soak: tools test-images
-	cargo build --workspace
-	target/debug/gantry-chaos takeover
-	target/debug/gantry-chaos soak
+	cargo build --release --workspace
+	target/release/gantry-chaos takeover
+	target/release/gantry-chaos soak
 
 bench: tools images test-images
 	cargo build --release --workspace
@@ -33,7 +31,7 @@ bench: tools images test-images
 
 # The program needs nothing else from the source tree: `gantry image` builds the default image.
 dist:
-	cargo build --release --locked -p gantry
+	cargo build --release --locked --workspace --bin gantry
 	@name=$$(target/release/gantry --version | tr ' ' -)-linux-$$(uname -m) && mkdir -p dist/$$name && \
 	  cp -r target/release/gantry LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs deploy dist/$$name && \
 	  tar -C dist -czf dist/$$name.tar.gz $$name && rm -r dist/$$name && echo dist/$$name.tar.gz
@@ -55,3 +53,7 @@ fixture: tools
 
 tools:
 	@scripts/install cc git redis
+
+test-tools: tools images test-images
+	@scripts/install gitea valkey seaweedfs grpcurl grpc-python compose systemd
+	@scripts/install-chromium
