@@ -188,7 +188,10 @@ impl Session {
             Arc::new(Remote { line: self.line.subscribe(), lease: lease.clone(), lost: lost.clone() });
         let (runner, span) = (self.runner.clone(), tracing::info_span!("job", id = lease.job));
         let work = async move {
-            let attributes = [KeyValue::new("gantry.job", remote.lease.job.clone())];
+            let attributes = [
+                KeyValue::new("gantry.job", remote.lease.job.clone()),
+                KeyValue::new("gantry.worker", runner.state.worker.clone()),
+            ];
             let span = trace::span(&job.role, &trace::parent(&job.traceparent), attributes);
             let report = job::run(&runner, &job, remote.clone()).with_context(span.clone()).await;
             match &report.result.end {
