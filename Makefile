@@ -34,6 +34,7 @@ dist:
 	cargo build --release --locked --workspace --bin gantry
 	@name=$$(target/release/gantry --version | tr ' ' -)-linux-$$(uname -m) && mkdir -p dist/$$name && \
 	  cp -r target/release/gantry LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs deploy dist/$$name && \
+	  cp -r --parents proto/gantry dist/$$name && \
 	  tar -C dist -czf dist/$$name.tar.gz $$name && rm -r dist/$$name && echo dist/$$name.tar.gz
 
 images:
