@@ -1,7 +1,7 @@
 //! The coordinator's copy of a repository. It is a cache: the remote and the blob store can refill it.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
@@ -56,6 +56,7 @@ pub struct Mirror {
 impl Mirrors {
     /// Removes the drafts of an earlier run, so no other process may use `root`.
     pub fn new(root: PathBuf) -> Self {
+        LIMIT_MAPPING.call_once(limit_mapping);
         let drafts = root.join("drafts");
         let _ = std::fs::remove_dir_all(&drafts);
         Self { root, drafts }
@@ -236,6 +237,19 @@ impl Mirror {
                 Ok(if ours { Push::Done } else { Push::Moved(Some(head)) })
             }
         }
+    }
+}
+
+static LIMIT_MAPPING: Once = Once::new();
+
+/// Left alone, libgit2 keeps gigabytes of packs mapped, so memory would follow the size of the changes.
+#[allow(unsafe_code)]
+fn limit_mapping() {
+    // SAFETY: each call sets one global number, before the coordinator's threads open any repository.
+    let set =
+        unsafe { git2::opts::set_mwindow_size(8 << 20).and(git2::opts::set_mwindow_mapped_limit(64 << 20)) };
+    if let Err(error) = set {
+        tracing::warn!(%error, "cannot limit libgit2's memory");
     }
 }
 
