@@ -55,6 +55,7 @@ fixture: tools
 tools:
 	@scripts/install cc git redis
 
-test-tools: tools images test-images
-	@scripts/install gitea valkey seaweedfs grpcurl grpc-python compose systemd
-	@scripts/install-chromium
+# Programs come before images, so that one that needs root is named at once.
+test-tools: tools
+	@scripts/install chromium compose systemd gitea valkey seaweedfs grpcurl grpc-python
+	@$(MAKE) --no-print-directory images test-images

@@ -10,16 +10,16 @@ say() { echo "gantry: $*" >&2; }
 die() { say "$@"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
+# need_root COMMAND...: stops, naming the command, where there is no way to become root.
+need_root() { [[ $EUID -eq 0 ]] || have sudo || die "this user has no sudo: have root run '$*', then try again"; }
+
 as_root() {
-  if [[ $EUID -eq 0 ]]; then
-    "$@"
-  else
-    have sudo || die "cannot run '$*' without sudo: run it as root, then try again"
-    sudo --preserve-env=http_proxy,https_proxy,no_proxy "$@"
-  fi
+  need_root "$@"
+  if [[ $EUID -eq 0 ]]; then "$@"; else sudo --preserve-env=http_proxy,https_proxy,no_proxy "$@"; fi
 }
 
 apt_install() {
+  need_root apt-get install "$@"
   say "installing $* with apt-get"
   as_root apt-get update -qq >&2 || say "some apt sources did not answer; trying with the others"
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
