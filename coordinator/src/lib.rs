@@ -4,6 +4,7 @@
 //! and `api` alone knows the wire format.
 
 mod api;
+mod compact;
 pub mod doctor;
 mod engine;
 mod flow;

@@ -9,6 +9,7 @@ mod intake;
 mod landing;
 mod layout;
 mod lfs;
+mod memo;
 mod metrics;
 mod news;
 mod observe;
@@ -180,7 +181,7 @@ impl Engine {
                 Err(Rejected::NotNow(why)) => return Err(Error::Refused(why)),
             };
             match self.commit(Some(&stored), transition, guard, claim).await? {
-                Committed::Done { item, claimed } => return Ok((item, claimed)),
+                Committed::Done { item, claimed, .. } => return Ok((item, claimed)),
                 Committed::Conflict => {}
                 Committed::Replaced => return Err(Error::Replaced),
                 Committed::Fenced | Committed::Exists(_) => return Err(Error::Fenced),
@@ -196,10 +197,9 @@ impl Engine {
         guard: &Guard,
         claim: &Claim,
     ) -> Result<Committed> {
-        let effects = transition.effects.clone();
         let committed = self.store.commit(from, transition, guard, claim).await?;
-        if let Committed::Done { item, .. } = &committed {
-            metrics::METRICS.count(&effects);
+        if let Committed::Done { item, effects, .. } = &committed {
+            metrics::METRICS.count(effects);
             if let Guard::Grant { job, .. } = guard
                 && let Some(job) = item.job(job.number)
             {

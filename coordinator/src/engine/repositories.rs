@@ -1,59 +1,22 @@
 //! Finds a repository by name, and keeps what has been worked out about it.
 
-use std::hash::Hash;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
-use lru::LruCache;
-use tokio::sync::OnceCell;
-use tokio::time::Instant;
 
 use super::layout::{Scene, SceneKey};
+use super::memo::Memo;
 use super::resolve::{BasisKey, LanesKey};
 use super::{Engine, Error, Result};
-use crate::flow::{Basis, Item, Obstacle};
+use crate::flow::{Basis, Item, Lineage, Obstacle};
 use crate::forge::Forge;
 use crate::ids::{BlobName, ItemId, ObjectId};
-use crate::lock;
 use crate::policy::Lanes;
 use crate::repo::{Branch, Mirror, Mirrors, Remote};
-
-const REMEMBERED_FOR: Duration = Duration::from_secs(86_400);
 
 /// After this many candidates a repository is opened anew, without them. Open items get theirs back from the
 /// blob store, as they do on another coordinator.
 const MOST_CANDIDATES: usize = 250;
-
-/// Remembers results by key. Callers that ask together wait for one computation.
-pub(super) struct Memo<K, V>(Mutex<LruCache<K, Dated<V>>>);
-
-type Dated<V> = (Instant, Arc<OnceCell<V>>);
-
-impl<K: Hash + Eq, V: Clone> Memo<K, V> {
-    fn new(capacity: usize) -> Self {
-        Self(Mutex::new(LruCache::sparse(NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN))))
-    }
-
-    pub async fn get<F: Future<Output = Result<V>>>(&self, key: K, compute: impl FnOnce() -> F) -> Result<V> {
-        let cell = {
-            let mut cells = lock(&self.0);
-            let (made, cell) = cells.get_or_insert_mut(key, || (Instant::now(), Arc::default()));
-            if made.elapsed() > REMEMBERED_FOR {
-                (*made, *cell) = (Instant::now(), Arc::default());
-            }
-            cell.clone()
-        };
-        // These futures are large and seldom needed. Inline, every caller would copy them about.
-        cell.get_or_try_init(|| Box::pin(compute())).await.cloned()
-    }
-
-    fn forget(&self, key: &K) {
-        lock(&self.0).pop(key);
-    }
-}
 
 pub struct Repository {
     pub name: String,
@@ -115,6 +78,10 @@ impl Repository {
         self.commits.get(commit, fetch).await
     }
 
+    async fn require_parent(&self, lineage: &Lineage) -> Result<()> {
+        self.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await
+    }
+
     pub(super) fn require_forge(&self) -> Result<&Arc<dyn Forge>> {
         let fix = "add it under `coordinator.forges`, or set GITHUB_TOKEN, or GITEA_URL and GITEA_TOKEN";
         self.forge
@@ -169,8 +136,11 @@ impl Engine {
 
     /// The item's repository, with every object that the item names, whichever coordinator made them.
     pub async fn repository_of(&self, item: &Item) -> Result<Arc<Repository>> {
-        let (repository, lineage) = (self.repository_with_change(item).await?, &item.lineage);
-        repository.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await?;
+        let repository = self.repository_with_change(item).await?;
+        // Without a pack, the parent is the change.
+        if item.lineage.pack.is_some() {
+            repository.require_parent(&item.lineage).await?;
+        }
         Ok(repository)
     }
 
@@ -189,7 +159,7 @@ impl Engine {
                     || async { Ok(repository.mirror.unpack(self.blobs.get(item.id, pack).await?).await?) };
                 repository.packs.get(pack.clone(), unpack).await?;
             }
-            None => repository.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await?,
+            None => repository.require_parent(lineage).await?,
         }
         Ok(repository)
     }

@@ -150,7 +150,7 @@ impl Engine {
             Claim::fresh(),
         );
         match self.commit(None, transition, &guard, &claim).await? {
-            Committed::Done { item, claimed } => {
+            Committed::Done { item, claimed, .. } => {
                 if claimed {
                     self.drive(item.clone(), claim);
                 }

@@ -14,7 +14,7 @@ mod verdict;
 
 use bstr::BString;
 
-use crate::policy::plan::compact;
+use crate::compact::compact;
 pub use globs::Globs;
 pub use judge::judge;
 pub use paths::{Class, classify, dependency_globs};

@@ -1,7 +1,7 @@
 //! The coordinator's copy of a repository. It is a cache: the remote and the blob store can refill it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
@@ -32,12 +32,6 @@ pub enum Push {
     Rejected(String),
 }
 
-/// The folder that holds a coordinator's mirrors.
-pub struct Mirrors {
-    root: PathBuf,
-    drafts: PathBuf,
-}
-
 pub struct Mirror {
     /// Names this repository to workers, which must not learn where it lives.
     pub key: String,
@@ -53,55 +47,12 @@ pub struct Mirror {
     fetching: Mutex<()>,
 }
 
-impl Mirrors {
-    /// Removes the drafts of an earlier run, so no other process may use `root`.
-    pub fn new(root: PathBuf) -> Self {
-        LIMIT_MAPPING.call_once(limit_mapping);
-        let drafts = root.join("drafts");
-        let _ = std::fs::remove_dir_all(&drafts);
-        Self { root, drafts }
-    }
-
-    pub fn open(&self, url: &str) -> Result<Mirror> {
-        let key = ids::digest(url)[..32].to_owned();
-        let kept = self.root.join(&key);
-        let local = url.starts_with('/').then(|| PathBuf::from(url));
-        let source = local.as_deref().map(open_local).transpose()?;
-        if !kept.exists() {
-            let fresh = self.make(source.as_ref().map(git2::Repository::commondir))?;
-            std::fs::rename(&fresh, &kept)
-                .or_else(|error| if kept.exists() { Ok(()) } else { Err(error) })?;
-        }
-        Ok(Mirror {
-            key,
-            drafts: Arc::new(self.make(Some(&kept))?),
-            kept: Arc::new(kept),
-            local,
-            handles: Arc::default(),
-            looked: Mutex::default(),
-            fetching: Mutex::default(),
-        })
-    }
-
-    /// An empty repository that also has the objects of `lender`.
-    fn make(&self, lender: Option<&Path>) -> Result<TempDir> {
-        std::fs::create_dir_all(&self.drafts)?;
-        let fresh = tempfile::tempdir_in(&self.drafts)?;
-        let mut options = git2::RepositoryInitOptions::new();
-        git2::Repository::init_opts(&fresh, options.bare(true).external_template(false))?;
-        if let Some(lender) = lender.map(std::path::absolute).transpose()? {
-            let objects = lender.join("objects");
-            std::fs::write(
-                fresh.path().join("objects/info/alternates"),
-                objects.as_os_str().as_encoded_bytes(),
-            )?;
-            std::os::unix::fs::symlink(lender.join("shallow"), fresh.path().join("shallow"))?;
-        }
-        Ok(fresh)
-    }
-}
-
 impl Mirror {
+    pub(super) fn new(key: String, drafts: TempDir, kept: PathBuf, local: Option<PathBuf>) -> Self {
+        let (handles, looked, fetching) = Default::default();
+        Self { key, drafts: Arc::new(drafts), kept: Arc::new(kept), local, handles, looked, fetching }
+    }
+
     /// Runs `work` on a thread that may block.
     pub async fn with<T: Send + 'static>(
         &self,
@@ -139,14 +90,15 @@ impl Mirror {
         name: &str,
         content: impl Future<Output = Result<Vec<u8>>>,
     ) -> Result<ObjectId> {
-        let (wanted, name) = (format!("refs/blobs/{name}"), format!("refs/blobs/{name}"));
+        let reference = format!("refs/blobs/{name}");
+        let wanted = reference.clone();
         if let Some(id) = self.with_kept(move |kept| Ok(kept.git.refname_to_id(&wanted).ok())).await? {
             return object_id(id);
         }
         let content = content.await?;
         self.with_kept(move |kept| {
             let id = kept.write_blob(&content)?;
-            kept.git.reference(&name, oid(id)?, true, "")?;
+            kept.git.reference(&reference, oid(id)?, true, "")?;
             Ok(id)
         })
         .await
@@ -240,20 +192,7 @@ impl Mirror {
     }
 }
 
-static LIMIT_MAPPING: Once = Once::new();
-
-/// Left alone, libgit2 keeps gigabytes of packs mapped, so memory would follow the size of the changes.
-#[allow(unsafe_code)]
-fn limit_mapping() {
-    // SAFETY: each call sets one global number, before the coordinator's threads open any repository.
-    let set =
-        unsafe { git2::opts::set_mwindow_size(8 << 20).and(git2::opts::set_mwindow_mapped_limit(64 << 20)) };
-    if let Err(error) = set {
-        tracing::warn!(%error, "cannot limit libgit2's memory");
-    }
-}
-
-fn open_local(path: &Path) -> Result<git2::Repository> {
+pub(super) fn open_local(path: &Path) -> Result<git2::Repository> {
     git2::Repository::open(path).or_else(|error| match error.code() {
         git2::ErrorCode::NotFound => bail!("it is not a git repository; give a repository's path or URL"),
         _ => bail!("{}", error.message()),

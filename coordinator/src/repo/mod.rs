@@ -4,6 +4,7 @@ mod git;
 mod judge;
 mod merge;
 mod mirror;
+mod mirrors;
 mod objects;
 mod pack;
 #[cfg(test)]
@@ -11,7 +12,8 @@ mod tests;
 mod tree;
 
 pub use git::{Chunks, Remote, is_local};
-pub use mirror::{Branch, Mirror, Mirrors, Push};
+pub use mirror::{Branch, Mirror, Push};
+pub use mirrors::Mirrors;
 pub use objects::{Kind, NewCommit, Node, Objects};
 pub use pack::once;
 pub use tree::{Difference, Edit};

@@ -55,6 +55,7 @@ pub enum Committed {
     /// With `claimed`, a task is due and the committer is to run it.
     Done {
         item: Arc<Item>,
+        effects: Vec<Effect>,
         claimed: bool,
     },
     /// The item has changed: read it, and decide again.
@@ -141,7 +142,7 @@ impl Store {
             claim,
             claim_for: item.due().filter(|due| *due <= now).map(|_| CLAIM_TERM.as_millis() as u64),
             due: item.due(),
-            effects: writes(&item, effects, now)?,
+            effects: writes(&item, &effects, now)?,
             most_queued: self.most_queued,
         };
         let mut script = script!("commit");
@@ -156,7 +157,7 @@ impl Store {
             [word @ ("done" | "claimed")] => {
                 let item = Arc::new(item);
                 self.remember(Stored { version, item: item.clone() });
-                Committed::Done { item, claimed: word == "claimed" }
+                Committed::Done { item, effects, claimed: word == "claimed" }
             }
             ["conflict"] => Committed::Conflict,
             ["fenced"] => Committed::Fenced,
@@ -182,27 +183,27 @@ pub(super) fn priority_rank(item: &Item) -> i32 {
     100 - item.basis.plan.pacing.priority.clamp(-100, 100)
 }
 
-fn writes(item: &Item, effects: Vec<Effect>, now: Time) -> Result<Vec<Write>> {
+fn writes(item: &Item, effects: &[Effect], now: Time) -> Result<Vec<Write>> {
     let job = |number| JobId { item: item.id, number };
     let mut writes = Vec::new();
     let mut stats: BTreeMap<String, u64> = BTreeMap::new();
     let mut stat =
         |name: &str, by: u64| *stats.entry(stats_field(item, name)).or_default() += by.min(1 << 53);
     for effect in effects {
-        match effect {
-            Effect::Enqueue { number, needs, starts_item } => writes.push(Write::Enqueue {
+        match *effect {
+            Effect::Enqueue { number, ref needs, starts_item } => writes.push(Write::Enqueue {
                 job: job(number),
-                queue: serde_json::to_string(&needs)?,
+                queue: serde_json::to_string(needs)?,
                 rank: priority_rank(item) + if starts_item { 201 } else { 0 },
                 share: starts_item.then(|| item.request.repository.clone()),
             }),
             Effect::Withdraw { number, kill } => writes.push(Write::Withdraw { job: job(number), kill }),
-            Effect::Hold { need, until } => {
-                writes.push(Write::Hold { need: serde_json::to_string(&need)?, ends: until })
+            Effect::Hold { ref need, until } => {
+                writes.push(Write::Hold { need: serde_json::to_string(need)?, ends: until })
             }
-            Effect::Release(slot) => writes.push(Write::Release { slot: slot_name(&slot) }),
-            Effect::Alias(name) => writes.push(Write::Alias { name }),
-            Effect::Count { name, by } => stat(&name, by),
+            Effect::Release(ref slot) => writes.push(Write::Release { slot: slot_name(slot) }),
+            Effect::Alias(ref name) => writes.push(Write::Alias { name: name.clone() }),
+            Effect::Count { ref name, by } => stat(name, by),
             Effect::Decided { merged } => {
                 writes.push(count(
                     yield_key(&item.lane_key()),

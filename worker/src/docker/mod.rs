@@ -6,6 +6,7 @@ mod login;
 
 use std::{collections::HashMap, time::Duration};
 
+use backon::Retryable;
 use bollard::{
     Docker,
     errors::Error,
@@ -94,13 +95,8 @@ impl Engine {
     /// Removes this worker's containers and volumes. The engine still finishes the calls of a worker that was
     /// killed, so a container can appear, or hold on to a volume, after it has been looked for.
     pub async fn sweep(&self) -> Result<(), Error> {
-        for pause in [100, 400, 1500] {
-            if self.sweep_once().await.is_ok() {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(pause)).await;
-        }
-        self.sweep_once().await
+        let pauses = [100, 400, 1500].map(Duration::from_millis);
+        (|| self.sweep_once()).retry(pauses.into_iter()).await
     }
 
     async fn sweep_once(&self) -> Result<(), Error> {

@@ -12,6 +12,7 @@ mod work;
 
 use std::{io, sync::Arc, time::Duration};
 
+use backon::Retryable;
 use futures::future::try_join_all;
 use gantry_proto::paths::HARNESS;
 use gantry_proto::v1::{
@@ -156,14 +157,8 @@ async fn attempt(
 
 /// Repeats a download that a lost connection cut short. Each attempt waits for a connection.
 async fn retried<T, F: Future<Output = io::Result<T>>>(download: impl Fn() -> F) -> io::Result<T> {
-    for pause in [50, 200, 500, 1000, 2000, 4000, 8000, 16_000] {
-        match download().await {
-            Err(error) if error.kind() == CONNECTION_LOST => {}
-            result => return result,
-        }
-        tokio::time::sleep(Duration::from_millis(pause)).await;
-    }
-    download().await
+    let pauses = [50, 200, 500, 1000, 2000, 4000, 8000, 16_000].map(Duration::from_millis);
+    download.retry(pauses.into_iter()).when(|error| error.kind() == CONNECTION_LOST).await
 }
 
 pub fn shell(command: &str) -> Vec<String> {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::compact;
+use crate::compact::compact;
 use crate::is_default;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
