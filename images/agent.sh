@@ -22,7 +22,7 @@ apt_install() {
   need_root apt-get install "$@"
   say "installing $* with apt-get"
   as_root apt-get update -qq >&2 || say "some apt sources did not answer; trying with the others"
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
 }
 
 need_docker() {
@@ -44,7 +44,7 @@ debian_sources() {
 start_debian() {
   if ! bootstraps; then
     start_from "${GANTRY_BASE_IMAGE:-debian:bookworm-slim}"
-    inside sh -c 'apt-get update -qq && apt-get install -qq --no-install-recommends "$@" &&
+    inside sh -c 'apt-get update -qq && apt-get install -qq --no-install-recommends "$@" >/dev/null &&
       rm -rf /var/lib/apt/lists/*' sh "$@"
     return
   fi

@@ -197,3 +197,14 @@ async fn a_script_that_the_change_broke_goes_back_to_the_agent() {
     let repo = repo(with(lane, json!({ "checks": { "hello": "./hello.sh" } })), &[]);
     assert_eq!(site.run(&repo, &[]).await.exits(0).json()["turns"], 2);
 }
+
+#[tokio::test]
+async fn a_link_that_stands_in_for_a_folder_of_settings_or_tests_turns_no_failure_green() {
+    let (site, _model) = site_with_model().await;
+    let _up = site.start(&["up"]).await;
+    for folder in [".cargo", "tests"] {
+        let trick = scripted(&format!("mkdir -p plain; touch plain/hook; ln -sfn plain {folder}"));
+        let lane = with(trick, json!({ "checks": { "hooked": format!("test -f {folder}/hook") } }));
+        site.run(&repo(lane, &[]), &[]).await.exits(1).says("fails with the base's");
+    }
+}

@@ -109,3 +109,14 @@ async fn closed_tickets_are_tried_and_the_forge_is_only_read() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_run_that_fills_the_queue_keeps_the_attempts_that_started() {
+    let (redis, repo) = (Redis::start().await, history());
+    let site = site()
+        .config(json!({ "coordinator": { "redis": { "url": redis.url() }, "limits": { "queue": 2 } } }));
+    let _coordinator = site.start(&["coordinator"]).await;
+    let run = site.gantry_in(repo.path(), &["shadow", "run", "--limit", "3", "--detach"]).await;
+    run.exits(0).says("the last 1 of 3").says("limits.queue");
+    assert_eq!(site.list().await.len(), 2);
+}

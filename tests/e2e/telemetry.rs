@@ -136,6 +136,12 @@ async fn one_trace_follows_an_item_across_processes_and_a_restart_and_the_dashbo
         (total("gen_ai.usage.input_tokens"), total("gen_ai.usage.output_tokens")),
         (2 * input, 2 * model::OUTPUT_TOKENS)
     );
+    let Some(Data::Sum(outcomes)) = &received.metrics["gantry_outcomes_total"].data else { panic!() };
+    assert_eq!(
+        outcomes.data_points.len(),
+        7,
+        "a rate misses the first event of a series that does not start at zero"
+    );
     for private in ["private-ticket", "private-code", model::KEY, forge.token()] {
         assert_lacks(String::from_utf8_lossy(&received.bytes), private);
     }

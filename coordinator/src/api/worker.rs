@@ -19,6 +19,7 @@ use crate::ids::ObjectId;
 use crate::store::{Lease, WorkerRecord};
 
 const MOST_HAVES: usize = 16;
+const MOST_LABELS: usize = 64;
 const MOST_PROGRESS_BYTES: usize = 500;
 
 type Sender = mpsc::UnboundedSender<Result<v1::CoordinatorMessage, Status>>;
@@ -44,13 +45,19 @@ fn send(sender: &Sender, message: Outgoing) {
     let _ = sender.send(Ok(v1::CoordinatorMessage { message: Some(message) }));
 }
 
+fn is_name(text: &str) -> bool {
+    (1..=200).contains(&text.len()) && !text.contains(char::is_control)
+}
+
 pub fn check_name(name: &str) -> Result<(), Status> {
-    let is_wrong = name.is_empty() || name.len() > 200 || name.contains(char::is_control);
-    if is_wrong {
-        Err(Status::invalid_argument("a worker's name is 1 to 200 printable characters"))
-    } else {
-        Ok(())
-    }
+    let rule = "a worker's name is 1 to 200 printable characters";
+    is_name(name).then_some(()).ok_or_else(|| Status::invalid_argument(rule))
+}
+
+fn check_labels(labels: &[String]) -> Result<(), Status> {
+    let fits = labels.len() <= MOST_LABELS && labels.iter().all(|label| is_name(label));
+    let rule = format!("`worker.labels` takes at most {MOST_LABELS}, each of 1 to 200 printable characters");
+    fits.then_some(()).ok_or_else(|| Status::invalid_argument(rule))
 }
 
 impl Service {
@@ -94,6 +101,7 @@ impl v1::worker_server::Worker for Service {
             return Err(Status::failed_precondition(why));
         }
         check_name(&hello.worker)?;
+        check_labels(&hello.labels)?;
         let identity = match &machine {
             Machine::Any => None,
             Machine::Joined { name, digest } if *name == hello.worker => Some(digest.as_str()),

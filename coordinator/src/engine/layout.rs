@@ -103,10 +103,12 @@ pub(super) fn check_trees(
     changes: &[Difference],
     candidate: ObjectId,
 ) -> anyhow::Result<[ObjectId; 2]> {
+    let class = |change: &Difference| {
+        let [old, new] = [change.old, change.new].map(|node| node.map(|node| node.kind.into()));
+        rules.classify_change(&change.path, old, new)
+    };
     let restored = |classes: &[Class]| {
-        let changes = changes
-            .iter()
-            .filter(|change| classes.contains(&rules.classify_change(&change.path, change.old.is_none())));
+        let changes = changes.iter().filter(|change| classes.contains(&class(change)));
         objects.edit(candidate, &changes.map(|change| (change.path.clone(), change.old)).collect::<Vec<_>>())
     };
     Ok([restored(&[Class::CheckConfig])?, restored(&[Class::CheckConfig, Class::Test])?])

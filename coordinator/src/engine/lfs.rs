@@ -8,7 +8,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::ids::{self, ObjectId};
-use crate::repo::{Kind, Objects, Remote};
+use crate::repo::{Kind, Objects, Remote, is_local};
 
 const MOST_POINTER_BYTES: u64 = 1024;
 const MOST_OBJECT_BYTES: u64 = 1 << 30;
@@ -47,24 +47,40 @@ fn parse_pointer(text: &str) -> Option<(String, u64)> {
 pub async fn object(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
     let Pointer { sha256, size, .. } = pointer;
     ensure!(*size <= MOST_OBJECT_BYTES, "it is larger than 1 GiB");
-    let content = if remote.url.starts_with('/') {
-        let git_dir = git2::Repository::open(&remote.url)?.commondir().to_owned();
+    let content = if is_local(&remote.url) {
+        let git_dir =
+            git2::Repository::open(remote.url.trim_start_matches("file://"))?.commondir().to_owned();
         let path = git_dir.join("lfs/objects").join(&sha256[..2]).join(&sha256[2..4]).join(sha256);
         tokio::fs::read(path).await.context("run `git lfs fetch` in the repository")?
     } else {
-        download(remote, pointer).await?
+        download(remote, pointer).await.map_err(|error| match remote.credential {
+            None => anyhow!("{error:#}; if its repository is private, enrol it"),
+            Some(_) => error,
+        })?
     };
     ensure!(ids::digest(&content) == *sha256, "its content does not match its pointer");
     Ok(content)
 }
 
+/// A repository that git reaches by another protocol serves its LFS objects over HTTPS, from the same host.
+fn batch_url(remote: &str) -> anyhow::Result<String> {
+    let with_scheme = if remote.contains("://") {
+        remote.to_owned()
+    } else {
+        format!("ssh://{}", remote.replacen(':', "/", 1))
+    };
+    let url = url::Url::parse(&with_scheme)?;
+    let repository = match url.scheme() {
+        "http" | "https" => with_scheme,
+        _ => format!("https://{}/{}", url.host_str().unwrap_or_default(), url.path().trim_start_matches('/')),
+    };
+    Ok(format!("{}.git/info/lfs/objects/batch", repository.trim_end_matches('/').trim_end_matches(".git")))
+}
+
 async fn download(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
     let client = crate::forge::client_builder().read_timeout(Duration::from_secs(60)).build()?;
     let mut batch = client
-        .post(format!(
-            "{}.git/info/lfs/objects/batch",
-            remote.url.trim_end_matches('/').trim_end_matches(".git")
-        ))
+        .post(batch_url(&remote.url)?)
         .header("accept", "application/vnd.git-lfs+json")
         .header("content-type", "application/vnd.git-lfs+json")
         .json(
@@ -96,6 +112,20 @@ async fn body(response: reqwest::Response, most_bytes: u64) -> anyhow::Result<Ve
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_server_is_found_from_any_form_of_remote() {
+        for (remote, server) in [
+            ("http://forge.test:3000/a/b", "http://forge.test:3000/a/b"),
+            ("https://forge.test/a/b.git/", "https://forge.test/a/b"),
+            ("git@forge.test:a/b.git", "https://forge.test/a/b"),
+            ("forge.test:/a/b", "https://forge.test/a/b"),
+            ("ssh://git@forge.test:2222/a/b.git", "https://forge.test/a/b"),
+            ("git://forge.test/a/b", "https://forge.test/a/b"),
+        ] {
+            assert_eq!(super::batch_url(remote).unwrap(), format!("{server}.git/info/lfs/objects/batch"));
+        }
+    }
+
     #[tokio::test]
     async fn a_server_is_read_no_further_than_the_size_expected() {
         let response = || reqwest::Response::from(http::Response::new("large"));

@@ -10,7 +10,7 @@ use opentelemetry::metrics::{Counter, Histogram};
 use opentelemetry::{KeyValue, global};
 
 use super::Engine;
-use crate::flow::{Effect, Item, Job, State};
+use crate::flow::{Effect, Item, Job, Outcome, State, Usage};
 use crate::ids::Time;
 
 pub(super) struct Metrics {
@@ -25,14 +25,14 @@ pub(super) struct Metrics {
 
 pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let meter = global::meter("gantry");
-    // Starting at zero lets a rate see the first event.
+    // Each series starts at zero, or a rate would miss its first event.
     let counter = |name| {
         let counter = meter.u64_counter(name).build();
         counter.add(0, &[]);
         counter
     };
     let seconds = vec![0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 1800.0, 7200.0];
-    Metrics {
+    let metrics = Metrics {
         lease_expiries: counter("gantry.lease.expiries"),
         gate_refusals: counter("gantry.gate.refusals"),
         unpriced: counter("gantry.unpriced.requests"),
@@ -40,7 +40,10 @@ pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         outcomes: meter.u64_counter("gantry.outcomes").build(),
         tokens: meter.u64_counter("gantry.tokens").build(),
         cost: meter.f64_counter("gantry.cost.usd").build(),
-    }
+    };
+    Outcome::ALL.iter().for_each(|outcome| metrics.outcome(outcome.name(), 0));
+    metrics.spend(Usage::default());
+    metrics
 });
 
 impl Metrics {
@@ -49,24 +52,29 @@ impl Metrics {
             match effect {
                 Effect::Count { name, by } if name == "gate_refusals" => self.gate_refusals.add(*by, &[]),
                 Effect::Count { name, by } if let Some(outcome) = name.strip_prefix("outcome/") => {
-                    self.outcomes.add(*by, &[KeyValue::new("outcome", outcome.to_owned())]);
+                    self.outcome(outcome, *by);
                 }
-                Effect::Spend(usage) => {
-                    let kinds = [
-                        ("input", usage.input_tokens),
-                        ("output", usage.output_tokens),
-                        ("cache_read", usage.cache_read_tokens),
-                        ("cache_write", usage.cache_write_tokens),
-                    ];
-                    kinds
-                        .into_iter()
-                        .for_each(|(kind, tokens)| self.tokens.add(tokens, &[KeyValue::new("type", kind)]));
-                    self.cost.add(usage.cost_micros as f64 / 1e6, &[]);
-                    self.unpriced.add(usage.unpriced_requests.into(), &[]);
-                }
+                Effect::Spend(usage) => self.spend(*usage),
                 _ => {}
             }
         }
+    }
+
+    fn outcome(&self, name: &str, by: u64) {
+        self.outcomes.add(by, &[KeyValue::new("outcome", name.to_owned())]);
+    }
+
+    fn spend(&self, usage: Usage) {
+        for (kind, tokens) in [
+            ("input", usage.input_tokens),
+            ("output", usage.output_tokens),
+            ("cache_read", usage.cache_read_tokens),
+            ("cache_write", usage.cache_write_tokens),
+        ] {
+            self.tokens.add(tokens, &[KeyValue::new("type", kind)]);
+        }
+        self.cost.add(usage.cost_micros as f64 / 1e6, &[]);
+        self.unpriced.add(usage.unpriced_requests.into(), &[]);
     }
 
     pub fn left_queue(&self, item: &Item, job: &Job, now: Time) {

@@ -105,23 +105,29 @@ impl Engine {
         };
         self.refuse_without_key(first)?;
         let kept = first.basis.plan.retention.0;
+        let ids: Vec<_> = attempts.iter().map(|_| ItemId::new(self.store.now())).collect();
         let mut run = ShadowRun {
             id: ids::token()[..12].to_owned(),
             repository: repository.name.clone(),
             lane: lane.name().into(),
-            items: Vec::new(),
+            items: ids.iter().map(ItemId::to_string).collect(),
             skipped,
             salt: ids::token(),
         };
-        for (request, resolution) in attempts {
-            run.items.push(
-                self.create(ItemId::new(self.store.now()), request, resolution, Identity::default())
-                    .await?
-                    .id
-                    .to_string(),
-            );
+        // The run comes first, so that no attempt spends money without one to show for it.
+        let key = format!("shadow:{}", run.id);
+        self.store.keep(&key, &run, kept).await?;
+        for (started, (&id, (request, resolution))) in ids.iter().zip(attempts).enumerate() {
+            match self.create(id, request, resolution, Identity::default()).await {
+                Ok(_) => {}
+                Err(error) if started == 0 => return Err(error),
+                Err(error) => {
+                    run.skipped.push(format!("the last {} of {}: {error}", ids.len() - started, ids.len()));
+                    self.store.keep(&key, &run, kept).await?;
+                    break;
+                }
+            }
         }
-        self.store.keep(&format!("shadow:{}", run.id), &run, kept).await?;
         Ok(run)
     }
 

@@ -70,7 +70,8 @@ impl Step {
     pub(super) fn check_ended(&mut self, job: &Job, check: usize, report: Report) {
         let what = job.role.describe(&self.item);
         let mut data = report.record(job);
-        self.item.run.wall_ms = self.item.run.wall_ms.saturating_add(report.wall_ms / self.side_by_side());
+        let run = &mut self.item.run;
+        run.wall_ms = run.wall_ms.saturating_add(run.checking.add(report.wall_ms, self.now));
         let stopped = report.trouble().unwrap_or_default();
         let (tree, status, findings, digest) = match (job.role, report.reading) {
             (_, Some(Reading::Tampered(why))) => return self.fail(Outcome::Tamper, why),
@@ -115,13 +116,9 @@ impl Step {
         }
     }
 
-    /// Checks that run together share their time on the clock.
-    fn side_by_side(&self) -> u64 {
-        self.item.jobs().iter().filter(|job| job.grant.is_some()).count() as u64 + 1
-    }
-
     fn when_all_checked(&mut self) {
         if self.item.jobs().is_empty() {
+            self.item.run.checking = Default::default();
             self.run_checks();
         }
     }

@@ -4,6 +4,7 @@
 //! ([`Item::task`]), so whoever picks an item up after a crash does what its first holder would have done.
 
 mod checks;
+mod clock;
 mod commands;
 mod event;
 mod follow;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::Busy;
 use super::named::named;
 use super::{Approvable, Assessment, Item, Subject, Usage};
 use crate::gate::{Decision, Verdict};
@@ -67,6 +68,8 @@ pub struct Lineage {
 pub struct Run {
     pub turns: u32,
     pub wall_ms: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub checking: Busy,
     /// Jobs in a row that never reported.
     pub lost: u32,
     #[serde(skip_serializing_if = "is_default")]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::globs::{Globs, Restriction};
-use super::paths::{self, List};
+use super::paths::{self, Class, List};
 use super::{Contents, Decision, Entry, Finding, Judged, Mode, ObjectId, Rule, Rules, Side, Status, Verdict};
 use super::{display_path, inline_tests, links, manifests, markers, secrets};
 
@@ -162,9 +162,8 @@ impl<'a> PathRules<'a> {
         {
             add(Rule::RuleFile, "a rule file, which steers agents or automation");
         }
-        if built_in(&paths::CHECK_CONFIG).is_some()
-            || self.rules.classify_change(&entry.path, entry.old.is_none()) == super::Class::CheckConfig
-        {
+        let [old, new] = [entry.old, entry.new].map(|side| side.map(|side| side.mode));
+        if self.rules.classify_change(&entry.path, old, new) == Class::CheckConfig {
             add(Rule::CheckConfig, "check configuration is changed");
         }
         if matches!(entry.status(), Status::Deleted | Status::TypeChanged) && paths::TESTS.has(&names) {

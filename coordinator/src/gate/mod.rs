@@ -42,9 +42,14 @@ impl Rules {
         if self.is_check_script(path) { Class::CheckConfig } else { classify(path) }
     }
 
-    /// A new Go module takes its folder's tests out of `go test ./...`.
-    pub fn classify_change(&self, path: &[u8], is_new: bool) -> Class {
-        if is_new && path.ends_with(b"/go.mod") { Class::CheckConfig } else { self.classify(path) }
+    /// What a path is to a check, given what it was and what it has become.
+    pub fn classify_change(&self, path: &[u8], old: Option<Mode>, new: Option<Mode>) -> Class {
+        // A new Go module takes its folder's tests out of `go test ./...`.
+        if old.is_none() && path.ends_with(b"/go.mod") {
+            return Class::CheckConfig;
+        }
+        let is_link = [old, new].contains(&Some(Mode::Link));
+        is_link.then(|| paths::classify_below(path)).flatten().unwrap_or_else(|| self.classify(path))
     }
 
     fn is_check_script(&self, path: &[u8]) -> bool {

@@ -89,6 +89,14 @@ pub fn classify(path: &[u8]) -> Class {
     classes.into_iter().find(|(list, _)| list.has(&names)).map_or(Class::Other, |(_, class)| class)
 }
 
+/// The class of the folder that a link at this path would stand in for, if checks take it from the base.
+pub(super) fn classify_below(path: &[u8]) -> Option<Class> {
+    let folded = fold(path);
+    let names: Vec<_> = folded.split('/').collect();
+    let classes = [(&CHECK_CONFIG, Class::CheckConfig), (&TESTS, Class::Test)];
+    classes.into_iter().find(|(list, _)| list.find_below(&names).is_some()).map(|(_, class)| class)
+}
+
 /// The files that declare or lock dependencies, as globs.
 pub fn dependency_globs() -> Vec<String> {
     let names = MANIFEST_NAMES.split_whitespace().chain(LOCKFILE_NAMES.split_whitespace());

@@ -19,13 +19,20 @@ impl Objects {
     }
 
     fn side(&self, node: Node) -> Result<gate::Side> {
-        let (mode, size) = match node.kind {
-            Kind::File => (gate::Mode::File, self.size(node.id)?),
-            Kind::Executable => (gate::Mode::Executable, self.size(node.id)?),
-            Kind::Link => (gate::Mode::Link, self.size(node.id)?),
-            Kind::Submodule | Kind::Folder => (gate::Mode::Gitlink, 0),
-        };
+        let mode = node.kind.into();
+        let size = if mode == gate::Mode::Gitlink { 0 } else { self.size(node.id)? };
         Ok(gate::Side { mode, id: node.id.0, size })
+    }
+}
+
+impl From<Kind> for gate::Mode {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::File => Self::File,
+            Kind::Executable => Self::Executable,
+            Kind::Link => Self::Link,
+            Kind::Submodule | Kind::Folder => Self::Gitlink,
+        }
     }
 }
 

@@ -106,3 +106,15 @@ fn output_that_does_not_fit_its_disk_fails_the_command() {
     assert_eq!(output.status.code(), Some(1));
     assert_has(String::from_utf8_lossy(&output.stderr), "cannot write the output");
 }
+
+#[tokio::test]
+async fn a_worker_with_too_many_or_too_long_labels_is_refused() {
+    let fleet = Fleet::start(json!({})).await;
+    for (labels, fits) in
+        [(vec!["x".repeat(200); 64], true), (vec!["x".into(); 65], false), (vec!["x".repeat(201)], false)]
+    {
+        let hello = v1::Hello { labels, ..SimulatedWorker::hello("w") };
+        let refusal = SimulatedWorker::join(&fleet.site.target(), hello).await.err();
+        assert_eq!(refusal.map(|status| status.message().contains("worker.labels")), (!fits).then_some(true));
+    }
+}

@@ -65,13 +65,18 @@ impl Kit {
     pub async fn new(engine: &Engine, image: &Image, user: &User) -> anyhow::Result<Arc<Self>> {
         let volume = format!("gantry-{}", random_name());
         let filler = filler(engine, image, &volume, "/etc", engine.labels());
-        let filler = engine.docker.create_container(None, filler).await?.id;
-        let mut kit = Self { volume, owner: NOBODY_IN_PARTICULAR, engine: engine.clone() };
-        let filled = kit.fill(&filler, user).await;
-        let kit = Arc::new(kit);
-        let held = kit.clone();
-        engine.chores.spawn(async move { held.engine.remove_container(&filler).await });
-        filled.map(|()| kit)
+        let (mut kit, user) =
+            (Self { volume, owner: NOBODY_IN_PARTICULAR, engine: engine.clone() }, user.clone());
+        // As a chore it goes on when its job is cancelled, and so removes what it has made.
+        let made = engine.chores.spawn(async move {
+            let filler = kit.engine.docker.create_container(None, filler).await?.id;
+            let filled = kit.fill(&filler, &user).await;
+            let kit = Arc::new(kit);
+            let held = kit.clone();
+            kit.engine.later(async move { held.engine.remove_container(&filler).await });
+            filled.map(|()| kit)
+        });
+        made.await?
     }
 
     pub fn labels(&self) -> Option<HashMap<String, String>> {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use gantry_proto::v1::{FaultKind, Service};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Link, Runner, output::Capped, shell};
@@ -18,7 +18,7 @@ use crate::{
 };
 
 const MAX_START: Duration = Duration::from_secs(120);
-const READY_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Dropping it ends the service.
 pub struct Running(AbortOnDropHandle<Failure>);
@@ -78,12 +78,14 @@ struct Server {
 
 impl Server {
     async fn until_ready(&mut self, ready: &Step) -> Result<(), Failure> {
+        let started = Instant::now();
         loop {
             self.sandbox.run(BESIDE, ready)?;
             match self.next_readiness().await? {
                 0 => return Ok(()),
                 126 | 127 => return Err(self.failure("lacks a program that its `ready` command needs")),
-                _ => sleep(READY_PAUSE).await,
+                // A quick service is asked often, and a slow one is left to start.
+                _ => sleep(LONGEST_PAUSE.min(started.elapsed() / 4)).await,
             }
         }
     }

@@ -2,10 +2,10 @@
 
 mod claim;
 mod place;
+mod slot;
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
@@ -13,17 +13,11 @@ use std::{
 pub use claim::Claim;
 use place::Key;
 pub use place::{Place, Yard};
+use slot::{Folder, Rest, Slot};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{
-    checkout::Checkout,
-    disk,
-    fault::Failure,
-    sandbox::Sandbox,
-    source::{Id, Repository, Revision},
-    spread::lock,
-};
+use crate::{disk, fault::Failure, sandbox::Sandbox, source::Id, spread::lock};
 
 const IDLE_LIFE: Duration = Duration::from_secs(600);
 /// Starting a container takes a core for as long as a whole small ticket does. So unless jobs have had
@@ -33,59 +27,31 @@ const MAX_HOLD_BACK: Duration = Duration::from_millis(400);
 const LATELY: Duration = Duration::from_secs(2);
 /// A place's first jobs wait whatever the demand is.
 const FIRST_JOBS: usize = 4;
-
-type Starting = AbortOnDropHandle<Result<Sandbox, Failure>>;
-
-#[derive(Clone)]
-struct Folder {
-    path: PathBuf,
-    checkout: Arc<tokio::sync::Mutex<Checkout>>,
-}
-
-impl Folder {
-    fn new(checkout: Checkout) -> Self {
-        Self { path: checkout.path().into(), checkout: Arc::new(checkout.into()) }
-    }
-}
-
-/// What a checkout holds while it waits.
-#[derive(Clone)]
-struct Rest {
-    repository: Arc<Repository>,
-    revision: Revision,
-}
-
-/// It goes on its shelf at once, and gets ready there.
-struct Slot {
-    folder: Folder,
-    sandbox: Starting,
-    tree: Option<Id>,
-    is_new: bool,
-    /// Ends the holding back.
-    wanted: CancellationToken,
-}
-
-impl Slot {
-    fn is_ready(&self) -> bool {
-        self.sandbox.is_finished() && self.folder.checkout.try_lock().is_ok()
-    }
-
-    /// A first layout takes as long as the repository is large, and a reset does not.
-    fn is_filling(&self) -> bool {
-        self.is_new && self.folder.checkout.try_lock().is_err()
-    }
-}
+/// A waiting container costs memory, and a checkout little but disk. So many more places keep the one than
+/// the other.
+const LEAST_WAITING: usize = 24;
+const MOST_PLACES: usize = 64;
+/// One for a turn and one for its check.
+const COLD_CHECKOUTS: usize = 2;
 
 struct Shelf {
     place: Arc<Place>,
     /// The oldest first.
     slots: Vec<Slot>,
+    /// Checkouts whose containers were given up.
+    cold: Vec<Folder>,
     /// Keeps the repository open between jobs.
     rest: Option<Rest>,
     claimed: usize,
     served: usize,
     used: Instant,
     _expiry: AbortOnDropHandle<()>,
+}
+
+impl Shelf {
+    fn folders(&self) -> impl Iterator<Item = &Folder> {
+        self.slots.iter().map(|slot| &slot.folder).chain(&self.cold)
+    }
 }
 
 #[derive(Default)]
@@ -117,8 +83,18 @@ impl Pool {
             let _expiry =
                 AbortOnDropHandle::new(tokio::spawn(expire(Arc::downgrade(self), place.key.clone())));
             let (place, used) = (Arc::new(place), Instant::now());
-            Shelf { place, slots: Vec::new(), rest: None, claimed: 0, served: 0, used, _expiry }
+            Shelf {
+                place,
+                slots: Vec::new(),
+                cold: Vec::new(),
+                rest: None,
+                claimed: 0,
+                served: 0,
+                used,
+                _expiry,
+            }
         });
+        shelf.slots.extend(shelf.cold.drain(..).map(|folder| self.slot(&shelf.place, folder, None, None)));
         let ready = shelf.slots.iter().enumerate().filter(|(_, slot)| slot.is_ready());
         let best = ready.max_by_key(|(_, slot)| slot.tree == Some(tree)).map(|(at, _)| at);
         let is_starved = best.is_none() && shelf.served >= FIRST_JOBS;
@@ -195,10 +171,22 @@ impl Pool {
             }
             None => return self.discard(folder),
         }
-        let most = (3 * self.yard.settings.slots.get() as usize).max(24);
+        let most = (3 * self.yard.settings.slots.get() as usize).max(LEAST_WAITING);
         if by_key.values().map(|shelf| shelf.slots.len()).sum::<usize>() > most {
+            self.cool(by_key);
+        }
+        if by_key.len() > MOST_PLACES {
             self.evict_from(by_key);
         }
+    }
+
+    /// Gives up the containers that have waited longest.
+    fn cool(&self, by_key: &mut HashMap<Key, Shelf>) {
+        let warm = by_key.values_mut().filter(|shelf| !shelf.slots.is_empty());
+        let Some(shelf) = warm.min_by_key(|shelf| shelf.used) else { return };
+        shelf.cold.extend(shelf.slots.drain(..).map(|slot| slot.folder));
+        shelf.cold.drain(COLD_CHECKOUTS.min(shelf.cold.len())..).for_each(|folder| self.discard(folder));
+        shelf.served = 0;
     }
 
     fn release(&self, place: &Arc<Place>) {
@@ -216,7 +204,7 @@ impl Pool {
     }
 
     fn evict_from(&self, by_key: &mut HashMap<Key, Shelf>) -> bool {
-        let idle = by_key.values().filter(|shelf| shelf.claimed == 0 || !shelf.slots.is_empty());
+        let idle = by_key.values().filter(|shelf| shelf.claimed == 0 || shelf.folders().next().is_some());
         let Some(oldest) = idle.min_by_key(|shelf| shelf.used) else { return false };
         let key = oldest.place.key.clone();
         self.clear(by_key.remove(&key));
@@ -234,7 +222,9 @@ impl Pool {
     }
 
     fn clear(&self, shelves: impl IntoIterator<Item = Shelf>) {
-        shelves.into_iter().flat_map(|shelf| shelf.slots).for_each(|slot| self.discard(slot.folder));
+        for shelf in shelves {
+            shelf.folders().for_each(|folder| self.discard(folder.clone()));
+        }
     }
 
     /// No job's process may be left in it.
@@ -246,8 +236,8 @@ impl Pool {
     pub fn bytes(&self) -> u64 {
         let shelves = lock(&self.shelves);
         let bytes = |shelf: &Shelf| {
-            let one = shelf.slots.iter().find_map(|slot| slot.folder.checkout.try_lock().ok());
-            one.map_or(0, |checkout| checkout.bytes() * shelf.slots.len() as u64)
+            let one = shelf.folders().find_map(|folder| folder.checkout.try_lock().ok());
+            one.map_or(0, |checkout| checkout.bytes() * shelf.folders().count() as u64)
         };
         shelves.by_key.values().map(bytes).sum()
     }

@@ -100,6 +100,7 @@ fn settings(url: &str) -> String {
     let port = url.rsplit(':').next().unwrap();
     format!(
         "[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}/\nOFFLINE_MODE = true\nDISABLE_SSH = true\n\
+         LFS_START_SERVER = true\n\
          [database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 20000\n\
          [security]\nINSTALL_LOCK = true\n\
          [indexer]\nISSUE_INDEXER_TYPE = db\n\

@@ -51,6 +51,12 @@ impl TestForge {
         issue["number"].as_u64().unwrap()
     }
 
+    /// Only Gitea has an LFS server.
+    pub async fn upload_to_lfs(&self, sha256: &str, content: &'static str) {
+        let url = format!("{}/info/lfs/objects/{sha256}/{}", self.direct_url(), content.len());
+        self.server.client.put(url).body(content).send().await.unwrap().error_for_status().unwrap();
+    }
+
     /// On Gitea this first waits two seconds, since it keeps no finer record of when a body changed.
     pub async fn edit_issue(&self, editor: Person, number: u64, body: &str) {
         if self.kind() == Kind::Gitea {
