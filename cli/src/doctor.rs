@@ -21,7 +21,11 @@ pub async fn doctor(context: Context) -> Result<Exit> {
     let mut found = vec![("git".to_owned(), git().await), ("redis".into(), redis(&context).await)];
     match worker::docker().await {
         Ok(version) => {
-            found.push(("docker".into(), Health::Fine(format!("engine {version}"))));
+            let health = match worker::remaps_users().await? {
+                true => Health::Risky("it is rootless or remaps users, so jobs may be unable to write their checkouts; use a plain engine".into()),
+                false => Health::Fine(format!("engine {version}")),
+            };
+            found.push(("docker".into(), health));
             found.extend(images(&context, report.as_ref()).await?);
         }
         Err(error) => found.push(("docker".into(), Health::Broken(error.to_string()))),

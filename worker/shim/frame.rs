@@ -37,7 +37,7 @@ pub enum Kind {
     Get,
     /// Gives what was made or changed since the start to a user. Fields: uid, gid, paths.
     Own,
-    /// Ends the answer to `Get` or `Own`. The number is 1 if `Get` met its limit.
+    /// Ends the answer to `Get`, `Own` or `Seal`. The number is 1 if `Get` met its limit.
     Done,
     /// An order could not be carried out, and why.
     Failed,

@@ -22,7 +22,7 @@ const POLLOUT: c_short = 4;
 
 unsafe extern "C" {
     pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
-    safe fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
+    fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     safe fn waitpid(pid: c_int, status: &mut c_int, options: c_int) -> c_int;
     safe fn __errno_location() -> *mut c_int;
     fn prctl(option: c_int, ...) -> c_int;
@@ -57,7 +57,8 @@ pub fn child_signals() -> io::Result<UnixStream> {
     heard.set_nonblocking(true)?;
     bell.set_nonblocking(true)?;
     BELL.store(bell.into_raw_fd(), Ordering::Relaxed);
-    signal(SIGCHLD, ring);
+    // SAFETY: `ring` only writes to a socket, as a signal handler may.
+    unsafe { signal(SIGCHLD, ring) };
     Ok(heard)
 }
 

@@ -6,8 +6,8 @@ use crate::{
     disk,
     environment::{self, Record},
     job::Runner,
-    spread::blocking,
     state::children,
+    threads::blocking,
 };
 
 /// The least time between two looks at the caches.

@@ -114,7 +114,7 @@ pub fn remove_path(path: &Path) -> io::Result<()> {
 pub fn discard(path: &Path) {
     match remove_path(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::warn!(path = %path.display(), %error, "cannot remove a folder");
+            tracing::warn!(path = %path.display(), %error, "cannot remove a folder; remove it as root");
         }
         _ => {}
     }

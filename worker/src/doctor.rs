@@ -5,13 +5,20 @@ use gantry_proto::v1::Provider;
 use crate::{
     Settings, StartError,
     docker::{self, Image},
-    gateway::{Gateway, process_env},
+    gateway::Gateway,
+    values::process_env,
 };
 
 /// The version of the Docker engine.
 pub async fn docker() -> Result<String, StartError> {
     let version = docker::connect().await?.version().await.map_err(StartError::docker)?;
     Ok(version.version.unwrap_or_default())
+}
+
+/// Whether the engine gives containers other user ids than they ask for, so that no job owns its checkout.
+pub async fn remaps_users() -> Result<bool, StartError> {
+    let options = docker::connect().await?.info().await.map_err(StartError::docker)?.security_options;
+    Ok(options.iter().flatten().any(|option| ["name=rootless", "name=userns"].contains(&option.as_str())))
 }
 
 /// Whether the engine has the image, without pulling it.

@@ -1,6 +1,6 @@
-//! Why a job could not run.
+//! Why a job could not run, or was stopped.
 
-use gantry_proto::v1::{Fault, FaultKind};
+use gantry_proto::v1::{Fault, FaultKind, Stop, StopKind, job_result::End};
 
 /// Any error that is not given a kind is this worker's own trouble.
 #[derive(Clone, Debug)]
@@ -20,4 +20,8 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self::worker(format!("{:#}", error.into()))
     }
+}
+
+pub fn stop(kind: StopKind, detail: String) -> End {
+    End::Stop(Stop { kind: kind.into(), detail, retry_after_ms: 0 })
 }

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::OwnedMutexGuard;
 
-use crate::spread::lock;
+use crate::threads::lock;
 
 type Cell<T> = Arc<tokio::sync::Mutex<Weak<T>>>;
 

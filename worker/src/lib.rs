@@ -22,6 +22,9 @@ mod spread;
 mod state;
 #[cfg(test)]
 mod testing;
+mod threads;
+mod values;
+mod wire;
 mod worker;
 
 pub use settings::{Settings, Size};

@@ -2,29 +2,17 @@
 
 use std::{
     io,
-    num::NonZero,
-    sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, Mutex, PoisonError},
     thread,
     time::{Duration, Instant},
 };
 
+use crate::threads::{CORES, lock};
+
 /// Work that ends sooner than this is not worth a thread.
 const ALONE: Duration = Duration::from_micros(300);
 
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).min(8));
-
-/// Locks a mutex whose data stays usable if a holder panics.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs blocking work off the runtime's threads. It goes on to its end if the future is dropped.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}
+const MOST_THREADS: usize = 8;
 
 struct Queue<T> {
     tasks: Vec<T>,
@@ -66,7 +54,7 @@ pub fn spread<T: Send, S>(
         }
     };
     thread::scope(|scope| {
-        for _ in 1..*THREADS {
+        for _ in 1..MOST_THREADS.min(*CORES) {
             scope.spawn(|| help(&mut tool()));
         }
         help(&mut own);

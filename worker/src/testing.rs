@@ -12,7 +12,7 @@ use futures::StreamExt;
 use gantry_proto::v1::{Allowance, Source, Usage, fetch_source_request::Objects};
 use tempfile::TempDir;
 
-use crate::{gateway::Ledger, job::Link, source::Download, spread::lock};
+use crate::{gateway::Ledger, job::Link, source::Download, threads::lock};
 
 /// Runs a script, with git set apart from the user's configuration, and returns its output.
 pub fn sh(folder: &Path, script: &str) -> String {

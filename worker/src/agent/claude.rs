@@ -8,6 +8,7 @@ use super::{
     reader::{Event, text},
     words,
 };
+use crate::gateway::CLAUDE_FAMILIES;
 
 pub(super) fn launch(turn: &Turn) -> Launch {
     let instructions = format!("{HOME}/.claude/instructions.md");
@@ -36,11 +37,9 @@ pub(super) fn launch(turn: &Turn) -> Launch {
         ("IS_SANDBOX", "1"),
     ]);
     // Sub-agents and small chores would pick other models, which the gateway refuses.
-    if !["", "haiku", "sonnet", "opus"].contains(&turn.model) {
-        env.extend(
-            ["HAIKU", "SONNET", "OPUS"]
-                .map(|size| (format!("ANTHROPIC_DEFAULT_{size}_MODEL"), turn.model.into())),
-        );
+    if !turn.model.is_empty() && !CLAUDE_FAMILIES.contains(&turn.model) {
+        let variable = |family: &str| format!("ANTHROPIC_DEFAULT_{}_MODEL", family.to_uppercase());
+        env.extend(CLAUDE_FAMILIES.map(|family| (variable(family), turn.model.into())));
     }
     if !turn.model.is_empty() {
         env.extend(pairs(&[("CLAUDE_CODE_SUBAGENT_MODEL", turn.model)]));

@@ -126,6 +126,9 @@ fn only_what_is_missing_is_fetched_and_the_cache_outlasts_a_crash() {
     );
     assert!(bench.checkout(None).lay_out(&bench.repository, &bench.fetch(&first).0).is_err());
     assert!(bench.repository.is_worn());
+    bench.repository = Bench::open(&bench.state);
+    let first = bench.fetch(&first).0;
+    bench.checkout(None).lay_out(&bench.repository, &first).unwrap();
 }
 
 #[test]

@@ -17,7 +17,7 @@ use gantry_proto::v1::FaultKind;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{filters, found, login};
-use crate::{fault::Failure, spread::lock};
+use crate::{fault::Failure, threads::lock};
 
 /// Images that `make images` builds. The same names in a public registry may be anyone's.
 const BUILT_HERE: &str = "gantry/";
@@ -93,12 +93,27 @@ impl Images {
         let pull = self.docker.create_image(Some(options), None, login::for_image(name).await);
         let pulled = pull.try_for_each(async |_| Ok(())).await;
         self.local(name).await?.ok_or_else(|| {
-            let why = pulled.err().map(|error| format!(" ({error})")).unwrap_or_default();
-            unusable(format!(
-                "could not be pulled{why}; correct its name, or run `docker pull {name}` on the worker"
-            ))
+            let why = pulled.err().map(|error| error.to_string()).unwrap_or_default();
+            let fix = format!("correct its name, or run `docker pull {name}` on the worker");
+            let failure = unusable(format!("could not be pulled ({why}); {fix}"));
+            if is_refusal(&why) { failure } else { Failure::worker(failure.0.detail) }
         })
     }
+}
+
+/// Whether a registry has answered for good. The engine passes on only its words.
+fn is_refusal(why: &str) -> bool {
+    const WORDS: [&str; 8] = [
+        " 401",
+        " 403",
+        " 404",
+        "not found",
+        "no matching manifest",
+        "denied",
+        "unauthorized",
+        "no basic auth",
+    ];
+    WORDS.iter().any(|words| why.contains(words))
 }
 
 async fn forget_on_change(docker: Docker, known: Known, mut since: String) {
@@ -119,4 +134,21 @@ async fn forget_on_change(docker: Docker, known: Known, mut since: String) {
 pub fn timestamp() -> String {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default();
     format!("{}.{:09}", now.as_secs(), now.subsec_nanos())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_registrys_refusal_is_the_lanes_fault() {
+        for (why, is_refusal) in [
+            ("manifest for golang:9 not found: manifest unknown", true),
+            ("pull access denied for team/go, repository does not exist", true),
+            ("error parsing HTTP 404 response body", true),
+            ("toomanyrequests: too many pulls", false),
+            ("Get https://registry.test/v2/team/go/manifests/1: dial tcp: i/o timeout", false),
+            ("received unexpected HTTP status: 503 Service Unavailable", false),
+        ] {
+            assert_eq!(super::is_refusal(why), is_refusal, "{why}");
+        }
+    }
 }

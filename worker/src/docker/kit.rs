@@ -28,8 +28,8 @@ use crate::{
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
 /// Where the shim is within a kit.
 pub const SHIM_FILE: &str = "gantry-shim";
-const HOSTS: &[u8] = b"127.0.0.1\tlocalhost gantry\n::1\tlocalhost ip6-localhost\n";
-/// Above the ids that people and packages get, and below 65536, so that a user namespace maps it.
+pub const HOSTS: &[u8] = b"127.0.0.1\tlocalhost gantry\n::1\tlocalhost ip6-localhost\n";
+/// Above the ids that people and packages get, and within 16 bits, as some tools need.
 const NOBODY_IN_PARTICULAR: Owner = Owner { uid: 60417, gid: 60417 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +58,8 @@ impl User {
 pub struct Kit {
     pub volume: String,
     pub owner: Owner,
+    /// The image's accounts, with root at home where the job will be.
+    pub setup_passwd: String,
     engine: Engine,
 }
 
@@ -65,8 +67,10 @@ impl Kit {
     pub async fn new(engine: &Engine, image: &Image, user: &User) -> anyhow::Result<Arc<Self>> {
         let volume = format!("gantry-{}", random_name());
         let filler = filler(engine, image, &volume, "/etc", engine.labels());
-        let (mut kit, user) =
-            (Self { volume, owner: NOBODY_IN_PARTICULAR, engine: engine.clone() }, user.clone());
+        let (mut kit, user) = (
+            Self { volume, owner: NOBODY_IN_PARTICULAR, setup_passwd: String::new(), engine: engine.clone() },
+            user.clone(),
+        );
         // As a chore it goes on when its job is cancelled, and so removes what it has made.
         let made = engine.chores.spawn(async move {
             let filler = kit.engine.docker.create_container(None, filler).await?.id;
@@ -84,17 +88,14 @@ impl Kit {
     }
 
     async fn fill(&mut self, filler: &str, user: &User) -> anyhow::Result<()> {
-        let mut passwd = self.read(filler, "/etc/passwd").await?;
+        let passwd = self.read(filler, "/etc/passwd").await?;
         self.owner = match user {
             User::Known(owner) => *owner,
             User::Named(name) => look_up(name, &passwd, &self.read(filler, "/etc/group").await?)
                 .unwrap_or(NOBODY_IN_PARTICULAR),
         };
-        let Owner { uid, gid } = self.owner;
-        if row(&passwd, &uid.to_string()).is_none() {
-            passwd =
-                format!("{}\ngantry:x:{uid}:{gid}::{HOME}:/bin/sh\n", passwd.trim_end()).trim_start().into();
-        }
+        self.setup_passwd = at_home(&passwd, Owner { uid: 0, gid: 0 }, "root");
+        let passwd = at_home(&passwd, self.owner, "gantry");
         let files = archive(&[(SHIM_FILE, SHIM), ("hosts", HOSTS), ("passwd", passwd.as_bytes())])?;
         let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
         Ok(self.engine.docker.upload_to_container(filler, Some(options), body_full(files.into())).await?)
@@ -126,6 +127,19 @@ fn row<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
     rows.find(|row| row.len() > 3 && (row[0] == key || row[2] == key))
 }
 
+/// Gives a user the job's home folder, adding it as `name` if need be. The JVM and ssh ignore `$HOME`.
+fn at_home(passwd: &str, Owner { uid, gid }: Owner, name: &str) -> String {
+    let id = uid.to_string();
+    let moved = passwd.lines().map(|line| match &line.split(':').collect::<Vec<_>>()[..] {
+        [name, password, uid, gid, about, _, shell] if **uid == id => {
+            format!("{name}:{password}:{uid}:{gid}:{about}:{HOME}:{shell}\n")
+        }
+        _ => format!("{line}\n"),
+    });
+    let added = row(passwd, &id).is_none().then(|| format!("{name}:x:{uid}:{gid}::{HOME}:/bin/sh\n"));
+    moved.chain(added).collect()
+}
+
 /// Resolves `user` or `user:group`. `None` for root and for a name that the image does not know.
 fn look_up(name: &str, passwd: &str, groups: &str) -> Option<Owner> {
     let (user, group) = name.split_once(':').map_or((name, None), |(user, group)| (user, Some(group)));
@@ -138,18 +152,14 @@ fn look_up(name: &str, passwd: &str, groups: &str) -> Option<Owner> {
     Some(Owner { uid, gid })
 }
 
-/// For a container whose own `/etc` stays writable.
-pub fn hosts_archive() -> io::Result<Vec<u8>> {
-    archive(&[("hosts", HOSTS)])
-}
-
-fn archive(files: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {
+pub fn archive(files: &[(&str, impl AsRef<[u8]>)]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, content) in files {
+        let content = content.as_ref();
         let mut header = tar::Header::new_ustar();
         header.set_size(content.len() as u64);
         header.set_mode(if *name == SHIM_FILE { 0o755 } else { 0o644 });
-        archive.append_data(&mut header, name, *content)?;
+        archive.append_data(&mut header, name, content)?;
     }
     archive.into_inner()
 }

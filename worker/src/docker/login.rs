@@ -1,13 +1,15 @@
 //! The worker's registry login, from the configuration that `docker login` writes.
 
-use std::{collections::HashMap, env, io, path::PathBuf, process::Stdio};
+use std::{collections::HashMap, env, io, path::PathBuf, process::Stdio, time::Duration};
 
 use base64::prelude::*;
 use bollard::auth::DockerCredentials;
 use serde::Deserialize;
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 const HUB: &str = "https://index.docker.io/v1/";
+/// A helper may be waiting for a person to unlock it.
+const HELPER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -43,7 +45,8 @@ impl Config {
     async fn login(mut self, registry: &str) -> Option<DockerCredentials> {
         let mut login = DockerCredentials { serveraddress: Some(registry.into()), ..Default::default() };
         if let Some(helper) = self.cred_helpers.remove(registry).or(self.creds_store) {
-            let HelperAnswer { username, secret } = ask(&helper, registry).await.ok()?;
+            let HelperAnswer { username, secret } =
+                timeout(HELPER_PATIENCE, ask(&helper, registry)).await.ok()?.ok()?;
             match username.as_str() {
                 "<token>" => login.identitytoken = Some(secret),
                 _ => (login.username, login.password) = (Some(username), Some(secret)),

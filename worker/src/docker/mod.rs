@@ -16,7 +16,7 @@ use bollard::{
 };
 use futures::{StreamExt, future::try_join_all};
 pub use images::{Image, Images, timestamp};
-pub use kit::{Kit, SHIM_FILE, User, agents_volume, hosts_archive};
+pub use kit::{HOSTS, Kit, SHIM_FILE, User, agents_volume, archive};
 use tokio_util::task::TaskTracker;
 
 use crate::StartError;

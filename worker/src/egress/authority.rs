@@ -33,7 +33,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &self.0)?;
-        let config = ServerConfig::builder_with_provider(Arc::new(crate::gateway::wire::crypto()))
+        let config = ServerConfig::builder_with_provider(Arc::new(crate::wire::crypto()))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(

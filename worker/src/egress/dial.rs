@@ -19,7 +19,7 @@ use tokio_util::either::Either;
 use url::Url;
 
 use super::rules::{Destination, Rules, host_of};
-use crate::gateway::wire;
+use crate::wire;
 
 #[derive(Debug, thiserror::Error)]
 #[error("its address is private: name it in the worker's egress.private")]

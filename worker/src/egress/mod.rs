@@ -19,7 +19,7 @@ use secrecy::SecretString;
 pub use settings::{Credential, Settings};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::gateway::{Env, wire};
+use crate::{values::Env, wire};
 
 /// The container's loopback port that leads to the proxy.
 pub const PORT: u16 = 29418;
@@ -53,7 +53,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    /// Checks the settings and reads the credentials; `env` is normally `&gateway::process_env`.
+    /// Checks the settings and reads the credentials; `env` is normally `&process_env`.
     pub fn new(settings: &Settings, env: Env) -> anyhow::Result<Self> {
         let (rules, mut secrets) = settings.rules(env)?;
         let rules = Arc::new(rules);

@@ -20,8 +20,8 @@ use super::{
     rules::{Tunnel, host_of},
 };
 use crate::{
-    gateway::wire::{self, Reply},
-    spread::lock,
+    threads::lock,
+    wire::{self, Reply},
 };
 
 const MAX_DENIED_HOSTS: usize = 100;

@@ -12,10 +12,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::rules::Rules;
-use crate::gateway::{
-    Env,
-    settings::{http_url, read_secret},
-};
+use crate::values::{Env, http_url, read_secret};
 
 /// How set-up reaches package hosts from this worker.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -16,7 +16,7 @@ use crate::{
     fault::Failure,
     job::{Link, Runner, mark_used},
     source::{Id, Repository},
-    spread::blocking,
+    threads::blocking,
 };
 
 const IMAGE_NAME: &str = "gantry-environment";

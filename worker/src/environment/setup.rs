@@ -33,8 +33,8 @@ use crate::{
         frame::{Frame, Kind, Step},
     },
     source::Revision,
-    spread::blocking,
     state::random_name,
+    threads::blocking,
 };
 
 /// Saving a large layer takes longer than the client's usual patience.

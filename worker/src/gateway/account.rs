@@ -6,7 +6,8 @@ use gantry_proto::v1::{
     Allowance, Fault, FaultKind, ModelGrant, Price, Provider, Stop, StopKind, Usage, job_result::End,
 };
 
-use super::{failure::Failure, meter::Tokens, request::Call, settings::Names};
+use super::{failure::ProviderFailure, meter::Tokens, request::Call, settings::Names};
+use crate::fault::stop;
 
 /// After this many failures in a row the turn stops. Left alone, the CLIs retry for minutes or for ever.
 const MAX_OUTAGES: u32 = 6;
@@ -111,15 +112,16 @@ impl Account {
     }
 
     /// Notes how a call went. `tokens` is `None` when the provider did no work.
-    pub fn record(&mut self, model: &str, tokens: Option<Tokens>, failure: Option<Failure>) {
+    pub fn record(&mut self, model: &str, tokens: Option<Tokens>, failure: Option<ProviderFailure>) {
         if let Some(tokens) = tokens {
             self.charge(model, tokens);
         }
         self.outages = match failure {
-            Some(Failure::Outage(_) | Failure::Limit { .. }) => self.outages + 1,
+            Some(ProviderFailure::Outage(_) | ProviderFailure::Limit { .. }) => self.outages + 1,
             _ => 0,
         };
-        let lasting = self.outages >= MAX_OUTAGES || failure.as_ref().is_some_and(Failure::is_lasting);
+        let lasting =
+            self.outages >= MAX_OUTAGES || failure.as_ref().is_some_and(ProviderFailure::is_lasting);
         self.last_failure = failure.map(|failure| self.end_for(failure));
         if lasting && self.halt.is_none() {
             self.halt = self.last_failure.clone();
@@ -156,21 +158,31 @@ impl Account {
         matching.max_by_key(|price| (price.model == model, price.model.len()))
     }
 
-    fn end_for(&self, failure: Failure) -> End {
+    fn end_for(&self, failure: ProviderFailure) -> End {
         match failure {
-            Failure::KeyRejected => {
+            ProviderFailure::KeyRejected => {
                 let Names { setting, key_env, .. } = Names::of(self.provider);
                 let detail = format!(
                     "the {setting} API rejected the key: set a valid {key_env} or key_file on the worker"
                 );
                 End::Fault(Fault { kind: FaultKind::Credential.into(), detail })
             }
-            Failure::Limit { detail, reset } => End::Stop(Stop {
+            ProviderFailure::Limit { detail, reset } => End::Stop(Stop {
                 kind: StopKind::ProviderLimit.into(),
                 detail,
                 retry_after_ms: reset.as_millis() as u64,
             }),
-            Failure::Outage(detail) | Failure::Rejected(detail) => stop(StopKind::ProviderError, detail),
+            ProviderFailure::Outage(detail) | ProviderFailure::Rejected(detail) => {
+                stop(StopKind::ProviderError, detail)
+            }
+        }
+    }
+
+    /// If nothing else has been asked, the turn has had no model, whatever it claims.
+    pub fn refused(&mut self, why: &str) {
+        if self.usage.requests == 0 {
+            self.last_failure =
+                Some(stop(StopKind::ProviderError, format!("the gateway refused it: {why:.300}")));
         }
     }
 
@@ -187,8 +199,4 @@ impl Account {
 fn cost<const N: usize>(tokens_and_rates: [(u64, u64); N]) -> u128 {
     let products = tokens_and_rates.map(|(tokens, rate)| u128::from(tokens) * u128::from(rate));
     products.into_iter().fold(0, u128::saturating_add)
-}
-
-fn stop(kind: StopKind, detail: String) -> End {
-    End::Stop(Stop { kind: kind.into(), detail, retry_after_ms: 0 })
 }

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use memchr::memmem;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
+use super::failure::is_limit;
 use super::request::{Call, Route};
 
 /// The longest event, or answer that is not streamed, that is read for its counts.
@@ -28,7 +30,7 @@ pub struct Meter {
     counted: Option<Tokens>,
     /// Whether `counted` is the provider's last word.
     complete: bool,
-    error: Option<String>,
+    error: Option<Value>,
 }
 
 /// An answer, or an event of a streamed one, in any of the three protocols.
@@ -39,7 +41,8 @@ struct Event {
     message: Option<Nested>,
     response: Option<Box<Event>>,
     choices: Option<Vec<serde::de::IgnoredAny>>,
-    error: Option<serde_json::Value>,
+    error: Option<Value>,
+    code: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -102,13 +105,16 @@ impl Meter {
     }
 
     /// The tokens used, and the error that the answer held. What the provider left uncounted is estimated from
-    /// the bytes, so that an answer is never free.
-    pub fn finish(mut self) -> (Tokens, Option<String>) {
+    /// the bytes, so that only a refusal for a limit is free.
+    pub fn finish(mut self) -> (Tokens, Option<Value>) {
         let rest = std::mem::take(&mut self.pending);
         if self.streamed {
             self.read_line(&rest);
         } else if let Ok(answer) = serde_json::from_slice(&rest) {
             self.read(answer);
+        }
+        if self.counted.is_none() && self.error.as_ref().is_some_and(is_limit) {
+            return (Tokens::default(), self.error);
         }
         let mut tokens =
             self.counted.unwrap_or(Tokens { input: self.request_bytes.div_ceil(4), ..Tokens::default() });
@@ -135,9 +141,7 @@ impl Meter {
         if let Some(counts) = event.usage {
             self.count(counts);
         }
-        if let Some(error) = event.error {
-            self.error = Some(error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned));
-        }
+        self.error = event.error.or(self.error.take());
         if let Some(response) = event.response {
             self.read(*response);
         }
@@ -146,7 +150,9 @@ impl Meter {
                 self.read(*start);
                 self.complete = false;
             }
-            Some(Nested::Text(text)) if event.r#type.as_deref() == Some("error") => self.error = Some(text),
+            Some(Nested::Text(text)) if event.r#type.as_deref() == Some("error") => {
+                self.error = Some(json!({ "message": text, "code": event.code }));
+            }
             _ => {}
         }
     }

@@ -7,12 +7,11 @@ mod meter;
 mod relay;
 mod request;
 mod session;
-pub(crate) mod settings;
+mod settings;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod upstream;
-pub(crate) mod wire;
 
 use std::sync::Arc;
 
@@ -21,11 +20,16 @@ use http::HeaderMap;
 use secrecy::SecretString;
 pub use session::Session;
 use settings::Names;
-pub use settings::{Env, ProviderSettings, Providers, process_env};
+pub use settings::{ProviderSettings, Providers};
 use upstream::Upstream;
+
+use crate::values::Env;
 
 /// The container's loopback port that leads to the gateway. It is below the range of ephemeral ports.
 pub const PORT: u16 = 29417;
+
+/// Claude Code turns these short names into the newest model of the family.
+pub const CLAUDE_FAMILIES: [&str; 3] = ["haiku", "sonnet", "opus"];
 
 /// Where a job reports its spend.
 #[async_trait::async_trait]
@@ -68,6 +72,10 @@ impl Gateway {
         };
         Ok(Session::new(upstream.clone(), grant, ledger))
     }
+}
+
+pub fn is_key_variable(name: &str) -> bool {
+    [Provider::Anthropic, Provider::Openai].into_iter().any(|provider| Names::of(provider).key_env == name)
 }
 
 /// Whether `text` is `pattern`, or starts as a pattern that ends in `*` does.

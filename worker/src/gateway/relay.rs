@@ -11,18 +11,21 @@ use http::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE, request::Parts
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use opentelemetry::KeyValue;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     account::Amount,
-    failure::Failure,
+    failure::ProviderFailure,
     meter::{Meter, Tokens},
     request::{Call, Route},
     session::{Shared, error_reply, halt_reply},
+};
+use crate::{
+    redact::Redactor,
     wire::{self, Reply},
 };
-use crate::redact::Redactor;
 
 /// The headers of the provider that an agent sees.
 const ANSWER_HEADERS: [&str; 6] =
@@ -56,7 +59,7 @@ impl Relay<'_> {
             Some(Err(error)) => {
                 let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
                 let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
-                return self.fail(Failure::Outage(why), error, reply);
+                return self.fail(ProviderFailure::Outage(why), error, reply);
             }
         };
         self.shared.touch();
@@ -75,7 +78,7 @@ impl Relay<'_> {
         self,
         answer: reqwest::Response,
         headers: HeaderMap,
-        mut redactor: Redactor,
+        redactor: Redactor,
         reply: oneshot::Sender<Reply>,
     ) {
         let streamed =
@@ -86,16 +89,22 @@ impl Relay<'_> {
         let _ = reply.send(response);
 
         let mut meter = Meter::new(&self.call, streamed);
+        let mut in_answer =
+            Redactor::new(self.shared.upstream.key.clone().filter(|key| !is_word(key)).as_slice());
         let broken = tokio::select! {
-            result = self.pump(answer, &mut meter, &mut redactor, &frames) => result.err().map(wire::describe),
+            result = self.pump(answer, &mut meter, &mut in_answer, &frames) => result.err().map(wire::describe),
             () = async { self.shared.ended.cancelled().await; tokio::time::sleep(GRACE).await } => None,
         };
         let (tokens, error) = meter.finish();
-        let why = error.as_ref().or(broken.as_ref()).map(|why| redactor.text(why));
-        self.settle(
-            Some(tokens),
-            why.map(|why| Failure::Outage(format!("the answer broke off: {why:.300}"))),
-        );
+        let detail = |why: &str| format!("the answer broke off: {:.300}", redactor.text(why));
+        let failure = match error {
+            Some(error) => {
+                let why = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
+                Some(ProviderFailure::within_answer(&error, detail(&why)))
+            }
+            None => broken.as_deref().map(|why| ProviderFailure::Outage(detail(why))),
+        };
+        self.settle(Some(tokens), failure);
         if broken.is_some() {
             let _ = frames.send(Err(io::ErrorKind::UnexpectedEof.into())).await;
         }
@@ -140,14 +149,14 @@ impl Relay<'_> {
             }
         };
         self.shared.ended.run_until_cancelled(read).await;
-        let failure = Failure::of(answer.status(), answer.headers(), &body, SystemTime::now());
+        let failure = ProviderFailure::of(answer.status(), answer.headers(), &body, SystemTime::now());
         let status = if answer.status().is_redirection() { StatusCode::BAD_GATEWAY } else { answer.status() };
         let mut error = wire::reply(status, "application/json", body);
         error.headers_mut().extend(headers);
         self.fail(failure, error, reply);
     }
 
-    fn fail(self, failure: Failure, error: Reply, reply: oneshot::Sender<Reply>) {
+    fn fail(self, failure: ProviderFailure, error: Reply, reply: oneshot::Sender<Reply>) {
         let account = &self.shared.account;
         self.settle(None, Some(failure));
         let halt = account.borrow().halt.as_ref().map(halt_reply);
@@ -183,7 +192,7 @@ impl Relay<'_> {
         }
     }
 
-    fn settle(self, tokens: Option<Tokens>, failure: Option<Failure>) {
+    fn settle(self, tokens: Option<Tokens>, failure: Option<ProviderFailure>) {
         // Counting tokens is free, and many compatible servers lack the route.
         let free = self.call.route == Route::CountTokens;
         if !free {
@@ -191,9 +200,15 @@ impl Relay<'_> {
         }
         self.shared.account.send_modify(|account| {
             account.release(self.held);
-            if !free || failure == Some(Failure::KeyRejected) {
+            if !free || failure == Some(ProviderFailure::KeyRejected) {
                 account.record(&self.call.model, tokens, failure);
             }
         });
     }
+}
+
+/// A local server's key, such as `placeholder`, can be part of the code that a model writes.
+fn is_word(key: &SecretString) -> bool {
+    let key = key.expose_secret();
+    key.len() < 20 && key.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(&byte))
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use gantry_proto::v1::Provider;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::CLAUDE_FAMILIES;
 use super::{allowed, shape};
 
 /// Assumed for a request that sets no limit of its own.
@@ -79,9 +80,7 @@ fn check_model(model: &str, granted: &str) -> Result<(), String> {
     if !(1..=200).contains(&model.len()) || !model.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err("`model` must be a model's name".into());
     }
-    // Claude Code turns these short names into the newest model of the family.
-    let in_family =
-        ["haiku", "sonnet", "opus"].contains(&granted) && model.starts_with(&format!("claude-{granted}-"));
+    let in_family = CLAUDE_FAMILIES.contains(&granted) && model.starts_with(&format!("claude-{granted}-"));
     let searches = model.contains("search") || model.contains(":online");
     match granted {
         _ if model == granted => Ok(()),

@@ -22,9 +22,11 @@ use super::{
     relay::Relay,
     request::{self, Call, Route},
     upstream::Upstream,
+};
+use crate::{
+    threads::lock,
     wire::{self, Reply},
 };
-use crate::spread::lock;
 
 /// The providers' own limit.
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -125,7 +127,10 @@ impl Shared {
         };
         let (call, body) = match request::inspect(route, body.to_bytes(), &self.model) {
             Ok(allowed) => allowed,
-            Err(why) => return forbidden(route, &why),
+            Err(why) => {
+                self.account.send_modify(|account| account.refused(&why));
+                return forbidden(route, &why);
+            }
         };
         let held = match self.admit(&call).await {
             Ok(held) => held,

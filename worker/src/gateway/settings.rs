@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use gantry_proto::v1::Provider;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use url::Url;
 
 use super::upstream::Upstream;
+use crate::values::{Env, http_url, read_secret};
 
 /// The model providers. One is offered to jobs when it has a key or a base URL.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -30,44 +30,6 @@ pub struct ProviderSettings {
     pub key_file: Option<PathBuf>,
     /// The environment variable that holds the key.
     pub key_env: Option<String>,
-}
-
-/// Looks up a variable of the worker's environment.
-pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-/// The worker's real environment. An empty variable counts as unset.
-pub fn process_env(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-/// Reads a secret from the file or the variable that a setting names.
-pub(crate) fn read_secret(
-    file: Option<&PathBuf>,
-    variable: Option<&str>,
-    env: Env,
-) -> anyhow::Result<Option<SecretString>> {
-    let text = match (file, variable) {
-        (None, None) => return Ok(None),
-        (Some(_), Some(_)) => bail!("both a file and a variable are named: keep one"),
-        (Some(file), None) => {
-            std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?
-        }
-        (None, Some(name)) => {
-            env(name).with_context(|| format!("{name} is not set: export it for the worker"))?
-        }
-    };
-    let secret = text.trim_start_matches('\u{feff}').trim();
-    ensure!(
-        !secret.is_empty() && !secret.contains(char::is_control),
-        "the secret is empty or has several lines: give the value alone"
-    );
-    Ok(Some(secret.into()))
-}
-
-/// Parses the address of a server that the operator names.
-pub(crate) fn http_url(text: &str) -> anyhow::Result<Url> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.context("the address must be a URL that starts with http:// or https://")
 }
 
 /// What a provider's own tools call things.

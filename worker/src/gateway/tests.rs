@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::*;
+use crate::wire;
 
 const MESSAGES: &str = "/v1/messages";
 const RESPONSES: &str = "/v1/responses";
@@ -47,9 +48,13 @@ fn tokens(tokens: u64) -> Allowance {
 
 /// An answer of the scripted model costs 110 tokens, or 224 millionths of a dollar (184 from OpenAI).
 async fn rig(path: &str, allowance: Allowance, reply: Reply) -> Rig {
+    rig_with_key(path, allowance, reply, KEY).await
+}
+
+async fn rig_with_key(path: &str, allowance: Allowance, reply: Reply, key: &str) -> Rig {
     let model = Model::start(move |_| reply.clone()).await;
     let env = model.env();
-    let env = |name: &str| env.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone());
+    let env = |name: &str| env.iter().find(|(set, _)| *set == name).map(|(_, value)| value.replace(KEY, key));
     let price = Price {
         model: "m*".into(),
         input: 1_000_000,
@@ -154,6 +159,7 @@ async fn only_the_granted_inference_routes_pass() {
         403
     );
     assert_eq!((rig.model.requests().len(), rig.session.usage()), (0, Usage::default()));
+    assert!(format!("{:?}", rig.session.finish().await).contains("web_search"));
 }
 
 #[tokio::test]
@@ -250,5 +256,14 @@ async fn failures_are_judged_from_outside_and_never_show_the_key() {
         let verdict = rig.session.finish().await;
         assert!(!format!("{shown}{verdict:?}").contains(KEY) && !shown.contains("location"), "{shown}");
         assert_eq!((rig.model.requests().len(), kind(verdict)), (reach_the_provider, end.into()), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_loses_a_key_but_not_a_word_that_stands_in_for_one() {
+    for (key, is_kept) in [(KEY, false), ("sk-12345", false), ("placeholder", true)] {
+        let rig = rig_with_key(CHAT, tokens(1000), Reply::text(format!("<input {key}>")), key).await;
+        let (status, answer) = rig.ask().await;
+        assert_eq!((status, answer.contains(key)), (200, is_kept), "{answer}");
     }
 }

@@ -10,7 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
-use super::{request::Route, wire};
+use super::request::Route;
+use crate::wire;
 
 /// The headers of an agent that the provider sees.
 const REQUEST_HEADERS: [&str; 5] =

@@ -31,7 +31,7 @@ use crate::{
     gateway::Ledger,
     pool::Place,
     source::{Download, Id, Revision},
-    spread::blocking,
+    threads::blocking,
 };
 
 /// A download fails with this kind of error when the connection is at fault.
@@ -117,7 +117,8 @@ async fn attempt(
     let workplace = claim.enter(repository.clone(), revision).await?;
 
     if let Some(tree) = harness {
-        for frame in blocking(move || files::harness(&repository, tree)).await? {
+        let read = move || files::harness(&repository, tree).inspect_err(|error| repository.suspect(error));
+        for frame in blocking(read).await? {
             workplace.sandbox.put(frame).await?;
         }
         workplace.sandbox.seal(HARNESS).await?;

@@ -14,13 +14,14 @@ use crate::{
     egress::Egress,
     environment::Prepared,
     fault::Failure,
-    gateway::{Gateway, process_env},
+    gateway::{self, Gateway},
     held::Held,
     pool::{Pool, Yard},
     redact::Redactor,
     source::Repository,
-    spread::blocking,
     state::State,
+    threads::blocking,
+    values::process_env,
 };
 
 pub struct Runner {
@@ -122,8 +123,7 @@ impl Runner {
     pub fn pass_env(&self, names: &[String]) -> Result<Vec<(String, String)>, Failure> {
         let mut passed = Vec::new();
         for (name, value) in names.iter().filter_map(|name| Some((name, std::env::var(name).ok()?))) {
-            let is_ours =
-                name.starts_with("GANTRY_") || ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"].contains(&&**name);
+            let is_ours = name.starts_with("GANTRY_") || gateway::is_key_variable(name);
             let is_secret = self.secrets.iter().any(|secret| secret.expose_secret() == value.trim());
             if is_ours || is_secret || self.redactor.text(&value) != value {
                 let detail =

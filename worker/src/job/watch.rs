@@ -4,7 +4,7 @@ use std::{io, path::Path, pin::pin, sync::Mutex, time::Duration};
 
 use bollard::query_parameters::InspectContainerOptions;
 use futures::future::OptionFuture;
-use gantry_proto::v1::{FaultKind, Stop, StopKind, job_result::End};
+use gantry_proto::v1::{FaultKind, StopKind, job_result::End};
 use humantime::format_duration;
 use tokio::{
     select,
@@ -13,14 +13,14 @@ use tokio::{
 
 use crate::{
     Size, disk,
-    fault::Failure,
+    fault::{Failure, stop},
     gateway,
     pool::Yard,
     sandbox::{
         self, Forward, SILENCE, Sandbox,
         frame::{Frame, Kind, MAIN, OUT_OF_MEMORY, OUT_OF_PROCESSES, Step, malformed},
     },
-    spread::{blocking, lock},
+    threads::{blocking, lock},
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -38,10 +38,6 @@ pub struct Watch<'a> {
     pub wall: Duration,
     pub idle: Option<Duration>,
     pub gateway: Option<&'a gateway::Session>,
-}
-
-pub fn stop(kind: StopKind, detail: String) -> End {
-    End::Stop(Stop { kind: kind.into(), detail, retry_after_ms: 0 })
 }
 
 impl Watch<'_> {

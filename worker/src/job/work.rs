@@ -13,11 +13,11 @@ use super::{
     Link, Runner, files,
     output::{Output, Spool, WholeLines, printable},
     shell,
-    watch::{Watch, stop},
+    watch::Watch,
 };
 use crate::{
     agent::{self, Launch},
-    fault::Failure,
+    fault::{Failure, stop},
     gateway,
     sandbox::{
         Forward, Sandbox,

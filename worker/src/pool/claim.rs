@@ -11,7 +11,7 @@ use crate::{
     fault::Failure,
     sandbox::Sandbox,
     source::{Repository, Revision},
-    spread::blocking,
+    threads::blocking,
 };
 
 /// Dropping it, at any point of the job, ends the container and recycles the checkout.

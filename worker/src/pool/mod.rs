@@ -17,7 +17,7 @@ use slot::{Folder, Rest, Slot};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{disk, fault::Failure, sandbox::Sandbox, source::Id, spread::lock};
+use crate::{disk, fault::Failure, sandbox::Sandbox, source::Id, threads::lock};
 
 const IDLE_LIFE: Duration = Duration::from_secs(600);
 /// Starting a container takes a core for as long as a whole small ticket does. So unless jobs have had

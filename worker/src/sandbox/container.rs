@@ -44,7 +44,7 @@ pub async fn live(engine: Engine, mut blueprint: Blueprint, ends: Ends) -> bool 
         }
     };
     let mut exited = false;
-    match hang_up.run_until_cancelled(attach(&engine, &id, blueprint.own_etc)).await {
+    match hang_up.run_until_cancelled(attach(&engine, &id, &blueprint.etc)).await {
         Some(Ok(stream)) => match engine.docker.start_container(&id, None).await {
             Ok(_) => {
                 let _ = started.send(Ok(id.clone()));
@@ -70,13 +70,14 @@ pub async fn live(engine: Engine, mut blueprint: Blueprint, ends: Ends) -> bool 
     }
 }
 
-async fn attach(engine: &Engine, id: &str, own_etc: bool) -> anyhow::Result<AttachContainerResults> {
-    if own_etc {
+async fn attach(
+    engine: &Engine,
+    id: &str,
+    etc: &[(&str, Vec<u8>)],
+) -> anyhow::Result<AttachContainerResults> {
+    if !etc.is_empty() {
         let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
-        engine
-            .docker
-            .upload_to_container(id, Some(options), body_full(docker::hosts_archive()?.into()))
-            .await?;
+        engine.docker.upload_to_container(id, Some(options), body_full(docker::archive(etc)?.into())).await?;
     }
     let options = AttachContainerOptions {
         stream: true,

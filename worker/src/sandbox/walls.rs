@@ -12,7 +12,8 @@ use crate::{
     Settings,
     agent::{AGENTS_DIR, HOME},
     checkout::Owner,
-    docker::{Image, Kit, SHIM_FILE},
+    docker::{HOSTS, Image, Kit, SHIM_FILE},
+    threads::CORES,
 };
 
 /// What package managers and servers need of root: to own files, to change user, and to end their children.
@@ -20,6 +21,10 @@ const ROOT_CAPABILITIES: [&str; 7] =
     ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
 /// Where the kit is in a container that keeps its own `/etc`.
 const KIT_FOLDER: &str = "/gantry/kit";
+
+/// `nproc` obeys the first.
+const CORE_VARIABLES: [&str; 4] =
+    ["OMP_NUM_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT", "PYTEST_XDIST_AUTO_NUM_WORKERS"];
 
 pub enum Role<'a> {
     /// With `prepared`, the image comes from set-up, and the job may write to its own copy of what that left.
@@ -41,8 +46,8 @@ pub struct Blueprint {
     pub config: ContainerCreateBody,
     /// Its volume must last as long as the container.
     _kit: Arc<Kit>,
-    /// Whether it keeps its own `/etc`, and so needs a hosts file put there.
-    pub own_etc: bool,
+    /// The files to put in `/etc`, for a container that keeps its own.
+    pub etc: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl Blueprint {
@@ -50,8 +55,13 @@ impl Blueprint {
         let Owner { uid, gid } = kit.owner;
         let memory = i64::try_from(settings.memory.0).unwrap_or(i64::MAX);
         let in_memory = |mode| format!("exec,size={},uid={uid},gid={gid},mode={mode}", memory / 2);
-        let own_etc = !matches!(role, Role::Job { .. });
-        let kit_folder = if own_etc { KIT_FOLDER } else { "/etc" };
+        let (kit_folder, etc) = match role {
+            Role::Job { .. } => ("/etc", Vec::new()),
+            Role::Setup { .. } => {
+                (KIT_FOLDER, vec![("hosts", HOSTS.into()), ("passwd", kit.setup_passwd.clone().into())])
+            }
+            Role::Service { .. } => (KIT_FOLDER, vec![("hosts", HOSTS.into())]),
+        };
         let mut mounts = vec![volume(&kit.volume, kit_folder, kit.labels())];
         let mut tmpfs = HashMap::from([("/gantry".to_owned(), in_memory("755"))]);
         let mut host = HostConfig {
@@ -75,7 +85,7 @@ impl Blueprint {
         let mut config = ContainerCreateBody {
             image: Some(image.id.clone()),
             entrypoint: Some(vec![format!("{kit_folder}/{SHIM_FILE}")]),
-            env: Some(vec![format!("HOME={HOME}")]),
+            env: Some([format!("HOME={HOME}")].into_iter().chain(core_counts(settings, image)).collect()),
             working_dir: Some("/".into()),
             hostname: Some("gantry".into()),
             // Loopback stays, and starting takes half the time of network mode `none` alone.
@@ -104,7 +114,7 @@ impl Blueprint {
             }
             Role::Setup { checkout } => {
                 config.user = Some("0:0".into());
-                // However set-up ends, the checkout goes back to a user whose files the worker can remove.
+                // As the shim ends, the checkout goes back to a user whose files the worker can remove.
                 config.cmd = Some(vec![uid.to_string(), gid.to_string(), paths::CHECKOUT.into()]);
                 host.cap_add = root_capabilities;
                 mounts.push(bind(checkout));
@@ -117,8 +127,17 @@ impl Blueprint {
             }
         }
         config.host_config = Some(HostConfig { mounts: Some(mounts), tmpfs: Some(tmpfs), ..host });
-        Self { config, _kit: kit, own_etc }
+        Self { config, _kit: kit, etc }
     }
+}
+
+/// A quota hides no core, so on a large machine a build would start more workers than its memory holds.
+fn core_counts(settings: &Settings, image: &Image) -> impl Iterator<Item = String> {
+    let cores = settings.cpus.ceil() as usize;
+    let is_set =
+        |name: &str| image.config.env.iter().flatten().any(|set| set.split('=').next() == Some(name));
+    let needed = CORE_VARIABLES.into_iter().filter(move |name| *CORES > cores && !is_set(name));
+    needed.map(move |name| format!("{name}={cores}"))
 }
 
 fn bind(checkout: &Path) -> Mount {

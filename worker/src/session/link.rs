@@ -19,7 +19,7 @@ use crate::{
     gateway::Ledger,
     job::{CONNECTION_LOST, Link, Report},
     source::Download,
-    spread::blocking,
+    threads::blocking,
 };
 
 /// The connection to a coordinator that has welcomed this worker.

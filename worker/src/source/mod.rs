@@ -25,10 +25,13 @@ use store::{Fetched, Store};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use visible::Visible;
 
-use crate::spread::blocking;
+use crate::{disk, threads::blocking};
 
 /// A cache only grows. Fetching it anew once in this many fetches costs little, and bounds it.
 const MOST_PACKS: usize = 1000;
+
+/// A file that tells the next job, or the next run, to fetch the cache anew.
+const DAMAGED: &str = "damaged";
 
 pub type Download = BoxStream<'static, io::Result<Bytes>>;
 
@@ -55,7 +58,7 @@ impl Revision {
 
     /// A commit as it stands, with no history.
     pub fn at(commit: Id, repository: &Repository) -> io::Result<Self> {
-        let tree = repository.reader().read(commit)?.tree()?;
+        let tree = repository.reader().read(commit).inspect_err(|error| repository.suspect(error))?.tree()?;
         Ok(Self { head: commit, tree, anchor: commit, earlier: Vec::new(), history: false })
     }
 }
@@ -66,12 +69,16 @@ pub struct Repository {
     /// Jobs that start together mostly lack the same objects, so one fetches while the others wait.
     fetching: tokio::sync::Mutex<()>,
     damaged: AtomicBool,
+    folder: PathBuf,
 }
 
 impl Repository {
     pub fn open(folder: PathBuf, scratch: PathBuf) -> io::Result<Self> {
+        if folder.join(DAMAGED).exists() {
+            disk::remove_path(&folder)?;
+        }
         let (store, visible) = (Store::open(&folder)?, Visible::new(scratch));
-        Ok(Self { store, visible, fetching: Default::default(), damaged: false.into() })
+        Ok(Self { store, visible, fetching: Default::default(), damaged: false.into(), folder })
     }
 
     pub fn reader(&self) -> Reader<'_> {
@@ -127,7 +134,9 @@ impl Repository {
 
     /// Takes note of an error from reading the objects, so that a damaged cache is fetched anew.
     pub fn suspect(&self, error: &io::Error) {
-        self.damaged.fetch_or(error.kind() == io::ErrorKind::InvalidData, Ordering::Relaxed);
+        if error.kind() == io::ErrorKind::InvalidData && !self.damaged.swap(true, Ordering::Relaxed) {
+            let _ = std::fs::write(self.folder.join(DAMAGED), "");
+        }
     }
 
     /// Whether it should give way to a new cache, being damaged or full of the candidates of past jobs.

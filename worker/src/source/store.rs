@@ -16,7 +16,7 @@ use super::{
     entry::{Base, Form, Header, Inflater, apply_delta},
     object::{Hasher, Id, Kind, Object, corrupt},
 };
-use crate::spread::lock;
+use crate::threads::lock;
 
 /// An id, an offset and a length.
 const RECORD: usize = 36;

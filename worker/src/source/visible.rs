@@ -13,7 +13,7 @@ use super::{
     pack::Pack,
     store::Reader,
 };
-use crate::spread::lock;
+use crate::threads::lock;
 
 /// Past this many objects, a new shared pack is cheaper than topping up an old one for every job.
 const MAX_TOP_UP: usize = 1000;

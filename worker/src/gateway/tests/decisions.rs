@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 
 use crate::gateway::{
     Gateway, ProviderSettings, Providers,
-    failure::Failure,
+    failure::ProviderFailure,
     meter::{Meter, Tokens},
     request::{
         Route::{self, Chat, Messages, Responses},
@@ -115,7 +115,31 @@ fn a_stream_reads_the_same_however_it_is_split() {
         let mut meter = Meter::new(&call, true);
         let shown: Vec<u8> = stream.chunks(size).flat_map(|piece| meter.push(piece.into())).collect();
         let tokens = Tokens { input: 5, output: 9, cache_read: 7, cache_write: 0 };
-        assert_eq!((&shown[..], meter.finish()), (&stream[..], (tokens, Some("Overloaded".into()))));
+        assert_eq!(
+            (&shown[..], meter.finish()),
+            (&stream[..], (tokens, Some(serde_json::json!({ "message": "Overloaded" }))))
+        );
+    }
+}
+
+#[test]
+fn a_limit_inside_an_answer_is_a_limit_and_is_free() {
+    let (call, _) = inspect(Responses, r#"{"model":"m"}"#.into(), "").unwrap();
+    for (event, seconds) in [
+        (r#"{"response":{"error":{"code":"rate_limit_exceeded"},"usage":null}}"#, Some(10)),
+        (r#"{"response":{"error":{"code":"insufficient_quota"}}}"#, Some(900)),
+        (r#"{"type":"error","code":"rate_limit_exceeded","message":"Wait"}"#, Some(10)),
+        (r#"{"type":"error","error":{"type":"rate_limit_error"}}"#, Some(10)),
+        (r#"{"type":"error","error":{"type":"overloaded_error"}}"#, None),
+    ] {
+        let mut meter = Meter::new(&call, true);
+        meter.push(format!("data: {event}\n").into());
+        let (tokens, error) = meter.finish();
+        let reset = match ProviderFailure::within_answer(&error.unwrap(), String::new()) {
+            ProviderFailure::Limit { reset, .. } => Some(reset.as_secs()),
+            _ => None,
+        };
+        assert_eq!((reset, tokens == Tokens::default()), (seconds, seconds.is_some()), "{event}");
     }
 }
 
@@ -130,13 +154,19 @@ fn a_limit_carries_its_reset() {
         (429, ("other", ""), r#"{"type":"insufficient_quota"}"#, Some(900)),
         (400, ("other", ""), r#"{"message":"Your credit balance is too low."}"#, Some(900)),
         (400, ("other", ""), r#"{"message":"bad tool: Your credit balance is too low"}"#, None),
+        (429, ("other", ""), r#"{"message":"Request too large for m"}"#, None),
         (503, ("retry-after", "3600"), "{}", Some(3600)),
         (503, ("retry-after", "1"), "{}", None),
     ] {
         let headers = HeaderMap::from_iter([(header.0.parse().unwrap(), header.1.parse().unwrap())]);
         let (body, now) = (format!(r#"{{"error":{error}}}"#), UNIX_EPOCH + Duration::from_secs(1000));
-        let reset = match Failure::of(StatusCode::from_u16(status).unwrap(), &headers, body.as_bytes(), now) {
-            Failure::Limit { reset, .. } => Some(reset.as_secs()),
+        let reset = match ProviderFailure::of(
+            StatusCode::from_u16(status).unwrap(),
+            &headers,
+            body.as_bytes(),
+            now,
+        ) {
+            ProviderFailure::Limit { reset, .. } => Some(reset.as_secs()),
             _ => None,
         };
         assert_eq!(reset, seconds, "{status} {header:?} {error}");

@@ -131,3 +131,16 @@ async fn a_service_starts_fresh_and_shares_only_the_loopback() {
     lost.ends("Service: the service `web` exited");
     bench.close().await;
 }
+
+#[tokio::test]
+async fn set_up_and_jobs_agree_on_their_home_and_see_only_their_share_of_the_cores() {
+    let bench = Bench::new(Settings { cpus: 1.0, ..Settings::default() }).await;
+    let home = r#"$(awk -F: "\$3 == $(id -u) { print \$6 }" /etc/passwd)"#;
+    let setup = setup(&bench, &[&format!("nproc > {home}/cores")]);
+    let script = format!("cat {home}/cores; nproc");
+    let outcome = bench
+        .run(&script, |job| (environment(job).image, environment(job).setup) = (TOOLCHAINS.into(), setup))
+        .await;
+    assert_eq!(outcome.ends("exit 0").output(), "1\n1");
+    close_and_evict(bench).await;
+}
