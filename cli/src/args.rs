@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use tokio::time::Instant;
 use tracing::level_filters::LevelFilter;
 
 #[derive(Parser)]
@@ -212,8 +213,13 @@ pub struct Wait {
     #[arg(long, value_enum, default_value_t)]
     pub until: Until,
     /// Give up waiting after this long, such as 30m
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    pub timeout: Option<std::time::Duration>,
+    #[arg(long = "timeout", id = "timeout", value_name = "DURATION", value_parser = from_now)]
+    pub deadline: Option<Instant>,
+}
+
+fn from_now(text: &str) -> Result<Instant, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    Instant::now().checked_add(duration).ok_or_else(|| "it is too long; leave it out to wait for ever".into())
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -229,8 +235,10 @@ pub enum Items {
     /// List items, newest first
     #[command(after_help = "Example:\n  gantry items ls --state escalated --state quarantined")]
     Ls {
+        /// Only items in this state
         #[arg(long = "state", value_name = "STATE", value_parser = crate::output::parse_state)]
         states: Vec<gantry_proto::v1::State>,
+        /// The most items to list
         #[arg(long, default_value_t = 50)]
         limit: u32,
     },
@@ -283,11 +291,13 @@ pub enum Items {
 
 #[derive(Args)]
 pub struct Gate {
+    /// The repository
     #[arg(long, default_value = ".", value_name = "PATH")]
     pub repo: PathBuf,
     /// The revision that gives the policy; the change is measured from the merge base with it
     #[arg(long, value_name = "REV")]
     pub base: String,
+    /// The revision to judge
     #[arg(long, value_name = "REV")]
     pub head: String,
     /// A lanes file to use in place of the base's
@@ -310,6 +320,7 @@ pub enum Lanes {
     Show {
         #[command(flatten)]
         source: LanesSource,
+        /// Only this lane
         #[arg(long)]
         lane: Option<String>,
         /// Fills {label.x} placeholders
@@ -353,13 +364,16 @@ mod tests {
     use clap::CommandFactory;
 
     #[test]
-    fn every_command_is_well_formed_and_has_an_example() {
+    fn every_command_is_well_formed_and_has_an_example_and_help_for_each_option() {
         let mut commands: Vec<_> = vec![super::Cli::command()];
         while let Some(command) = commands.pop() {
             assert!(
                 command.get_after_help().is_some_and(|help| help.to_string().contains("gantry ")),
                 "{command}"
             );
+            for option in command.get_opts() {
+                assert!(option.get_help().is_some(), "{command} --{}", option.get_id());
+            }
             commands.extend(command.get_subcommands().cloned());
         }
         super::Cli::command().debug_assert();

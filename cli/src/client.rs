@@ -3,6 +3,7 @@
 use gantry_proto::v1::operator_client::OperatorClient;
 use gantry_proto::{Connection, Target};
 
+use crate::args::Wait;
 use crate::config::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::home::{PASSING_SOCKET, STANDING_SOCKET};
@@ -61,6 +62,16 @@ pub async fn with_client<T>(
     purpose: Purpose,
     work: impl AsyncFnOnce(&mut Client) -> Result<T>,
 ) -> Result<T> {
+    with_client_by(context, purpose, Wait::default(), work).await
+}
+
+/// Gives up if `wait` runs out while another command has the state folder.
+pub async fn with_client_by<T>(
+    context: &Context,
+    purpose: Purpose,
+    wait: Wait,
+    work: impl AsyncFnOnce(&mut Client) -> Result<T>,
+) -> Result<T> {
     let mut waiting = false;
     let mut parts = loop {
         match Client::standing(context).await {
@@ -79,7 +90,10 @@ pub async fn with_client<T>(
                 note("waiting for another gantry command to finish; `gantry up` runs many items at once");
             }
         }
-        tokio::time::sleep(LOCK_RETRY).await;
+        if tokio::time::timeout(LOCK_RETRY, wait.run_out()).await.is_ok() {
+            return Err(Exit::TimedOut
+                .because("another gantry command still has the state folder; end it, or use `gantry up`"));
+        }
     };
     let target = parts.target.clone();
     let result = tokio::select! {

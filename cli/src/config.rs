@@ -80,10 +80,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// The top of the repository that holds `path`.
 pub fn repository_root(path: &Path) -> Result<PathBuf> {
     let objects = Objects::discover(path).map_err(|_| {
-        Exit::Invalid.because(format!(
-            "{} is not a git repository; run this in one, or name one with --repo",
-            path.display()
-        ))
+        Exit::Invalid.because(format!("{} is not a git repository; run this in one", path.display()))
     })?;
     Ok(objects.root().canonicalize()?)
 }
@@ -91,7 +88,12 @@ pub fn repository_root(path: &Path) -> Result<PathBuf> {
 /// `--repo` as a coordinator needs it: a path is made absolute, and anything else passes as it is.
 pub fn repository_name(given: Option<&str>) -> Result<String> {
     match given {
-        None => Ok(repository_root(&std::env::current_dir()?)?.to_string_lossy().into_owned()),
+        None => match repository_root(&std::env::current_dir()?) {
+            Ok(root) => Ok(root.to_string_lossy().into_owned()),
+            Err(failure) => {
+                Err(failure.exit.because(format!("{}, or name one with --repo", failure.message)))
+            }
+        },
         Some(name) if Path::new(name).exists() => {
             Ok(Path::new(name).canonicalize()?.to_string_lossy().into_owned())
         }

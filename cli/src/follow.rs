@@ -57,6 +57,23 @@ pub async fn watch(
     }
 }
 
+/// Completes at Ctrl-C or SIGTERM, which from now on no longer end the process.
+pub fn interruption() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+impl Wait {
+    pub async fn run_out(self) {
+        sleep(self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now())).await
+    }
+}
+
 /// Follows an item to its end, prints it, and gives the exit code of `gantry run`.
 pub async fn settle(
     client: &mut Client,
@@ -70,7 +87,7 @@ pub async fn settle(
         Until::Green => v1::Until::Green,
         Until::Done => v1::Until::Done,
     };
-    let (id, mut terminate) = (item.id.clone(), signal(SignalKind::terminate())?);
+    let (id, interrupted) = (item.id.clone(), interruption()?);
     let display = Display::new(&item);
     let (latest, seen) = tokio::sync::watch::channel(item.clone());
     let mut last_progress = String::new();
@@ -86,9 +103,8 @@ pub async fn settle(
     let cut_short = tokio::select! {
         watched = watched => watched.map(|()| None)?,
         never = display.waits(seen.clone()) => never,
-        () = sleep(wait.timeout.unwrap_or(Duration::MAX)) => Some(Exit::TimedOut),
-        _ = tokio::signal::ctrl_c() => Some(Exit::Interrupted),
-        _ = terminate.recv() => Some(Exit::Interrupted),
+        () = wait.run_out() => Some(Exit::TimedOut),
+        () = interrupted => Some(Exit::Interrupted),
     };
     drop(display);
     item = seen.borrow().clone();

@@ -10,7 +10,7 @@ use gantry_proto::v1::{
 use serde_json::{Value, json};
 
 use crate::args::{Format, Items, Wait};
-use crate::client::{Client, with_client};
+use crate::client::{Client, with_client_by};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
 use crate::follow::{Start, settle, watch};
@@ -23,7 +23,8 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
         Items::Wait { .. } | Items::Retry { .. } | Items::Resume { .. } | Items::Approve { .. }
     );
     let (purpose, format) = (if goes_on { Purpose::Work } else { Purpose::Answer }, context.format);
-    with_client(&context, purpose, async |client| {
+    let wait = if let Items::Wait { wait, .. } = command { wait } else { Wait::default() };
+    with_client_by(&context, purpose, wait, async |client| {
         let operator = &mut client.operator;
         let item = match command {
             Items::Ls { states, limit } => return list(client, states, limit, format).await,
@@ -32,7 +33,7 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
             }
             Items::Log { id, follow, .. } => return log(client, &id, follow, format).await,
             Items::Diff { id } => return download(client, id, Artifact::Diff, format).await,
-            Items::Wait { id, wait } => {
+            Items::Wait { id, .. } => {
                 let item = operator.get(ItemRequest { id }).await?.into_inner();
                 return settle(client, item, Start::Existing, wait, format).await;
             }
@@ -48,7 +49,7 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
         let item = item?.into_inner();
         // With no standing coordinator, the item moves only while this command runs.
         if goes_on && client.is_own {
-            return settle(client, item, Start::Existing, Wait::default(), format).await;
+            return settle(client, item, Start::Existing, wait, format).await;
         }
         output::item(&item, format);
         Ok(Exit::Success)

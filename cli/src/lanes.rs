@@ -70,11 +70,12 @@ pub async fn execute(context: Context, command: Lanes) -> Result<Exit> {
 }
 
 async fn pause(context: &Context, LaneIn { lane, repo }: LaneIn, paused: bool) -> Result<Exit> {
-    let request =
-        PauseLaneRequest { repository: repository_name(repo.as_deref())?, lane: lane.clone(), paused };
+    let repository = repository_name(repo.as_deref())?;
+    let done = format!("the lane {lane} of {repository} is {}", if paused { "paused" } else { "running" });
+    let request = PauseLaneRequest { repository, lane, paused };
     with_client(context, Purpose::Answer, async |client| Ok(client.operator.pause_lane(request).await?))
         .await?;
-    output::note(format!("the lane {lane} is {}", if paused { "paused" } else { "running" }));
+    output::note(done);
     Ok(Exit::Success)
 }
 

@@ -11,7 +11,7 @@ use crate::failure::{Exit, Result};
 use crate::home::Home;
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
-pub const MISSING: &str = "redis-server is not on PATH; install it (`apt-get install redis-server`), or name a Redis with GANTRY_REDIS_URL";
+pub const MISSING: &str = "redis-server is not on PATH; install it (`apt-get install redis-server`), or name a Redis in `coordinator.redis.url`";
 
 pub struct PrivateRedis {
     pub url: String,

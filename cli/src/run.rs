@@ -4,7 +4,7 @@ use gantry_coordinator::policy::{Vendor, starter};
 use gantry_proto::v1::{SubmitRequest, submit_request};
 
 use crate::args::{Agent, Run};
-use crate::client::{Client, with_client};
+use crate::client::{Client, with_client_by};
 use crate::config::{Context, read_text, repository_name};
 use crate::failure::{Exit, Result};
 use crate::follow::{Start, settle};
@@ -23,7 +23,7 @@ pub async fn run(context: Context, run: Run) -> Result<Exit> {
         output::item(&item, context.format);
         return Ok(Exit::Success);
     }
-    with_client(&context, Purpose::Work, async |client| {
+    with_client_by(&context, Purpose::Work, wait, async |client| {
         let item = client.operator.submit(request).await?.into_inner();
         settle(client, item, Start::Submitted, wait, context.format).await
     })

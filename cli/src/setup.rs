@@ -27,7 +27,7 @@ pub fn init() -> Result<Exit> {
         starter.ecosystem
     ));
     output::line(format!(
-        "  git add {name} && git commit -m 'Add Gantry lanes'\n  gantry run --title 'What to change'"
+        "  git add :/{name} && git commit -m 'Add Gantry lanes'\n  gantry run --title 'What to change'"
     ));
     Ok(Exit::Success)
 }

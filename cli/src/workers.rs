@@ -24,6 +24,7 @@ pub enum Workers {
     #[command(after_help = "Example:\n  gantry workers invite > join-token\n  \
         gantry worker --url https://gantry.example.com:7420 --join join-token   # on the new machine")]
     Invite {
+        /// How long it may be used
         #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
         expires: Duration,
         /// How many machines may join with it

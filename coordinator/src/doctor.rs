@@ -45,9 +45,12 @@ async fn repository(forge: &dyn Forge, scratch: &Path) -> anyhow::Result<Health>
     let remote = remote_of(forge).await?;
     let branch = Mirrors::new(scratch.into()).open(&remote.url)?.remote_head(&remote).await?.name;
     Ok(match forge.could_merge_unreviewed(&branch).await? {
-        true => Health::Risky(format!(
+        Some(true) => Health::Risky(format!(
             "Gantry's credential could merge into {branch} unreviewed; protect it with a required approval"
         )),
-        false => Health::Fine(format!("reachable, and {branch} requires review")),
+        None => Health::Risky(format!(
+            "{branch} has a protection rule that only administrators can read; see that it requires a review"
+        )),
+        Some(false) => Health::Fine(format!("reachable, and {branch} requires review")),
     })
 }

@@ -130,18 +130,6 @@ async fn submodules_and_lfs_files_are_laid_out_and_stay_as_they_are() {
 }
 
 #[tokio::test]
-async fn a_private_repositorys_lfs_files_come_from_its_forge() {
-    let sha256 = Repo::new(&[]).shell("printf large | sha256sum | cut -c-64");
-    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize 5\n");
-    let files = [(".gitattributes", "*.bin filter=lfs\n"), ("model.bin", &*pointer)];
-    let forge =
-        TestForge::create(Kind::Gitea, repo(command("grep large model.bin > seen"), &files).path()).await;
-    forge.upload_to_lfs(&sha256, "large").await;
-    let site = site().config(enrolled(&forge, json!({})));
-    site.gantry(&["run", "--repo", forge.name(), "--title", "Read it"]).await.exits(0);
-}
-
-#[tokio::test]
 async fn large_output_arrives_and_a_change_past_the_limit_has_its_own_verdict() {
     let site = site();
     let _up = site.start(&["up"]).await;

@@ -4,17 +4,6 @@ use std::path::Path;
 
 use crate::fixture::*;
 
-/// The keys above an example that shows only part of the operator's configuration, by its first key.
-const PARTS: [(&str, &str); 7] = [
-    ("coordinator", ""),
-    ("worker", ""),
-    ("forges", "coordinator:\n"),
-    ("providers", "worker:\n"),
-    ("egress", "worker:\n"),
-    ("budgets", "coordinator:\n ceiling:\n"),
-    ("repositories", "coordinator:\n repositories:\n -\n"),
-];
-
 #[tokio::test]
 async fn every_yaml_example_parses_and_every_link_leads_somewhere() {
     let (site, root) = (site(), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
@@ -29,12 +18,7 @@ async fn every_yaml_example_parses_and_every_link_leads_somewhere() {
                 site.gantry(&["lanes", "check", &site.file("lanes.yaml", example)]).await.exits(0);
                 continue;
             }
-            let (_, above) =
-                PARTS.iter().find(|(key, _)| example.starts_with(key)).unwrap_or_else(|| panic!("{example}"));
-            let config = site.file(
-                "config.yaml",
-                example.lines().fold(above.to_string(), |all, line| all + "   " + line + "\n"),
-            );
+            let config = site.file("config.yaml", example);
             let output = site
                 .gantry(&["--config", &config, "lanes", "check", &site.file("lanes.yaml", lanes(claude()))])
                 .await;

@@ -179,6 +179,10 @@ async fn review_comments_of_writers_reach_the_agent_a_bounded_number_of_times() 
         story.comment(issue, "A person is needed").await;
         assert_eq!(story.forge.labels(issue).await, ["help"]);
 
+        let mended = story.forge.push(text(&second["branch"]), "Do it by hand", &[("work", "Done\n")]).await;
+        story.forge.report_ci(&mended, "build", Outcome::Success, "").await;
+        story.item(issue, "in_review", &first).await;
+
         story.forge.close(pull).await;
         story.item(issue, "closed", &first).await;
         assert!(story.forge.pulls().await.iter().all(|pull| !pull.open));
@@ -187,15 +191,23 @@ async fn review_comments_of_writers_reach_the_agent_a_bounded_number_of_times() 
 
 #[tokio::test]
 async fn a_conflict_goes_back_to_the_agent_and_a_persons_commit_survives() {
-    let story = Story::start(Kind::Gitea, lane(json!({})), json!({})).await;
+    let sees_new_pins =
+        json!({ "checks": { "work": "test -f work && { test ! -f model.bin || grep large model.bin; }" } });
+    let story = Story::start(Kind::Gitea, lane(sees_new_pins), json!({})).await;
     let issue = story.labelled_issue(Person::Writer).await;
     let first = story.item(issue, "proposed", &Value::Null).await;
     let theirs = story
         .forge
         .push(text(&first["branch"]), "Add CI", &[(".github/workflows/ci.yml", "on: push\n")])
         .await;
-    let main =
-        story.forge.push("main", "Get there first", &[("work", "upstream\n"), ("other", "other\n")]).await;
+    let pointer = story.forge.keep_in_lfs("large").await;
+    let upstream = [
+        ("work", "upstream\n"),
+        ("other", "other\n"),
+        (".gitattributes", "*.bin filter=lfs\n"),
+        ("model.bin", &pointer),
+    ];
+    let main = story.forge.push("main", "Get there first", &upstream).await;
 
     let second = story.item(issue, "proposed", &first).await;
     let clone = story.forge.checkout(text(&second["branch"])).await;

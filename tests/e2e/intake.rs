@@ -74,6 +74,10 @@ async fn closing_a_ticket_cancels_only_its_item_and_a_failed_listing_cancels_not
         (text(&again["state"]), text(&again["submitted_by"]), story.site.list().await.len()),
         ("running", "intake", 2)
     );
+    let ticket = format!("{}#{open}", story.forge.name());
+    for other in ["--check", "--criterion"] {
+        story.site.gantry(&["run", &ticket, other, "true", "--detach"]).await.exits(33).says("items cancel");
+    }
 }
 
 #[tokio::test]
@@ -91,6 +95,31 @@ async fn a_failing_ticket_calls_for_help_once_and_shows_no_hidden_output() {
     let later = story.labelled_issue(Person::Writer).await;
     story.item(later, "escalated", &Value::Null).await;
     assert_eq!(story.site.list().await.iter().map(|item| &item["turns"]).collect::<Vec<_>>(), [1, 1]);
+}
+
+#[tokio::test]
+async fn a_guard_that_is_loosened_takes_in_the_tickets_that_it_turned_away() {
+    let guarded = |guard| {
+        lane(
+            json!({ "intake": [{ "github.webhook": { "labels": ["GO"] } }], "guards": { "eligible": guard } }),
+        )
+    };
+    let story = Story::start(Kind::GitHub, guarded("false"), json!({})).await;
+    let issue = story.labelled_issue(Person::Writer).await;
+    // By the last of these, a poll that saw the ticket has left its bookmark.
+    for _ in 0..3 {
+        story.next_poll().await;
+    }
+    assert!(story.site.list().await.is_empty());
+    story.forge.push("main", "Loosen it", &[(Repo::LANES, &lanes(guarded("true")))]).await;
+    story.item(issue, "proposed", &Value::Null).await;
+}
+
+#[tokio::test]
+async fn a_wrong_token_is_a_mistake_and_no_outage() {
+    let forge = TestForge::create(Kind::Gitea, repo(command("true"), &[]).path()).await;
+    let site = site().env("GITEA_URL", forge.url()).env("GITEA_TOKEN", "wrong");
+    site.gantry(&["run", &format!("{}#1", forge.name())]).await.exits(30).says("token");
 }
 
 #[tokio::test]
@@ -212,6 +241,7 @@ async fn a_lane_runs_so_many_at_a_time_and_can_be_paused() {
     let job = in_time("a grant", worker.next_job()).await;
     site.run(&repo, &["--detach"]).await.exits(0);
     waits("the lane runs 1 at a time").await;
+    site.gantry(&["lanes", "pause", "fxi", "--repo", repo.name()]).await.exits(30).says("the lanes are fix");
     lanes("pause").await;
     worker.report(&job, &[("made", "made")]).await.unwrap();
     waits("local paused it").await;

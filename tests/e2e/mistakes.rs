@@ -68,7 +68,7 @@ async fn a_missing_image_is_an_operator_error() {
         .await
         .exits(1)
         .json();
-    assert_eq!(item["outcome"], "operator_error");
+    assert_eq!(item["outcome"], "operator_error", "{item}");
     assert_has(&item["reason"], &format!("docker pull {image}"));
     assert!(site.containers().is_empty());
 }

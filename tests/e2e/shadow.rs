@@ -12,7 +12,7 @@ fn lane(says: &str) -> Value {
          {{ grep -r by-a-person . cache; git cat-file --batch-all-objects --batch | grep -a by-a-person; }} | grep \"$name by-a-person\" && exit 9
          [ $name = skipped ] || echo {says} > $name"
     );
-    let run = json!({ "image": "gantry/agent", "setup": "mkdir cache; cat * > cache/all || true" });
+    let run = json!({ "image": "gantry/host", "setup": "mkdir cache; cat * > cache/all || true" });
     let intake = json!([{ "github.search": "is:issue is:open label:go", "every": "1h" }]);
     with(
         command(&agent),
@@ -119,4 +119,25 @@ async fn a_run_that_fills_the_queue_keeps_the_attempts_that_started() {
     let run = site.gantry_in(repo.path(), &["shadow", "run", "--limit", "3", "--detach"]).await;
     run.exits(0).says("the last 1 of 3").says("limits.queue");
     assert_eq!(site.list().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_run_with_parts_of_its_own_holds_the_state_folder_and_is_cancelled_by_an_interrupt() {
+    let (site, repo) = (site(), history());
+    let slow = site.file("lanes.yaml", lanes(command("sleep 600")));
+    let mut run = Process::spawn(site.command(&[
+        "shadow",
+        "run",
+        "--repo",
+        repo.name(),
+        "--lanes",
+        &slow,
+        "--limit",
+        "2",
+    ]));
+    run.line_with("shadow run").await;
+    site.run(&repo, &["--timeout", "1ms"]).await.exits(31).says("state folder");
+    run.signal(rustix::process::Signal::INT);
+    assert_eq!(run.exit_code().await, Some(130));
+    assert_eq!(Vec::from_iter(site.list().await.iter().map(|item| item["state"].clone())), ["closed"; 2]);
 }

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 
 use gantry_proto::Connection;
 use gantry_proto::v1::shadow_client::ShadowClient;
-use gantry_proto::v1::{Grade, GradeRequest, ShadowRun, ShadowRunRequest, StartShadowRequest, Until};
+use gantry_proto::v1::{
+    Grade, GradeRequest, ItemRequest, ShadowRun, ShadowRunRequest, StartShadowRequest, Until,
+};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 
 use crate::client::{Client, with_client};
 use crate::config::{Context, read_text, repository_name};
 use crate::failure::{Exit, Result};
-use crate::follow::watch;
+use crate::follow::{interruption, watch};
 use crate::output::{self, enum_name, headline};
 use crate::parts::Purpose;
 
@@ -40,6 +42,7 @@ pub struct Run {
     /// The repository [default: the one that you are in]
     #[arg(long, value_name = "NAME_PATH_OR_URL")]
     repo: Option<String>,
+    /// The lane; needed when there are several
     #[arg(long)]
     lane: Option<String>,
     /// A lanes file to use in place of the repository's
@@ -54,6 +57,7 @@ pub struct Run {
     /// Take the default branch's latest commits, as is the default on plain git
     #[arg(long)]
     latest_commits: bool,
+    /// The most tickets or commits to look for
     #[arg(long, default_value_t = 20)]
     limit: u32,
     /// How far back to search for closed tickets
@@ -100,15 +104,32 @@ async fn start(client: &mut Client, run: Run) -> Result<String> {
         limit,
         days,
     };
+    let interrupted = interruption()?;
     let ShadowRun { id, attempts, .. } = service(client).start(request).await?.into_inner();
     output::note(format!("shadow run {id}"));
-    if !detach || client.is_own {
+    if detach && !client.is_own {
+        return Ok(id);
+    }
+    let follow = async {
         for (attempt, number) in attempts.iter().zip(1..) {
             watch(client, &attempt.item, Until::Done, drop).await?;
             output::note(format!("  {number} of {} tried: {}", attempts.len(), headline(&attempt.title, 70)));
         }
+        Ok(())
+    };
+    tokio::select! {
+        followed = follow => return followed.map(|()| id),
+        () = interrupted => {}
     }
-    Ok(id)
+    let mut what = "the attempts go on";
+    // Left open, they would start up unasked in the middle of the next command.
+    if client.is_own {
+        what = "the unfinished attempts are cancelled";
+        for attempt in attempts.into_iter().rev() {
+            client.operator.cancel(ItemRequest { id: attempt.item }).await?;
+        }
+    }
+    Err(Exit::Interrupted.because(format!("{what}; `gantry shadow report {id}` shows the run")))
 }
 
 async fn grade(mut service: ShadowClient<Connection>, run: &str) -> Result<()> {

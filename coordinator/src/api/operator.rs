@@ -156,7 +156,11 @@ impl v1::operator_server::Operator for Service {
         let v1::PauseLaneRequest { repository, lane, paused } = request.into_inner();
         caller.require_to_open(&self.0, Role::Admin, &repository)?;
         let by = caller.name;
-        let lane = flow::lane_key(&self.0.repository(&repository).await?.name, &lane);
+        let repository = self.0.repository(&repository).await?;
+        if paused {
+            self.0.require_lane(&repository, &lane).await?;
+        }
+        let lane = flow::lane_key(&repository.name, &lane);
         let store = &self.0.store;
         if paused {
             store.pause(&lane, &format!("{by} paused it")).await

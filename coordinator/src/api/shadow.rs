@@ -49,7 +49,7 @@ impl Service {
                 .and_then(|trial| trial.passes_fix_tests()),
             grade: (*grade).into(),
             model: item.ledger.model.clone(),
-            cost_micros: (item.ledger.usage.unpriced_requests == 0).then_some(item.ledger.usage.cost_micros),
+            cost_micros: item.ledger.usage.known_cost_micros(),
         };
         Ok(Response::new(v1::ShadowRun {
             policy_commit: view::text(basis.map(|basis| basis.policy)),

@@ -12,7 +12,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::{Streamed, unavailable, view};
-use crate::engine::{Engine, Notice, no_such_item};
+use crate::engine::{Engine, Tidings, no_such_item};
 use crate::flow::{Item, Phase, State};
 use crate::ids::ItemId;
 
@@ -66,7 +66,7 @@ async fn follow(
             return Ok(());
         }
         let deadline = Instant::now() + LOOK_AGAIN;
-        while let Ok(Ok(Notice::Progress(text))) = timeout_at(deadline, notices.recv()).await {
+        while let Ok(Ok(Tidings::Progress(text))) = timeout_at(deadline, notices.recv()).await {
             send(Update::Progress(text)).await?;
         }
     }

@@ -80,7 +80,7 @@ impl Engine {
             return Ok((None, Vec::new()));
         }
         let repository = self.repository_of(item).await?;
-        let scene = self.scene(&repository, item, item.lineage.parent).await?;
+        let scene = self.present_scene(&repository, item).await?;
         let before = item.lineage.tree;
         let build = repository.mirror.with(move |objects| {
             contents.rewind()?;

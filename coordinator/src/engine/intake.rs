@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::guard::unadoptable;
 use super::resolve::{blank_basis, untouched};
 use super::submit::{self, Identity};
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{Event, Obstacle, Request, Resolution, Ticket, ticket_key};
-use crate::forge::{self, Query};
+use crate::forge::{self, same_name};
 use crate::ids::{self, ItemId};
 use crate::policy::{Intake, Kind, Lane, Lanes};
 use crate::repo::Branch;
@@ -35,15 +36,11 @@ impl Desk {
     fn lane_for(&self, ticket: &forge::Ticket) -> Option<(&Lane, Vec<String>)> {
         let name = &self.repository.name;
         let labels_for = |entry: &Intake| match entry {
-            Intake::Search { query, .. } => query
-                .parse::<Query>()
-                .ok()
-                .filter(|it| it.matches(name, ticket))
-                .map(|it| it.labels_on(ticket)),
+            Intake::Search { query, .. } => query.matches(name, ticket).then(|| query.labels_on(ticket)),
             Intake::Webhook { labels, repos } => {
-                let here =
-                    repos.is_empty() || repos.iter().any(|repository| repository.eq_ignore_ascii_case(name));
-                (here && labels.iter().all(|label| ticket.labels.contains(label))).then(|| labels.clone())
+                let lists = |names: &[String], wanted: &str| names.iter().any(|it| same_name(it, wanted));
+                let here = repos.is_empty() || lists(repos, name);
+                (here && labels.iter().all(|label| lists(&ticket.labels, label))).then(|| labels.clone())
             }
             Intake::Schedule { .. } => None,
         };
@@ -57,17 +54,20 @@ impl Engine {
     pub(super) async fn desk(&self, name: &str) -> Result<Desk> {
         let repository = self.repository(name).await?;
         let default = repository.default_branch().await?;
-        let lanes = match self.lanes(&repository, default.commit, None).await {
-            Ok(lanes) => Some(lanes),
+        let (lanes, mistake) = match self.lanes(&repository, default.commit, None).await {
+            Ok(lanes) => {
+                let mistake = lanes.names().find_map(|name| lanes.lane(name).err());
+                (Some(lanes), mistake.map(Error::from))
+            }
             Err(error @ Error::Unavailable(_)) => return Err(error),
             // Items under way still need their news.
-            Err(error) => {
-                if self.store.first_in(QUIET_FOR, &format!("broken:{name}:{}", default.commit)).await? {
-                    tracing::warn!(repository = name, "no tickets are taken in: {error}");
-                }
-                None
-            }
+            Err(error) => (None, Some(error)),
         };
+        if let Some(mistake) = mistake
+            && self.store.first_in(QUIET_FOR, &format!("broken:{name}:{}", default.commit)).await?
+        {
+            tracing::warn!(repository = name, "a lane with a mistake takes no tickets: {mistake}");
+        }
         Ok(Desk { repository, default, lanes })
     }
 
@@ -91,15 +91,18 @@ impl Engine {
         if self.store.kept::<()>(&format!("taken:{key}")).await?.is_some() {
             return Ok(false);
         }
-        // Asking an adopt lane's guard first costs only conditional reads.
         if ticket.is_pull {
+            let pull = repository.require_forge()?.pull(ticket.number).await?;
+            if unadoptable(&pull).is_some() {
+                return Ok(false);
+            }
             let listed =
                 Ticket { number: Some(ticket.number), labels: ticket.labels.clone(), ..Ticket::default() };
-            let request = submit::request(repository, lane.name(), listed, String::new());
-            if let Ok(Resolution { obstacle: Some(Obstacle::Ineligible(_)), lineage, .. }) =
-                self.resolve(repository, &desk.default, &request, String::new()).await
+            // CI may change the guard's mind, and does not count as a change to the pull request.
+            if let Some(Obstacle::Ineligible(_)) =
+                self.ask_guard(repository, lane, &listed, Some(&pull)).await?
             {
-                return Ok(lineage.branch_exists);
+                return Ok(true);
             }
         }
         let admission = match repository.require_forge()?.admission(ticket.number, &labels).await {

@@ -139,9 +139,10 @@ impl Engine {
                 repository: item.request.repository.clone(),
                 cars: vec![Car { item: item.id, pull: pull.number, head }],
             };
-            // The item looks again when the train that is in the way moves the default branch.
+            // The item looks again when the default branch moves, which may also mend what failed a train.
+            let onto = self.repository(&batch.repository).await?.default_branch().await?.commit;
             if let Err(error @ Error::Unavailable(_)) =
-                self.land(&head.to_string(), batch, ON_GREEN.into()).await
+                self.land(&format!("{head} {onto}"), batch, ON_GREEN.into()).await
             {
                 return Err(error);
             }
@@ -182,7 +183,7 @@ impl Engine {
                 Err(why) => {
                     // Against cars that are only ahead of it, it learns of this once they have landed.
                     if coupled.trees.len() == 1 {
-                        self.send_back(car, None).await?;
+                        self.bounce(car, None).await?;
                     }
                     coupled.dropped.push((car.pull, why.into()));
                 }
@@ -201,7 +202,7 @@ impl Engine {
             [0, 1].map(|at| train.trees.get(at).copied()),
         );
         if train.passes_with == Some(0) {
-            self.send_back(car, Some(train.findings.clone())).await?;
+            self.bounce(car, Some(train.findings.clone())).await?;
             return Ok(TaskResult::Arrived(Arrival::Dropped(
                 "it fails the checks together with what has landed".into(),
             )));
@@ -246,7 +247,7 @@ impl Engine {
         Ok(TaskResult::Arrived(arrival))
     }
 
-    async fn send_back(self: &Arc<Self>, car: &Car, findings: Option<String>) -> Result<()> {
+    async fn bounce(self: &Arc<Self>, car: &Car, findings: Option<String>) -> Result<()> {
         match self.apply(car.item, Event::Bounced { head: car.head, findings }, &Guard::Anyone).await {
             Err(error @ Error::Unavailable(_)) => Err(error),
             _ => Ok(()),

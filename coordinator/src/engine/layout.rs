@@ -6,7 +6,7 @@ use anyhow::Context;
 use bstr::{BStr, BString, ByteSlice};
 
 use super::{Engine, Repository, Result};
-use crate::flow::{HarnessPlace, Item, Role, Subject};
+use crate::flow::{HarnessPlace, Item, Lineage, Role, Subject};
 use crate::gate::{Class, Globs, Rules};
 use crate::ids::{self, ObjectId, Time};
 use crate::policy::MANIFEST_PATHS;
@@ -151,8 +151,20 @@ impl Engine {
         repository.scenes.get((commit, hidden.clone()), build).await
     }
 
+    /// The scene that the item's next job works in. A merge or a train may move pins that the parent has.
+    pub(super) async fn present_scene(&self, repository: &Repository, item: &Item) -> Result<Arc<Scene>> {
+        let Lineage { parent, origin, tree, merged, .. } = item.lineage;
+        // Outside a train, `tree` is an agent's, and may not say where the coordinator fetches from.
+        let newer = if item.train.is_some() { Some(tree) } else { merged.map(|_| origin) };
+        let commit = match newer {
+            Some(tree) => repository.mirror.with(move |objects| stand_in(objects, tree, parent)).await?,
+            None => parent,
+        };
+        self.scene(repository, item, commit).await
+    }
+
     pub async fn layout(&self, repository: &Repository, item: &Arc<Item>, role: Role) -> Result<Layout> {
-        let scene = self.scene(repository, item, item.lineage.parent).await?;
+        let scene = self.present_scene(repository, item).await?;
         if let (Role::FixTests { .. }, Some(shadow)) = (role, item.shadow()) {
             repository.require(shadow.fix, None, &item.lineage.target).await?;
         }

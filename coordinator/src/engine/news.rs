@@ -11,7 +11,7 @@ use crate::flow::{Slot, ticket_key};
 use crate::forge::webhook::{Delivery, Hint};
 use crate::forge::{self, Forge};
 use crate::ids::{self, ObjectId};
-use crate::policy::{Intake, Kind};
+use crate::policy::{Intake, Kind, Lane};
 
 /// How long a forge may redeliver a webhook.
 const DELIVERIES_KEPT: Duration = Duration::from_secs(7 * 86_400);
@@ -54,10 +54,7 @@ impl Engine {
         let (name, desk) = (forge.name(), self.desk(forge.name()).await?);
         let entries: Vec<_> =
             desk.lanes().flat_map(|lane| lane.intake().iter().map(move |entry| (lane, entry))).collect();
-        let intake = ids::digest(format!(
-            "{:?}",
-            entries.iter().map(|(lane, entry)| (lane.name(), lane.kind(), entry)).collect::<Vec<_>>()
-        ));
+        let intake = ids::digest(desk.lanes().map(Lane::appetite).collect::<String>());
         let before: Option<Bookmark> = self.store.kept(&format!("poll:{name}")).await?;
         let mut changes = forge.poll(before.as_ref().map(|it| &it.cursor)).await?;
         if before.as_ref().is_some_and(|before| before.intake != intake) {

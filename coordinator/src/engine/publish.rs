@@ -33,7 +33,10 @@ impl Engine {
             Push::Done => {}
             Push::Moved(head) => return Ok(TaskResult::BranchMoved(head)),
             Push::Rejected(why) => {
-                return Err(Error::Refused(format!("the push to {} was rejected: {why}", lineage.branch)));
+                return Ok(TaskResult::PushRejected(format!(
+                    "the push to {} was rejected: {why}",
+                    lineage.branch
+                )));
             }
         }
         let pull = match &repository.forge {

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
+use super::guard::unadoptable;
 use super::{Engine, Error, Repository, Result, harness};
 use crate::flow::{Basis, Item, Lineage, Obstacle, Purpose, Request, Resolution, TaskResult};
-use crate::forge::{self, CheckState, Pull, PullState, Verdict};
+use crate::forge::Pull;
 use crate::ids::{ItemId, ObjectId};
 use crate::offline::{self, LanesReport};
-use crate::policy::{self, File, HarnessRef, Kind, Lane, Lanes, Plan, Refusal, RepositoryDefaults};
+use crate::policy::{self, File, HarnessRef, Kind, Lanes, Plan, Refusal, RepositoryDefaults};
 use crate::repo::Branch;
 
 /// The policy commit, and the submitted lanes if any.
@@ -73,11 +72,13 @@ impl Engine {
                 .with(move |objects| Ok(read.map(|source| harness::read(objects, &source))))
                 .await?;
             let labels = Some(&request.ticket.labels[..]);
-            match harness.transpose().and_then(|harness| policy::resolve(lane, harness.as_ref(), &self.settings.ceiling, labels)) {
-                Ok(resolved) if resolved.plan.environment.history && !resolved.plan.harness_folders.is_empty() => stopped(Obstacle::Misconfigured(
-                    "`history` would show a turn the harness that lies in this repository; pin the harness elsewhere".into(),
-                )),
-                Ok(resolved) => Ok((Arc::new(Basis { plan: resolved.plan, policy, harness: source.clone() }), None)),
+            match harness
+                .transpose()
+                .and_then(|harness| policy::resolve(lane, harness.as_ref(), &self.settings.ceiling, labels))
+            {
+                Ok(resolved) => {
+                    Ok((Arc::new(Basis { plan: resolved.plan, policy, harness: source.clone() }), None))
+                }
                 Err(Refusal::Unfit(why)) => stopped(Obstacle::Misconfigured(why)),
                 Err(refusal) => Err(refusal.into()),
             }
@@ -109,21 +110,22 @@ impl Engine {
             if let Purpose::Shadow(shadow) = &request.purpose { shadow.base } else { default.commit };
         let mut lineage =
             Lineage { fork, ..untouched(repository, &Branch { commit, ..default.clone() }, branch).await? };
-        let ticket = json!({ "number": request.ticket.number.unwrap_or(0), "state": "open", "labels": request.ticket.labels });
-        let mut facts = json!({ "ticket": ticket });
+        let mut pull = None;
         if lane.kind() == Kind::Adopt {
             let number = request
                 .ticket
                 .number
                 .ok_or_else(|| Error::Invalid("an adopt lane takes a pull request: OWNER/REPO#N".into()))?;
-            let pull = repository.require_forge()?.pull(number).await?;
-            match unadoptable(&pull) {
+            let pull = pull.insert(repository.require_forge()?.pull(number).await?);
+            match unadoptable(pull) {
                 Some(why) => obstacle = obstacle.or(Some(Obstacle::Ineligible(why.into()))),
-                None => lineage = adopted(repository, &pull).await?,
+                None => lineage = adopted(repository, pull).await?,
             }
-            facts["pr"] = self.pull_facts(repository, &pull).await?;
         }
-        Ok(Resolution { obstacle: obstacle.or_else(|| guard(lane, &facts)), basis, lineage })
+        if obstacle.is_none() {
+            obstacle = self.ask_guard(repository, lane, &request.ticket, pull.as_ref()).await?;
+        }
+        Ok(Resolution { obstacle, basis, lineage })
     }
 
     pub(super) async fn resolve_again(&self, item: &Item) -> Result<TaskResult> {
@@ -143,42 +145,6 @@ impl Engine {
             Some(number) => format!("{prefix}/issue-{number}-{}", id.short()),
             None => format!("{prefix}/adhoc-{}", id.short()),
         }
-    }
-
-    async fn pull_facts(&self, repository: &Repository, pull: &Pull) -> Result<Value> {
-        let forge = repository.require_forge()?;
-        let (ci, reviews) = (
-            forge.ci(&pull.head_sha, &pull.base_ref).await?,
-            forge.reviews(pull.number, &pull.head_sha).await?,
-        );
-        let check = |check: &forge::Check| {
-            let (status, conclusion) = match check.state {
-                CheckState::Running => ("in_progress", ""),
-                CheckState::NeedsApproval => ("completed", "action_required"),
-                CheckState::Passed => ("completed", "success"),
-                CheckState::Skipped => ("completed", "skipped"),
-                CheckState::Failed => ("completed", "failure"),
-            };
-            let (app, app_id) = check.run.as_ref().map_or(("", 0), |run| (&run.app, run.app_id));
-            let required = ci.required.iter().any(|required| required.name == check.name);
-            json!({ "name": check.name, "status": status, "conclusion": conclusion, "required": required, "app": app, "app_id": app_id })
-        };
-        Ok(json!({
-            "number": pull.number,
-            "state": if pull.state == PullState::Open { "open" } else { "closed" },
-            "merged": pull.state == PullState::Merged,
-            "draft": pull.draft,
-            "fork": pull.fork,
-            "approved": reviews.iter().any(|review| review.approved),
-            "changes_requested": reviews.iter().any(|review| !review.approved),
-            "required_unknown": ci.required_unknown,
-            "ci": match ci.verdict(&self.settings.prefix) {
-                Verdict::Green => "success",
-                Verdict::Failed(_) => "failure",
-                Verdict::Waiting(_) => "pending",
-            },
-            "checks": ci.checks.iter().map(check).collect::<Vec<_>>(),
-        }))
     }
 
     pub async fn check_lanes(
@@ -222,25 +188,6 @@ pub(super) fn blank_basis(
     harness: Option<crate::flow::HarnessSource>,
 ) -> Arc<Basis> {
     Arc::new(Basis { plan: Plan { lane: lane.into(), ..Plan::default() }, policy, harness })
-}
-
-fn guard(lane: &Lane, facts: &Value) -> Option<Obstacle> {
-    match lane
-        .eligible(facts, &json!({ "state": "intake", "attempts": 0, "lane": lane.name(), "counters": {} }))
-    {
-        Ok(true) => None,
-        Ok(false) => Some(Obstacle::Ineligible("the lane's guard does not admit the ticket".into())),
-        Err(why) => Some(Obstacle::Misconfigured(format!("the lane's guard failed: {why}"))),
-    }
-}
-
-fn unadoptable(pull: &Pull) -> Option<&'static str> {
-    match pull {
-        Pull { state: PullState::Closed | PullState::Merged, .. } => Some("the pull request is closed"),
-        Pull { fork: true, .. } => Some("the pull request comes from a fork"),
-        Pull { draft: true, .. } => Some("the pull request is a draft"),
-        _ => None,
-    }
 }
 
 pub(super) async fn untouched(repository: &Repository, at: &Branch, branch: String) -> Result<Lineage> {

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::metrics::METRICS;
-use super::{Engine, Error, Notice, Result};
+use super::{Engine, Error, Result, Tidings};
 use crate::flow::{Event, Item, JobEvent, Task};
 use crate::ids::ItemId;
 use crate::lock;
@@ -76,8 +76,8 @@ impl Engine {
                     match signal {
                         Signal::Work => self.fleet.nudge(),
                         Signal::Due => self.scheduler.nudge.notify_one(),
-                        Signal::Log(id) => self.watchers.tell(id, Notice::Changed),
-                        Signal::Progress(id, text) => self.watchers.tell(id, Notice::Progress(text)),
+                        Signal::Log(id) => self.watchers.tell(id, Tidings::Changed),
+                        Signal::Progress(id, text) => self.watchers.tell(id, Tidings::Progress(text)),
                         Signal::Kill { lease, worker } => self.fleet.kill(&worker, lease),
                         Signal::Dismiss { session, worker } => self.fleet.dismiss(&worker, &session),
                     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::submit::{self, Identity};
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{Item, Obstacle, Purpose, Request, Shadow, Ticket};
-use crate::forge::{self, Query, inert};
+use crate::forge::inert;
 use crate::gate::Class;
 use crate::ids::{self, ItemId, ObjectId};
 use crate::offline::choose_lane;
@@ -146,9 +146,6 @@ impl Engine {
                 let since = self.store.now().0.saturating_sub(wanted.look_back.as_millis() as u64) / 1000;
                 for entry in lane.intake() {
                     if let Intake::Search { query, .. } = entry {
-                        let query: Query = query
-                            .parse()
-                            .map_err(|error: forge::QueryError| Error::Invalid(error.to_string()))?;
                         let found = forge.search(&query.closed_since(since), limit).await?;
                         numbers.extend(
                             found.iter().filter(|ticket| !ticket.is_pull).map(|ticket| ticket.number),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{self, Item, Purpose, Request, Resolution, Ticket, ticket_key};
-use crate::forge::Admission;
+use crate::forge::{self, Admission};
 use crate::ids::{self, ItemId};
 use crate::offline::choose_lane;
 use crate::policy::{Kind, Provider};
@@ -71,11 +71,20 @@ impl Engine {
                 let name = identity.ticket.insert(ticket_key(&repository.name, number));
                 match self.latest_item(name).await? {
                     (_, Some(open)) if !open.is_finished() => {
-                        return same_lane(open, submission.lane.as_deref());
+                        return same_work(
+                            open,
+                            submission.lane.as_deref(),
+                            &submission.inline_lanes,
+                            &submission.criteria,
+                        );
                     }
                     (latest, _) => identity.after = latest,
                 }
-                let admission = repository.require_forge()?.admission(number, &[]).await?;
+                let admission = match repository.require_forge()?.admission(number, &[]).await {
+                    // Whoever waits for this answer should mend the token, and not wait for the forge.
+                    Err(denied @ forge::Error::Denied(_)) => return Err(Error::Invalid(denied.to_string())),
+                    admission => admission?,
+                };
                 if !admission.ticket.open {
                     return Err(Error::Refused(format!("{name} is closed; reopen it first")));
                 }
@@ -109,10 +118,10 @@ impl Engine {
         self.refuse_without_key(&resolution)?;
         let is_ticket = identity.ticket.is_some();
         let item = self.create(id, request, resolution, identity).await?;
-        if is_ticket { same_lane(item, Some(lane)) } else { same_request(item, &fingerprint) }
+        if is_ticket { same_work(item, Some(lane), &None, &[]) } else { same_request(item, &fingerprint) }
     }
 
-    /// The id stays on record a moment longer than an item that has expired.
+    /// The id may be that of an item that has expired.
     pub(super) async fn latest_item(&self, ticket: &str) -> Result<(Option<ItemId>, Option<Arc<Item>>)> {
         let Some(id) = self.store.item_of(ticket).await? else { return Ok((None, None)) };
         Ok((Some(id), self.store.load(id).await?.map(|stored| stored.item)))
@@ -197,14 +206,25 @@ fn same_request(item: Arc<Item>, fingerprint: &str) -> Result<Arc<Item>> {
     if item.request.fingerprint == fingerprint { Ok(item) } else { Err(reused()) }
 }
 
-fn same_lane(item: Arc<Item>, lane: Option<&str>) -> Result<Arc<Item>> {
-    if lane.is_some_and(|lane| lane != item.request.lane) {
-        let (id, other) = (item.id, &item.request.lane);
-        return Err(Error::Refused(format!(
-            "the ticket has an open item in the lane `{other}`; run `gantry items cancel {id}` first"
-        )));
-    }
-    Ok(item)
+/// A ticket's open item answers for a new submission, unless that asks for something else.
+fn same_work(
+    item: Arc<Item>,
+    lane: Option<&str>,
+    inline_lanes: &Option<String>,
+    criteria: &[String],
+) -> Result<Arc<Item>> {
+    let open = &item.request;
+    let difference = if lane.is_some_and(|lane| lane != open.lane) {
+        format!("in the lane `{}`", open.lane)
+    } else if inline_lanes.is_some() && *inline_lanes != open.inline_lanes {
+        "with other lanes or checks".into()
+    } else if !criteria.is_empty() && criteria != open.ticket.criteria {
+        "with other criteria".into()
+    } else {
+        return Ok(item);
+    };
+    let fix = format!("run `gantry items cancel {}` first", item.id);
+    Err(Error::Refused(format!("the ticket has an open item {difference}; {fix}")))
 }
 
 pub(super) fn request(repository: &Repository, lane: &str, ticket: Ticket, by: String) -> Request {

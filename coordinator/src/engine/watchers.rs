@@ -9,16 +9,16 @@ use crate::ids::ItemId;
 use crate::lock;
 
 #[derive(Clone)]
-pub enum Notice {
+pub enum Tidings {
     Changed,
     Progress(String),
 }
 
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<ItemId, broadcast::Sender<Notice>>>);
+pub struct Watchers(Mutex<HashMap<ItemId, broadcast::Sender<Tidings>>>);
 
 impl Watchers {
-    pub fn subscribe(&self, id: ItemId) -> broadcast::Receiver<Notice> {
+    pub fn subscribe(&self, id: ItemId) -> broadcast::Receiver<Tidings> {
         let mut channels = lock(&self.0);
         if channels.len() == channels.capacity() {
             channels.retain(|_, channel| channel.receiver_count() > 0);
@@ -26,7 +26,7 @@ impl Watchers {
         channels.entry(id).or_insert_with(|| broadcast::channel(32).0).subscribe()
     }
 
-    pub(super) fn tell(&self, id: ItemId, notice: Notice) {
+    pub(super) fn tell(&self, id: ItemId, notice: Tidings) {
         if let Some(channel) = lock(&self.0).get(&id) {
             let _ = channel.send(notice);
         }

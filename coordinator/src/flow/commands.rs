@@ -100,9 +100,16 @@ impl Step {
                 self.end(End::Closed, format!("cancelled by {by}"));
             }
             (
-                Command::Retry | Command::Resume { .. },
-                Phase::Waiting { ask: Ask::Publish { message, time }, .. },
-            ) => {
+                Command::Resume { guidance },
+                Phase::Waiting { ask: Ask::Publish { rejected: false, .. }, .. },
+            ) if !guidance.is_empty() => {
+                let why =
+                    "its commit may be pushed already, so it takes no guidance; `retry` finishes publishing";
+                return Err(Rejected::NotNow(why.into()));
+            }
+            (command, Phase::Waiting { ask: Ask::Publish { message, time, .. }, .. })
+                if command.only_repeats() =>
+            {
                 self.log("retried", format!("publishing is retried by {by}"), json!({ "by": by }));
                 self.enter(Phase::Publishing { message, time });
             }

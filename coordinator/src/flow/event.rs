@@ -53,6 +53,13 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// Whether it asks for another try, and has nothing new to say.
+    pub(super) fn only_repeats(&self) -> bool {
+        matches!(self, Self::Retry) || matches!(self, Self::Resume { guidance } if guidance.is_empty())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum JobEvent {
     Granted(Granted),
@@ -158,7 +165,7 @@ pub enum TaskResult {
     Gated(Gated),
     Merged {
         lineage: Lineage,
-        conflicts: Vec<String>,
+        conflicts: Vec<Conflict>,
     },
     /// The default branch now has other rules, and this is their verdict.
     RulesChanged {
@@ -169,6 +176,7 @@ pub enum TaskResult {
     Withdrawn(String),
     Published(Proposal),
     BranchMoved(Option<ObjectId>),
+    PushRejected(String),
     Observed(Box<Observation>),
     Coupled(Coupled),
     Arrived(Arrival),
@@ -178,6 +186,13 @@ pub enum TaskResult {
         until: Option<Time>,
     },
     Failed(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Conflict {
+    pub path: String,
+    /// Otherwise one side was kept, and nothing in the tree shows that there was another.
+    pub is_marked: bool,
 }
 
 #[derive(Clone, Debug)]

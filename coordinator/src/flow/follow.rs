@@ -13,7 +13,7 @@ use crate::policy::Trigger;
 /// CI needs a moment, and a webhook or the repository's poll wakes the item sooner if it is quick.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
 
-/// How often an item that has called for help with CI looks whether a rerun has passed.
+/// How often an item that has called for help with its pull request looks whether that is settled.
 pub(super) const RERUN_LOOK: Duration = Duration::from_secs(600);
 
 /// Once CI has spoken, webhooks and the repository's poll bring the news, and our own looks are rare.
@@ -61,7 +61,7 @@ impl Step {
     pub(super) fn observed(&mut self, seen: Observation) {
         if matches!(self.item.phase, Phase::Waiting { .. }) {
             self.item.task_at = Some(self.now + RERUN_LOOK);
-            if seen.ci == Verdict::Green || seen.state != PullState::Open {
+            if (seen.ci == Verdict::Green && seen.objections.is_empty()) || seen.state != PullState::Open {
                 self.follow(seen.head, false);
             }
         }

@@ -83,6 +83,9 @@ pub struct Ledger {
     pub written_off: Usage,
     #[serde(skip_serializing_if = "is_default")]
     pub model: String,
+    /// What the agent said when its pull request was opened.
+    #[serde(skip_serializing_if = "is_default")]
+    pub summary: String,
     #[serde(skip_serializing_if = "is_default")]
     pub reactions: BTreeMap<Trigger, u32>,
     /// Merges that were forced on it since a person last stepped in.

@@ -91,6 +91,7 @@ impl Step {
             TaskResult::Withdrawn(reason) => self.end(End::Ignored, reason),
             TaskResult::Published(proposal) => self.published(proposal),
             TaskResult::BranchMoved(head) => self.branch_moved(head),
+            TaskResult::PushRejected(reason) => self.publishing_failed(reason, true),
             TaskResult::Observed(observation) => self.observed(*observation),
             TaskResult::Coupled(coupled) => self.coupled(coupled),
             TaskResult::Arrived(arrival) => self.arrived(arrival),

@@ -69,12 +69,15 @@ pub struct Following {
 pub enum Ask {
     Help,
     Quarantine,
-    /// Help with CI. A green run on the pull request settles it too.
+    /// Help with an open pull request. Green CI with no objection settles it too.
     Ci,
     /// Help with publishing, after which the same commit is tried again.
     Publish {
         message: String,
         time: Time,
+        /// The remote turned the commit down, so it holds nothing of it.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        rejected: bool,
     },
     Approval(Approvable),
 }

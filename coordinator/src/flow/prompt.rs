@@ -92,7 +92,11 @@ pub(super) fn refusal(list: &str) -> String {
 
 pub(super) fn conflicts(paths: &[String]) -> String {
     let how = "Settle these files so that both sides' intent is kept, and remove the conflict markers:";
-    format!("The change conflicts with newer commits, which are now merged in.\n{how}\n{}\n", bullets(paths))
+    let unmarked = "A file with no markers is a binary or a link, or one side deleted or renamed it.";
+    format!(
+        "The change conflicts with newer commits, which are now merged in.\n{how}\n{}\n{unmarked}\n",
+        bullets(paths)
+    )
 }
 
 pub(super) fn ci_output(output: &str) -> String {

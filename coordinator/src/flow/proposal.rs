@@ -37,7 +37,13 @@ pub fn pull_body(item: &Item) -> String {
     let mut body = ticket.number.map(|number| format!("Closes #{number}\n\n")).unwrap_or_default();
     let asked = format!("{}\n\n{}", ticket.title, ticket.body);
     section(&mut body, "What was asked", &inert::fence(&inert::clip(asked.trim(), 8000), 8000));
-    section(&mut body, "What the agent says it did", &inert::markdown(&inert::clip(&item.run.reply, 8000)));
+    let mut said = vec![item.ledger.summary.clone(), reply(item)];
+    said.retain(|text| !text.is_empty());
+    said.dedup();
+    for (title, text) in ["What the agent says it did", "What it says of its latest change"].iter().zip(said)
+    {
+        section(&mut body, title, &inert::markdown(&text));
+    }
     section(&mut body, "Held for a person to read", &holds(item));
     section(&mut body, "What the checks showed", &checks(item));
     section(&mut body, "Review", &reviews(item));
@@ -50,6 +56,10 @@ pub fn pull_body(item: &Item) -> String {
         item.basis.policy.short()
     );
     body
+}
+
+pub(super) fn reply(item: &Item) -> String {
+    inert::clip(&item.run.reply, 8000)
 }
 
 fn section(body: &mut String, title: &str, text: &str) {

@@ -40,6 +40,12 @@ impl Step {
         }
     }
 
+    pub(super) fn publishing_failed(&mut self, reason: String, rejected: bool) {
+        if let Phase::Publishing { message, time } = self.item.phase.clone() {
+            self.wait(Ask::Publish { message, time, rejected }, reason);
+        }
+    }
+
     pub(super) fn record_proposal(&mut self, proposal: Proposal) {
         let branch = self.item.lineage.branch.clone();
         let url = proposal.pull.as_ref().map(|pull| pull.url.as_str());
@@ -71,6 +77,9 @@ impl Step {
                 .end(End::Pushed, format!("the branch {} is ready for review", self.item.lineage.branch));
         };
         self.item.restart_from = Some(lineage.clone());
+        if self.item.ledger.summary.is_empty() {
+            self.item.ledger.summary = proposal::reply(&self.item);
+        }
         self.effect(Effect::Alias(ticket_key(&self.item.request.repository, pull.number)));
         self.release_slots(false);
         self.follow(commit, false);
@@ -103,7 +112,11 @@ impl Step {
         self.enter(Phase::Merging { base });
     }
 
-    pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<String>) {
+    pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<Conflict>) {
+        for Conflict { path, .. } in conflicts.iter().filter(|conflict| !conflict.is_marked) {
+            self.hold_proposal(format!("{path} conflicted with newer commits, whose version may be lost"));
+        }
+        let conflicts: Vec<_> = conflicts.into_iter().map(|conflict| conflict.path).collect();
         self.item.ledger.shares_branch |= lineage.parent != self.item.lineage.parent;
         self.item.lineage = lineage;
         self.item.judged = None;

@@ -28,8 +28,8 @@ impl Step {
     pub(super) fn converged(&mut self) {
         self.set_outcome(Outcome::Converged);
         if self.item.run.changed_nothing {
-            let was_ci = self.item.ledger.reactions.keys().eq([&Trigger::CiFailed]);
-            return self.wait(if was_ci { Ask::Ci } else { Ask::Help }, "the run changed nothing".into());
+            let ask = if self.item.pull().is_some() { Ask::Ci } else { Ask::Help };
+            return self.wait(ask, "the run changed nothing".into());
         }
         self.log("converged", "the change passes", json!({ "tree": self.item.lineage.tree }));
         self.react(Trigger::Converged, "the change passes, and the lane does not propose it".into(), None);
@@ -64,7 +64,9 @@ impl Step {
             // Only a change that passed is ever proposed, whatever a lane asks.
             Action::Propose if trigger == Trigger::Converged => self.propose(),
             Action::Comment if matches!(self.item.phase, Phase::Following(_)) => self.remark(reason),
-            Action::Escalate if matches!(trigger, Trigger::CiFailed | Trigger::NoCi) => {
+            Action::Escalate
+                if matches!(trigger, Trigger::CiFailed | Trigger::NoCi | Trigger::ChangesRequested) =>
+            {
                 self.wait(Ask::Ci, reason)
             }
             Action::Propose | Action::Comment | Action::Escalate => self.wait(Ask::Help, reason),

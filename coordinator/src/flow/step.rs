@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Ask, End, Item, Need, Outcome, Phase, Purpose, Slot, State, Trouble, Usage};
+use super::follow::RERUN_LOOK;
+use super::{Ask, End, Following, Item, Need, Outcome, Phase, Purpose, Slot, State, Trouble, Usage};
 use crate::ids::Time;
 
 /// Committed together, or not at all.
@@ -137,9 +138,19 @@ impl Step {
     }
 
     pub fn task_failed(&mut self, reason: String) {
-        match self.item.phase.clone() {
-            Phase::Publishing { message, time } => self.wait(Ask::Publish { message, time }, reason),
+        match self.item.phase {
+            Phase::Publishing { .. } => self.publishing_failed(reason, false),
+            // The pull request is as good as it was, and the forge may come back.
+            Phase::Following(Following { closing: false, .. }) => self.wait(Ask::Ci, reason),
+            Phase::Waiting { ask: Ask::Ci, .. } => self.item.task_at = Some(self.now + RERUN_LOOK),
             _ => self.escalate(Outcome::Error, reason),
+        }
+    }
+
+    /// Whatever the tree becomes, a person must read it before it lands.
+    pub fn hold_proposal(&mut self, why: String) {
+        if !self.item.ledger.holds.contains(&why) {
+            self.item.ledger.holds.push(why);
         }
     }
 
@@ -161,7 +172,7 @@ impl Step {
             Purpose::Shadow(shadow) => return self.grade(shadow, false, reason),
             Purpose::Land(_) => return self.end(End::Closed, reason),
         }
-        let look_again = (ask == Ask::Ci).then(|| self.now + super::follow::RERUN_LOOK);
+        let look_again = (ask == Ask::Ci).then(|| self.now + RERUN_LOOK);
         let in_flight = matches!(ask, Ask::Approval(_) | Ask::Publish { .. }) || self.item.pull().is_some();
         self.enter(Phase::Waiting { ask, reason: reason.clone() });
         self.item.task_at = look_again;
@@ -176,6 +187,7 @@ impl Step {
         // Nothing will read these again, and finished items are kept for months.
         self.item.run = Default::default();
         self.item.restart_from = None;
+        self.item.ledger.summary.clear();
         self.log_stop(&reason);
     }
 

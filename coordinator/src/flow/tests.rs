@@ -103,13 +103,15 @@ fn task_result(random: &mut Rng, item: &Item, task: PhaseTask) -> TaskResult {
             })
         }
         PhaseTask::Merge => {
-            let conflicts = Vec::from_iter(random.bool().then(|| "file".to_owned()));
+            let conflicts =
+                Vec::from_iter(random.bool().then(|| Conflict { path: "file".into(), is_marked: true }));
             TaskResult::Merged {
                 lineage: Lineage { tree: object(random), ..item.lineage.clone() },
                 conflicts,
             }
         }
         PhaseTask::Publish if random.u8(..4) == 0 => TaskResult::BranchMoved(Some(object(random))),
+        PhaseTask::Publish if random.u8(..10) == 0 => TaskResult::PushRejected("no".into()),
         PhaseTask::Publish => TaskResult::Published(Proposal {
             commit: object(random),
             pull: Some(PullRef { number: 2, url: String::new() }),
@@ -264,4 +266,56 @@ fn a_claimed_model_name_is_cut() {
 fn criteria_are_a_tickets_checklist_outside_code() {
     let body = "- [ ] first `one`\r\n* [x] second\n  - [ ] nested\n- plain\n\n```\n- [ ] in code\n```\n";
     assert_eq!(criteria_in(body), ["first `one`", "second", "nested"]);
+}
+
+fn after_task(item: &Item, result: TaskResult) -> Item {
+    step(item, Event::Task { epoch: item.epoch, result }, Time(1 << 40)).unwrap().item
+}
+
+/// An item whose agent has said `reply`, about to be published.
+fn publishing(reply: &str) -> Item {
+    let item = after_reports(Plan::default(), vec![Report { reply: reply.into(), ..Report::default() }]);
+    Item { phase: Phase::Publishing { message: String::new(), time: Time(0) }, ..item }
+}
+
+fn proposed(reply: &str) -> Item {
+    let pull = Some(PullRef { number: 2, url: String::new() });
+    after_task(&publishing(reply), TaskResult::Published(Proposal { commit: ObjectId([1; 20]), pull }))
+}
+
+#[test]
+fn a_proposal_is_still_watched_after_the_forge_has_been_away() {
+    let mut item = proposed("");
+    for _ in 0..3 * step::MOST_FAILURES {
+        item = after_task(&item, TaskResult::Postponed { reason: "down".into(), until: None });
+    }
+    assert_eq!(
+        (item.state(), item.task(Time(0), true)),
+        (State::Escalated, Some(Task::Phase(PhaseTask::Observe)))
+    );
+}
+
+#[test]
+fn a_merge_keeps_the_agents_summary_and_holds_a_conflict_that_no_marker_shows() {
+    let item = proposed("I mended the parser.");
+    let item = after_task(&item, TaskResult::BranchMoved(Some(ObjectId([2; 20]))));
+    let conflicts =
+        [("image", false), ("text", true)].map(|(path, is_marked)| Conflict { path: path.into(), is_marked });
+    let item =
+        after_task(&item, TaskResult::Merged { lineage: item.lineage.clone(), conflicts: conflicts.into() });
+    assert!(proposal::pull_body(&item).contains("I mended the parser."));
+    assert!(matches!(&item.holds()[..], [hold] if hold.starts_with("image")));
+}
+
+#[test]
+fn guidance_reaches_the_agent_only_if_its_commit_cannot_have_been_pushed() {
+    let resume = |failure, guidance: &str| {
+        let event =
+            Event::Command { by: String::new(), command: Command::Resume { guidance: guidance.into() } };
+        step(&after_task(&publishing(""), failure), event, Time(1 << 40)).ok().map(|next| next.item)
+    };
+    let (rejected, unknown) = (TaskResult::PushRejected("no".into()), TaskResult::Failed("down".into()));
+    assert!(resume(rejected.clone(), "Drop the key.").unwrap().run.feedback.contains("Drop the key."));
+    assert!(matches!(resume(rejected, "").unwrap().phase, Phase::Publishing { .. }));
+    assert_eq!(resume(unknown, "Drop the key."), None);
 }

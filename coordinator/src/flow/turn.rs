@@ -128,10 +128,7 @@ impl Step {
             self.log("tamper_detected", "the change edits a sensor's baseline", json!({}));
             self.fail(Outcome::Tamper, format!("the change edits a sensor's baseline:\n{list}"));
         } else if self.takes_feedback() && self.spent_budget().is_none() {
-            let hold = format!("an earlier version was refused by the gate ({})", refusals[0]);
-            if !self.item.ledger.holds.contains(&hold) {
-                self.item.ledger.holds.push(hold);
-            }
+            self.hold_proposal(format!("an earlier version was refused by the gate ({})", refusals[0]));
             self.next_turn(prompt::refusal(&list));
         } else {
             self.signature("gate/refused");

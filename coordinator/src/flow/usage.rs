@@ -21,6 +21,11 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
+    /// Unknown if any request went to a model with no price.
+    pub fn known_cost_micros(&self) -> Option<u64> {
+        (self.unpriced_requests == 0).then_some(self.cost_micros)
+    }
+
     pub fn is_zero(&self) -> bool {
         *self == Self::default()
     }
@@ -55,9 +60,9 @@ impl fmt::Display for Usage {
         let Self { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } = self;
         write!(f, "{input_tokens} tokens in and {output_tokens} out, ")?;
         write!(f, "{cache_read_tokens} read from cache and {cache_write_tokens} written, ")?;
-        match self.unpriced_requests {
-            0 => write!(f, "${:.4}", self.cost_micros as f64 / 1e6),
-            _ => f.write_str("cost unknown"),
+        match self.known_cost_micros() {
+            Some(micros) => write!(f, "${:.4}", micros as f64 / 1e6),
+            None => f.write_str("cost unknown"),
         }
     }
 }

@@ -169,9 +169,9 @@ pub async fn merge(
     }
 }
 
-pub async fn could_merge_unreviewed(repository: &Repository, base: &str) -> Result<bool> {
+pub async fn could_merge_unreviewed(repository: &Repository, base: &str) -> Result<Option<bool>> {
     let branch = branch(repository, base).await?;
-    Ok(branch.user_can_push || (branch.user_can_merge && branch.required_approvals == 0))
+    Ok(Some(branch.user_can_push || (branch.user_can_merge && branch.required_approvals == 0)))
 }
 
 async fn branch(repository: &Repository, name: &str) -> Result<Branch> {

@@ -89,7 +89,8 @@ pub trait Forge: Send + Sync {
     async fn merge(&self, number: u64, head: &str, method: MergeMethod) -> Result<String>;
 
     /// Whether nothing would stop our credential from merging into `base` without a review.
-    async fn could_merge_unreviewed(&self, base: &str) -> Result<bool>;
+    /// `None` when the credential may not read the rule that decides it.
+    async fn could_merge_unreviewed(&self, base: &str) -> Result<Option<bool>>;
 
     /// The merged pull request that closed an issue, if one did.
     async fn closing_pull(&self, number: u64) -> Result<Option<Pull>>;
@@ -99,7 +100,7 @@ pub trait Forge: Send + Sync {
 }
 
 /// Labels, logins and repository names are the same whatever their case.
-fn same_name(a: &str, b: &str) -> bool {
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 

@@ -5,9 +5,6 @@ use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-/// GitHub sends nothing larger.
-pub const MAX_BODY_BYTES: usize = 25 << 20;
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delivery {
     /// `owner/name`.
@@ -38,8 +35,6 @@ pub enum Hint {
 pub enum Refusal {
     #[error("the signature is missing or wrong; give the webhook the forge's `webhook_secret`")]
     Signature,
-    #[error("the body is larger than 25 MiB")]
-    TooLarge,
     #[error("the delivery has no id or is not JSON; set the webhook's content type to application/json")]
     Malformed,
     #[error("the delivery concerns no enrolled repository; add it to the forge's `repositories`")]
@@ -48,9 +43,6 @@ pub enum Refusal {
 
 /// Gitea sends GitHub's headers beside its own.
 pub fn verify(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> Result<Delivery, Refusal> {
-    if body.len() > MAX_BODY_BYTES {
-        return Err(Refusal::TooLarge);
-    }
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let signature =
         header("x-hub-signature-256").and_then(|value| hex::decode(value.strip_prefix("sha256=")?).ok());
@@ -122,14 +114,12 @@ mod tests {
 
     #[test]
     fn anything_else_is_refused() {
-        let huge = vec![b' '; MAX_BODY_BYTES + 1];
         for (headers, body, refusal) in [
             (HeaderMap::new(), &b"{}"[..], Refusal::Signature),
             (signed("other", b"{}"), b"{}", Refusal::Signature),
             (signed("s", b"{}"), b"{} ", Refusal::Signature),
             (signed("s", b"payload=1"), b"payload=1", Refusal::Malformed),
             (signed("s", b"[]"), b"[]", Refusal::NotEnrolled),
-            (HeaderMap::new(), &huge, Refusal::TooLarge),
         ] {
             assert_eq!(verify(&"s".into(), &headers, body), Err(refusal));
         }

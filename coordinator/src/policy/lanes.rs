@@ -12,7 +12,8 @@ use super::harness::HarnessRef;
 use super::operator::{Ceiling, RepositoryDefaults};
 use super::plan::{Kind, Period, Trigger};
 use super::values::{Either, Glob, LaneName, texts};
-use super::{Refusal, scope};
+use super::{Refusal, scripts};
+use crate::forge::Query;
 use crate::gate::Rules;
 
 /// Where a lanes file is looked for on the default branch. The first that exists is used.
@@ -49,7 +50,7 @@ pub struct Lane {
 /// Where a lane's tickets come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Intake {
-    Search { query: String, every: Period },
+    Search { query: Query, every: Period },
     Webhook { labels: Vec<String>, repos: Vec<String> },
     Schedule { every: Period, title: String, body: String, labels: Vec<String> },
 }
@@ -155,7 +156,7 @@ impl Lane {
         check_reactions_and_stages(&written, &mut mistake);
         let intake = written.intake.iter().enumerate().filter_map(|(index, entry)| {
             intake(entry).unwrap_or_else(|message| {
-                mistake(&format!("intake.{index}"), message);
+                mistake(&format!("intake.{index}"), &message);
                 None
             })
         });
@@ -183,6 +184,11 @@ impl Lane {
 
     pub fn intake(&self) -> &[Intake] {
         &self.intake
+    }
+
+    /// Differs whenever the lane would take other tickets.
+    pub fn appetite(&self) -> String {
+        format!("{:?}", (&self.name, self.kind(), &self.intake, &self.written.guards))
     }
 
     /// Whether the lane itself puts this label on tickets.
@@ -228,7 +234,7 @@ impl Lane {
             allowed: layers(|pr| &pr.allowed_paths),
             append_only: layers(|pr| &pr.append_only_paths).concat(),
             review: layers(|pr| &pr.review_paths).concat(),
-            check_scripts: scope::check_scripts(commands),
+            check_scripts: scripts::check_scripts(commands),
             max_files: limit(ceiling.max_files.map_or(built_in.max_files.into(), |n| n.0), |pr| {
                 Some(pr.max_files?.0)
             }) as u32,
@@ -294,18 +300,20 @@ fn check_reactions_and_stages(lane: &format::Lane, mistake: &mut impl FnMut(&str
 }
 
 /// `None` is a source that ynf's format has and Gantry does not read.
-fn intake(entry: &format::Intake) -> Result<Option<Intake>, &'static str> {
+fn intake(entry: &format::Intake) -> Result<Option<Intake>, String> {
     let format::Intake { search, webhook, schedule, every, jira_search, jira_webhook, topic } = entry.clone();
     let polled = [search.is_some(), schedule.is_some(), jira_search.is_some()];
     let pushed = [webhook.is_some(), jira_webhook.is_some(), topic.is_some()];
     if polled.iter().chain(&pushed).filter(|given| **given).count() != 1 {
         return Err(
-            "each entry has one of github.search, github.webhook, schedule, jira.search, jira.webhook and topic",
+            "each entry has one of github.search, github.webhook, schedule, jira.search, jira.webhook and topic".into(),
         );
     }
     match every {
         Some(every) if polled.contains(&true) && every >= Period::from_secs(1) => {
-            let search = search.map(|query| Intake::Search { query, every });
+            let query =
+                search.map(|text| text.parse::<Query>()).transpose().map_err(|why| why.to_string())?;
+            let search = query.map(|query| Intake::Search { query, every });
             Ok(search.or(schedule.map(|format::Schedule { title, body, labels }| Intake::Schedule {
                 every,
                 title,
@@ -316,6 +324,6 @@ fn intake(entry: &format::Intake) -> Result<Option<Intake>, &'static str> {
         None if pushed.contains(&true) => {
             Ok(webhook.map(|format::Webhook { labels, repos }| Intake::Webhook { labels, repos }))
         }
-        _ => Err("a search or a schedule needs `every`, of 1s or more, and no other entry takes it"),
+        _ => Err("a search or a schedule needs `every`, of 1s or more, and no other entry takes it".into()),
     }
 }

@@ -10,10 +10,12 @@ mod harness;
 mod lanes;
 mod lint;
 mod operator;
+mod placeholders;
 pub mod plan;
 mod presets;
 mod resolve;
 mod scope;
+mod scripts;
 pub mod sensor;
 pub mod starter;
 #[cfg(test)]

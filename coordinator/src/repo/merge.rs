@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use git2::{MergeFileInput, MergeFileOptions};
 
 use super::objects::oid;
 use super::{Difference, Kind, Node, Objects};
 use crate::ids::ObjectId;
+
+const OURS: &str = "this change";
+const THEIRS: &str = "upstream";
 
 pub struct Merged {
     pub tree: ObjectId,
@@ -49,6 +52,13 @@ impl Objects {
         Ok(Merged { tree, conflicts })
     }
 
+    /// Whether it is a file that holds one of our conflict markers.
+    pub fn has_markers(&self, node: Option<Node>) -> Result<bool> {
+        let Some(file) = regular(node) else { return Ok(false) };
+        let markers = [format!("<<<<<<< {OURS}"), format!(">>>>>>> {THEIRS}")];
+        Ok(self.read(file.id)?.lines().any(|line| markers.iter().any(|marker| marker.as_bytes() == line)))
+    }
+
     /// Equal for two changes to the same files that differ only in line numbers and white space.
     pub fn patch_id(&self, old: ObjectId, new: ObjectId) -> Result<git2::Oid> {
         let (old, new) = (self.git.find_tree(oid(old)?)?, self.git.find_tree(oid(new)?)?);
@@ -62,8 +72,6 @@ impl Objects {
         ours: Option<Node>,
         theirs: Option<Node>,
     ) -> Result<(Option<Node>, bool)> {
-        let regular =
-            |node: Option<Node>| node.filter(|node| matches!(node.kind, Kind::File | Kind::Executable));
         let (Some(our), Some(their)) = (regular(ours), regular(theirs)) else {
             return Ok((ours.or(theirs), false));
         };
@@ -77,9 +85,13 @@ impl Objects {
             input.content(content);
         }
         let mut options = MergeFileOptions::new();
-        options.our_label("this change")?.their_label("upstream")?;
+        options.our_label(OURS)?.their_label(THEIRS)?;
         let merged = git2::merge_file(&inputs[0], &inputs[1], &inputs[2], Some(&mut options))?;
         let kind = if old.is_some_and(|old| old.kind == our.kind) { their.kind } else { our.kind };
         Ok((Some(Node { kind, id: self.write_blob(merged.content())? }), merged.is_automergeable()))
     }
+}
+
+fn regular(node: Option<Node>) -> Option<Node> {
+    node.filter(|node| matches!(node.kind, Kind::File | Kind::Executable))
 }

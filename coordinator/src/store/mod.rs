@@ -1,6 +1,6 @@
 //! Everything durable: items, logs, queues, leases and timers in Redis, and blobs beside it.
 //!
-//! The scripts only compare and write. Every decision about an item is made in [`crate::flow`].
+//! The scripts compare, count and write. What becomes of an item is decided in [`crate::flow`].
 
 mod blobs;
 mod bucket;

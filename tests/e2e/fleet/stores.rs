@@ -154,7 +154,7 @@ async fn coordinators_share_blobs_through_s3_which_expire_with_their_item() {
         port
     });
     weed.envs([("AWS_ACCESS_KEY_ID", "made-up-id"), ("AWS_SECRET_ACCESS_KEY", "made-up-key")]);
-    weed.current_dir(host.home());
+    weed.current_dir(host.home()).env("TMPDIR", host.home());
     let weed = Process::spawn(weed);
     let (http, bucket) =
         (gantry_testkit::forges::client(), format!("http://127.0.0.1:{}/buckets/blobs/", ports[1]));

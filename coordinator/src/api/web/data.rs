@@ -86,7 +86,7 @@ async fn card(engine: &Engine, item: &Item, text_bytes: usize) -> Result<Value, 
         "turns": item.ledger.turns,
         "holds": item.holds().len(),
         "tokens": usage.tokens(),
-        "cost_usd": (usage.unpriced_requests == 0).then_some(usage.cost_micros as f64 / 1e6),
+        "cost_usd": usage.known_cost_micros().map(|micros| micros as f64 / 1e6),
         "updated_at": item.updated_at,
     }))
 }

@@ -45,7 +45,7 @@ async fn a_pull_is_opened_once(Scene { people, forge }: Scene) {
 async fn ci_and_reviews_are_of_the_exact_head(scene: Scene) {
     let Scene { people, forge } = &scene;
     people.protect(&["test", "a-status"], 1).await;
-    assert_eq!(forge.could_merge_unreviewed("main").await, Ok(false));
+    assert_eq!(forge.could_merge_unreviewed("main").await, Ok(Some(false)));
     let (new, head) = scene.change("work").await;
     let number = forge.open_pull(&new).await.unwrap().number;
     let verdict = async |head: &str| forge.ci(head, "main").await.unwrap().verdict("gantry");
@@ -92,7 +92,7 @@ async fn ci_and_reviews_are_of_the_exact_head(scene: Scene) {
 }
 
 async fn a_merge_closes_only_what_we_said(Scene { people, forge }: Scene) {
-    assert_eq!(forge.could_merge_unreviewed("main").await, Ok(true));
+    assert_eq!(forge.could_merge_unreviewed("main").await, Ok(Some(true)));
     for title in ["Bystander", "Ours", "Closed by a commit"] {
         people.open_issue(Writer, title, "").await;
     }

@@ -139,23 +139,21 @@ pub async fn run_output(repository: &Repository, run: &CheckRun, room: usize) ->
     Ok(output)
 }
 
-pub async fn could_merge_unreviewed(repository: &Repository, base: &str) -> Result<bool> {
+pub async fn could_merge_unreviewed(repository: &Repository, base: &str) -> Result<Option<bool>> {
     let protection = Protection::read(repository, base).await?;
     let asks = |rule: &Value| rule["required_approving_review_count"].as_u64() > Some(0);
     if protection.rules.iter().any(|rule| asks(&rule["parameters"])) {
-        return Ok(false);
+        return Ok(Some(false));
     }
     if protection.classic["enabled"] != true {
-        return Ok(true);
+        return Ok(Some(true));
     }
     // Only an administrator may read this, and so a token that can is bound only if administrators are.
     match repository.get(&format!("branches/{}/protection", escape(base))).await?.json::<Value>() {
-        Ok(rule) => {
-            Ok(!asks(&rule["required_pull_request_reviews"]) || rule["enforce_admins"]["enabled"] != true)
-        }
-        Err(Error::Denied(_) | Error::NotFound(_)) => Err(Error::Denied(format!(
-            "{base} has a protection rule that only administrators can read; see that it requires a review"
-        ))),
+        Ok(rule) => Ok(Some(
+            !asks(&rule["required_pull_request_reviews"]) || rule["enforce_admins"]["enabled"] != true,
+        )),
+        Err(Error::Denied(_) | Error::NotFound(_)) => Ok(None),
         Err(error) => Err(error),
     }
 }

@@ -148,7 +148,7 @@ impl Forge for Repository {
         pulls::merge(self, number, commit_id(head)?, method).await
     }
 
-    async fn could_merge_unreviewed(&self, base: &str) -> Result<bool> {
+    async fn could_merge_unreviewed(&self, base: &str) -> Result<Option<bool>> {
         per_forge!(could_merge_unreviewed(self, base))
     }
 

@@ -8,7 +8,7 @@ use crate::policy::format::Category;
 use crate::policy::harness::{OnMissing, Role, Source};
 use crate::policy::plan::{Check, Plan, RequiredCi, Runner, Stage, Tolerance, Vendor};
 use crate::policy::values::{Either, Shell, text};
-use crate::policy::{Refusal, scope};
+use crate::policy::{Refusal, placeholders, scope, scripts};
 
 impl Resolver<'_> {
     pub(super) fn add_sensors(
@@ -104,7 +104,7 @@ impl Resolver<'_> {
                 let why = scope::narrows(&check.command, scope).err()?;
                 Some(format!("`{scope}` does not narrow `{}`: {why}", check.command))
             };
-            let sample = scope::substitute(&template.0, |_| Ok("x".to_owned())).unwrap_or_default();
+            let sample = placeholders::substitute(&template.0, |_| Ok("x".to_owned())).unwrap_or_default();
             let command = self.fill(&template.0);
             if let Some(why) = widens(&sample) {
                 self.agent_misfit(&key, why);
@@ -138,6 +138,6 @@ impl Resolver<'_> {
             plan.checks.push(Check { name: name.0.clone(), ..check });
         }
         plan.rules.check_scripts =
-            scope::check_scripts(plan.checks.iter().map(|check| check.command.as_str()));
+            scripts::check_scripts(plan.checks.iter().map(|check| check.command.as_str()));
     }
 }

@@ -13,7 +13,7 @@ use super::lanes::Lane;
 use super::operator::Ceiling;
 use super::plan::*;
 use super::values::{Count, UpTo, text, texts};
-use super::{Refusal, scope};
+use super::{Refusal, placeholders};
 pub use origins::Origin;
 use origins::origins;
 use reactions::reaction;
@@ -181,10 +181,12 @@ impl<'a> Resolver<'a> {
 
     fn fill(&mut self, template: &str) -> String {
         let Some(labels) = self.labels else { return template.to_owned() };
-        scope::substitute(template, |name| scope::label_value(labels, name)).unwrap_or_else(|refusal| {
-            self.label_refusal.get_or_insert(refusal);
-            template.to_owned()
-        })
+        placeholders::substitute(template, |name| placeholders::label_value(labels, name)).unwrap_or_else(
+            |refusal| {
+                self.label_refusal.get_or_insert(refusal);
+                template.to_owned()
+            },
+        )
     }
 
     fn focus_and_profile(&mut self) -> (Option<&'a Focus>, Option<&'a str>) {
@@ -244,8 +246,12 @@ impl<'a> Resolver<'a> {
         let run = &self.lane.written.run;
         if let Some(command) = run.command() {
             return Runner::Command(Command {
-                argv: command.argv.iter().map(|word| self.fill(&scope::with_container_paths(word))).collect(),
-                result_file: command.result_file.as_deref().map(scope::with_container_paths),
+                argv: command
+                    .argv
+                    .iter()
+                    .map(|word| self.fill(&placeholders::with_container_paths(word)))
+                    .collect(),
+                result_file: command.result_file.as_deref().map(placeholders::with_container_paths),
                 grant: command
                     .grant
                     .as_ref()
@@ -277,7 +283,7 @@ impl<'a> Resolver<'a> {
                 let argv = vec![
                     "/bin/sh".to_owned(),
                     "-c".to_owned(),
-                    self.fill(&scope::with_container_paths(&command.0)),
+                    self.fill(&placeholders::with_container_paths(&command.0)),
                 ];
                 Runner::Command(Command { argv, ..Command::default() })
             }
@@ -312,6 +318,10 @@ impl<'a> Resolver<'a> {
                 "harness",
                 "no sensor is a blocking command, so a run could never converge; add one, or `checks`",
             );
+        }
+        if plan.environment.history && !plan.harness_folders.is_empty() {
+            let why = "`history` would show a turn the harness that lies in this repository; pin the harness elsewhere";
+            self.misfit("run.history", why);
         }
         let voting =
             plan.review.reviewers.iter().filter(|reviewer| !reviewer.advisory && !reviewer.required).count();

@@ -75,7 +75,7 @@ fn scripts_that_check_are_told_from_scripts_under_test() {
         "sh tests/run.sh",
         "test -f a",
     ];
-    assert_eq!(scope::check_scripts(commands.into_iter()), ["check.sh", "ci/all"]);
+    assert_eq!(scripts::check_scripts(commands.into_iter()), ["check.sh", "ci/all"]);
 }
 
 fn starter_plan(text: &str) -> Plan {

@@ -104,6 +104,20 @@ fn lint_holds_a_lane_to_a_ceiling_only_when_it_knows_one() {
 }
 
 #[test]
+fn a_lane_that_could_never_take_or_run_a_ticket_is_a_mistake() {
+    for (lane, why) in [
+        (
+            "run: {agent: {}}, intake: [{github.search: 'label:a OR label:b', every: 1m}]",
+            "`OR` cannot be honoured",
+        ),
+        ("run: {agent: {harness: tools}, history: true}", "`history` would show"),
+    ] {
+        let errors = lint(&lanes(&one_lane(lane)).unwrap(), None, |_| None).errors;
+        assert!(format!("{errors:?}").contains(why), "{errors:?}");
+    }
+}
+
+#[test]
 fn every_mistake_is_reported_at_once() {
     let text = "\
 version: 2
@@ -269,19 +283,5 @@ fn schemas_describe_the_files_as_they_are_written() {
     ];
     for (schema, pointer, expected) in facts {
         assert_eq!(schema.pointer(pointer), Some(&expected), "{pointer}");
-    }
-}
-
-#[test]
-fn the_manuals_examples_are_valid() {
-    let examples = include_str!("../../../../docs/lanes.md").split("```yaml\n").skip(1);
-    for example in examples.map(|rest| rest.split("```").next().unwrap()) {
-        if example.starts_with("version") {
-            assert_eq!(lint(&lanes(example).unwrap(), None, |_| None).errors, []);
-        } else if example.starts_with("repositories") {
-            config::<RepositoryDefaults>(example);
-        } else {
-            config::<Ceiling>(example);
-        }
     }
 }

@@ -51,10 +51,13 @@ impl TestForge {
         issue["number"].as_u64().unwrap()
     }
 
-    /// Only Gitea has an LFS server.
-    pub async fn upload_to_lfs(&self, sha256: &str, content: &'static str) {
-        let url = format!("{}/info/lfs/objects/{sha256}/{}", self.direct_url(), content.len());
+    /// Returns the pointer to commit. Only Gitea has an LFS server.
+    pub async fn keep_in_lfs(&self, content: &'static str) -> String {
+        let (sha256, size) =
+            (hex::encode(ring::digest::digest(&ring::digest::SHA256, content.as_bytes())), content.len());
+        let url = format!("{}/info/lfs/objects/{sha256}/{size}", self.direct_url());
         self.server.client.put(url).body(content).send().await.unwrap().error_for_status().unwrap();
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {size}\n")
     }
 
     /// On Gitea this first waits two seconds, since it keeps no finer record of when a body changed.

@@ -1,0 +1,76 @@
+//! Whether a lane wants a ticket. It takes only conditional reads of the forge, so a poll can afford to ask.
+
+use serde_json::{Value, json};
+
+use super::{Engine, Repository, Result};
+use crate::flow::{Obstacle, Ticket};
+use crate::forge::{self, CheckState, Pull, PullState, Verdict};
+use crate::policy::Lane;
+
+impl Engine {
+    pub(super) async fn ask_guard(
+        &self,
+        repository: &Repository,
+        lane: &Lane,
+        ticket: &Ticket,
+        pull: Option<&Pull>,
+    ) -> Result<Option<Obstacle>> {
+        let ticket =
+            json!({ "number": ticket.number.unwrap_or(0), "state": "open", "labels": ticket.labels });
+        let mut facts = json!({ "ticket": ticket });
+        if let Some(pull) = pull {
+            facts["pr"] = self.pull_facts(repository, pull).await?;
+        }
+        let item = json!({ "state": "intake", "attempts": 0, "lane": lane.name(), "counters": {} });
+        Ok(match lane.eligible(&facts, &item) {
+            Ok(true) => None,
+            Ok(false) => Some(Obstacle::Ineligible("the lane's guard does not admit the ticket".into())),
+            Err(why) => Some(Obstacle::Misconfigured(format!("the lane's guard failed: {why}"))),
+        })
+    }
+
+    async fn pull_facts(&self, repository: &Repository, pull: &Pull) -> Result<Value> {
+        let forge = repository.require_forge()?;
+        let (ci, reviews) = (
+            forge.ci(&pull.head_sha, &pull.base_ref).await?,
+            forge.reviews(pull.number, &pull.head_sha).await?,
+        );
+        let check = |check: &forge::Check| {
+            let (status, conclusion) = match check.state {
+                CheckState::Running => ("in_progress", ""),
+                CheckState::NeedsApproval => ("completed", "action_required"),
+                CheckState::Passed => ("completed", "success"),
+                CheckState::Skipped => ("completed", "skipped"),
+                CheckState::Failed => ("completed", "failure"),
+            };
+            let (app, app_id) = check.run.as_ref().map_or(("", 0), |run| (&run.app, run.app_id));
+            let required = ci.required.iter().any(|required| required.name == check.name);
+            json!({ "name": check.name, "status": status, "conclusion": conclusion, "required": required, "app": app, "app_id": app_id })
+        };
+        Ok(json!({
+            "number": pull.number,
+            "state": if pull.state == PullState::Open { "open" } else { "closed" },
+            "merged": pull.state == PullState::Merged,
+            "draft": pull.draft,
+            "fork": pull.fork,
+            "approved": reviews.iter().any(|review| review.approved),
+            "changes_requested": reviews.iter().any(|review| !review.approved),
+            "required_unknown": ci.required_unknown,
+            "ci": match ci.verdict(&self.settings.prefix) {
+                Verdict::Green => "success",
+                Verdict::Failed(_) => "failure",
+                Verdict::Waiting(_) => "pending",
+            },
+            "checks": ci.checks.iter().map(check).collect::<Vec<_>>(),
+        }))
+    }
+}
+
+pub(super) fn unadoptable(pull: &Pull) -> Option<&'static str> {
+    match pull {
+        Pull { state: PullState::Closed | PullState::Merged, .. } => Some("the pull request is closed"),
+        Pull { fork: true, .. } => Some("the pull request comes from a fork"),
+        Pull { draft: true, .. } => Some("the pull request is a draft"),
+        _ => None,
+    }
+}

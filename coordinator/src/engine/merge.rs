@@ -1,0 +1,107 @@
+//! Takes other people's commits into an item's two trees.
+
+use super::{Engine, Result};
+use crate::flow::{Conflict, Item, Lineage, Phase, TaskResult};
+use crate::gate::display_path;
+use crate::ids::ObjectId;
+use crate::repo::Objects;
+
+impl Engine {
+    pub(super) async fn merge(&self, item: &Item) -> Result<TaskResult> {
+        let repository = self.repository_of(item).await?;
+        let mut lineage = item.lineage.clone();
+        let head = repository.fetch_branch(lineage.fork.as_deref(), &lineage.branch).await?;
+        let target = repository.fetch_branch(None, &lineage.target).await?;
+        let with_target = item.phase == Phase::Merging { base: true };
+        let merged = repository.mirror.with(move |objects| {
+            let mut conflicts = take_pushes(objects, head, &mut lineage)?;
+            if lineage.merged.is_none() {
+                lineage.base = objects.merge_base(head, target)?;
+            }
+            if with_target && lineage.base != target {
+                conflicts.extend(take_target(objects, target, &mut lineage)?);
+            }
+            Ok((lineage, conflicts))
+        });
+        let (mut lineage, conflicts) = merged.await?;
+        lineage.pack = Some(
+            self.store_pack(&repository, item.id, vec![lineage.origin, lineage.tree], lineage.base).await?,
+        );
+        Ok(TaskResult::Merged { lineage, conflicts })
+    }
+}
+
+/// A file that someone has pushed to the branch is theirs, whole.
+fn take_pushes(objects: &Objects, head: ObjectId, lineage: &mut Lineage) -> anyhow::Result<Vec<Conflict>> {
+    let (old, new) = (objects.tree_of(lineage.parent)?, objects.tree_of(head)?);
+    let theirs: Vec<_> =
+        objects.diff(old, new)?.into_iter().map(|change| (change.path, change.new)).collect();
+    (lineage.origin, lineage.parent) = (objects.edit(lineage.origin, &theirs)?, head);
+    merge_candidate(objects, old, new, lineage)
+}
+
+/// People's edits on the branch stay theirs too, unless they conflict with the target's.
+fn take_target(objects: &Objects, target: ObjectId, lineage: &mut Lineage) -> anyhow::Result<Vec<Conflict>> {
+    let (old, new) = (objects.tree_of(lineage.base)?, objects.tree_of(target)?);
+    let theirs = objects.merge(old, lineage.origin, new)?;
+    let as_in_target =
+        theirs.conflicts.iter().map(|path| Ok((path.clone(), objects.find(new, path.as_ref())?)));
+    lineage.origin = objects.edit(theirs.tree, &as_in_target.collect::<anyhow::Result<Vec<_>>>()?)?;
+    (lineage.base, lineage.merged) = (target, Some(target));
+    merge_candidate(objects, old, new, lineage)
+}
+
+fn merge_candidate(
+    objects: &Objects,
+    old: ObjectId,
+    new: ObjectId,
+    lineage: &mut Lineage,
+) -> anyhow::Result<Vec<Conflict>> {
+    let merged = objects.merge(old, lineage.tree, new)?;
+    lineage.tree = merged.tree;
+    let conflicts = merged.conflicts.iter().map(|path| {
+        let is_marked = objects.has_markers(objects.find(merged.tree, path.as_ref())?)?;
+        Ok(Conflict { path: display_path(path), is_marked })
+    });
+    conflicts.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_the_target_is_merged_the_change_is_still_only_gantrys() {
+        let repo = gantry_testkit::Repo::new(&[]);
+        let commit = |script: &str| -> ObjectId {
+            repo.shell(&format!("{script}; git add -A; git commit -qm Next; git rev-parse HEAD"))
+                .parse()
+                .unwrap()
+        };
+        let base = commit(r"seq 9 > shared; seq 9 > text; printf '\0a' > image");
+        let target = commit(r"sed -i 9s/^/upstream/ shared; echo upstream > text; printf '\0b' > image");
+        let person = commit(&format!("git reset -q --hard {base}; sed -i 1s/^/person/ shared"));
+        let parent = commit(r"echo ours > text; printf '\0c' > image");
+        let objects = Objects::discover(repo.path()).unwrap();
+        let [origin, tree] = [person, parent].map(|commit| objects.tree_of(commit).unwrap());
+        let (target_name, branch, merged, pack, fork) = Default::default();
+        let mut lineage = Lineage {
+            target: target_name,
+            base,
+            parent,
+            merged,
+            origin,
+            tree,
+            pack,
+            branch,
+            branch_exists: true,
+            fork,
+        };
+
+        let conflicts = take_target(&objects, target, &mut lineage).unwrap();
+        let conflicts: Vec<_> = conflicts.iter().map(|it| (&*it.path, it.is_marked)).collect();
+        assert_eq!(conflicts, [("image", false), ("text", true)]);
+        let changes = objects.diff(lineage.origin, lineage.tree).unwrap();
+        assert_eq!(Vec::from_iter(changes.into_iter().map(|change| change.path)), ["image", "text"]);
+    }
+}
