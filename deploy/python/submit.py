@@ -28,7 +28,8 @@ def connect() -> OperatorStub:
         grpc.ssl_channel_credentials(Path(authority).read_bytes() if authority else None),
         grpc.access_token_call_credentials(os.environ["GANTRY_TOKEN"]),
     )
-    return OperatorStub(grpc.secure_channel(os.environ["GANTRY_URL"].removeprefix("https://"), credentials))
+    first = os.environ["GANTRY_URL"].split(",")[0]
+    return OperatorStub(grpc.secure_channel(first.removeprefix("https://"), credentials))
 
 
 def patiently(call: Callable[[], pb.Item]) -> pb.Item:

@@ -25,17 +25,22 @@ use std::time::Duration;
 /// Far beyond what any step takes, even a toolchain's set-up on a loaded machine, so that only a hang meets it.
 pub const DEADLINE: Duration = Duration::from_secs(300);
 
+const SOONEST_LOOK: Duration = Duration::from_millis(40);
+const LATEST_LOOK: Duration = Duration::from_millis(400);
+
 pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
     tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
 }
 
 /// For state that sends no event, such as a forge's: looks until `probe` finds something.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = tokio::time::Instant::now();
     in_time(what, async {
         loop {
             match probe().await {
                 Some(found) => return found,
-                None => tokio::time::sleep(Duration::from_millis(40)).await,
+                // Many probes start a program, and so take a core from what they wait for.
+                None => tokio::time::sleep((started.elapsed() / 8).clamp(SOONEST_LOOK, LATEST_LOOK)).await,
             }
         }
     })

@@ -154,6 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[ignore = "needs GANTRY_TEST_DATA, and `make test` runs it when that is set"]
     fn departures_from_the_description_are_caught() {
         let path = ["repos", "a", "b", "pulls"];
         let create = Operation::find("POST", &path).unwrap();
