@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gantry_testkit::Site;
+pub use gantry_testkit::megabytes;
 
 /// The `gantry` that was built beside this program.
 pub fn site() -> Site {
@@ -43,13 +44,6 @@ pub async fn median(runs: usize, rest: Duration, mut sample: impl AsyncFnMut(usi
         samples.push(sample(run).await);
     }
     percentile(&mut samples, 50)
-}
-
-/// `VmRSS` for now, or `VmHWM` for the peak.
-pub fn megabytes(process: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 /// With that of the children that have ended.

@@ -29,6 +29,7 @@ pub fn init() -> Result<Exit> {
     output::line(format!(
         "  git add :/{name} && git commit -m 'Add Gantry lanes'\n  gantry run --title 'What to change'"
     ));
+    starter.doubts.iter().for_each(|doubt| output::note(format!("\nRead it first: {doubt}.")));
     Ok(Exit::Success)
 }
 

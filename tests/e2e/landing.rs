@@ -140,3 +140,15 @@ async fn a_lane_may_land_on_green_once_a_person_marks_it_ready_but_never_a_held_
     story.site.items("wait", &ready, &["--until", "done"]).await.exits(0);
     assert_eq!((story.on_main().await, story.site.list().await.len()), (vec!["ready".to_owned()], 4));
 }
+
+#[tokio::test]
+async fn landing_on_green_tries_again_once_the_default_branch_is_mended() {
+    let lane = lane(json!({ "landing": { "on_green": true }, "checks": { "apart": "test ! -s broken" } }));
+    let story = Story::start(Kind::GitHub, lane, json!({})).await;
+    let item = story.green("src/ready").await;
+    story.forge.push("main", "Break it", &[("broken", "yes")]).await;
+    story.forge.mark_ready(story.pull(&item).await.number).await;
+    story.site.item_where("a failed train", |train| train["state"] == "closed").await;
+    story.forge.push("main", "Mend it", &[("broken", "")]).await;
+    story.site.items("wait", &item, &["--until", "done"]).await.exits(0);
+}

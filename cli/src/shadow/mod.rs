@@ -104,8 +104,8 @@ async fn start(client: &mut Client, run: Run) -> Result<String> {
         limit,
         days,
     };
-    let interrupted = interruption()?;
     let ShadowRun { id, attempts, .. } = service(client).start(request).await?.into_inner();
+    let interrupted = interruption()?;
     output::note(format!("shadow run {id}"));
     if detach && !client.is_own {
         return Ok(id);

@@ -8,7 +8,7 @@ use bstr::{BStr, BString, ByteSlice};
 use tempfile::SpooledTempFile;
 
 use super::{Engine, Error, Result};
-use crate::flow::Item;
+use crate::flow::{Item, Role};
 use crate::gate::{Rules, display_path};
 use crate::ids::{BlobName, ObjectId};
 use crate::repo::{Kind, Node};
@@ -80,7 +80,7 @@ impl Engine {
             return Ok((None, Vec::new()));
         }
         let repository = self.repository_of(item).await?;
-        let scene = self.present_scene(&repository, item).await?;
+        let scene = self.present_scene(&repository, item, Role::Turn).await?;
         let before = item.lineage.tree;
         let build = repository.mirror.with(move |objects| {
             contents.rewind()?;

@@ -10,7 +10,7 @@ use super::resolve::untouched;
 use super::submit::{self, Identity};
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{
-    self, Arrival, Car, Coupled, Event, Item, Obstacle, Purpose, Request, Slot, TaskResult, Ticket,
+    self, Arrival, Car, Coupled, Event, Item, Obstacle, Outcome, Purpose, Request, Slot, TaskResult, Ticket,
     ticket_key,
 };
 use crate::forge::{self, PullState};
@@ -135,17 +135,28 @@ impl Engine {
             && !item.ledger.shares_branch
             && item.holds().is_empty()
         {
-            let batch = Batch {
-                repository: item.request.repository.clone(),
-                cars: vec![Car { item: item.id, pull: pull.number, head }],
-            };
-            // The item looks again when the default branch moves, which may also mend what failed a train.
-            let onto = self.repository(&batch.repository).await?.default_branch().await?.commit;
-            if let Err(error @ Error::Unavailable(_)) =
-                self.land(&format!("{head} {onto}"), batch, ON_GREEN.into()).await
-            {
+            let car = Car { item: item.id, pull: pull.number, head };
+            // The item looks again when the train that is in the way moves the default branch.
+            if let Err(error @ Error::Unavailable(_)) = self.land_alone(item, car).await {
                 return Err(error);
             }
+        }
+        Ok(())
+    }
+
+    /// A train that failed is followed by another once the default branch has moved, which may have mended it.
+    async fn land_alone(self: &Arc<Self>, item: &Item, car: Car) -> Result<()> {
+        let (repository, mut approval) =
+            (self.repository(&item.request.repository).await?, car.head.to_string());
+        for _ in 0..item.basis.plan.attempts {
+            let batch = Batch { repository: repository.name.clone(), cars: vec![car.clone()] };
+            let train = self.land(&approval, batch, ON_GREEN.into()).await?;
+            let has_landed = train.train.as_ref().is_some_and(|train| !train.landed.is_empty());
+            let has_failed = train.is_finished() && !has_landed && train.outcome != Some(Outcome::Aborted);
+            if !has_failed || train.basis.policy == repository.default_branch().await?.commit {
+                break;
+            }
+            approval = format!("{} after {}", car.head, train.id);
         }
         Ok(())
     }

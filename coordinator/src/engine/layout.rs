@@ -151,11 +151,17 @@ impl Engine {
         repository.scenes.get((commit, hidden.clone()), build).await
     }
 
-    /// The scene that the item's next job works in. A merge or a train may move pins that the parent has.
-    pub(super) async fn present_scene(&self, repository: &Repository, item: &Item) -> Result<Arc<Scene>> {
+    /// The scene that a job of the item works in. A merge or a train may move pins that the parent has.
+    pub(super) async fn present_scene(
+        &self,
+        repository: &Repository,
+        item: &Item,
+        role: Role,
+    ) -> Result<Arc<Scene>> {
         let Lineage { parent, origin, tree, merged, .. } = item.lineage;
         // Outside a train, `tree` is an agent's, and may not say where the coordinator fetches from.
-        let newer = if item.train.is_some() { Some(tree) } else { merged.map(|_| origin) };
+        let has_cars = item.train.is_some() && !matches!(role, Role::BaseCheck { .. });
+        let newer = if has_cars { Some(tree) } else { merged.map(|_| origin) };
         let commit = match newer {
             Some(tree) => repository.mirror.with(move |objects| stand_in(objects, tree, parent)).await?,
             None => parent,
@@ -164,7 +170,7 @@ impl Engine {
     }
 
     pub async fn layout(&self, repository: &Repository, item: &Arc<Item>, role: Role) -> Result<Layout> {
-        let scene = self.present_scene(repository, item).await?;
+        let scene = self.present_scene(repository, item, role).await?;
         if let (Role::FixTests { .. }, Some(shadow)) = (role, item.shadow()) {
             repository.require(shadow.fix, None, &item.lineage.target).await?;
         }

@@ -65,7 +65,7 @@ impl Engine {
         let mut identity = Identity { key, ..Identity::default() };
         let (ticket, is_pull) = match submission.ticket {
             TicketSource::Text { title, body, labels } => {
-                (ticket(title, body, labels, submission.criteria)?, false)
+                (ticket(title, body, labels, submission.criteria.clone())?, false)
             }
             TicketSource::Forge(number) => {
                 let name = identity.ticket.insert(ticket_key(&repository.name, number));
@@ -89,7 +89,7 @@ impl Engine {
                     return Err(Error::Refused(format!("{name} is closed; reopen it first")));
                 }
                 let is_pull = admission.ticket.is_pull;
-                (forge_ticket(admission, submission.criteria)?, is_pull)
+                (forge_ticket(admission, submission.criteria.clone())?, is_pull)
             }
         };
         let default = repository.default_branch().await?;
@@ -101,7 +101,7 @@ impl Engine {
             )));
         }
         let request = Request {
-            inline_lanes: submission.inline_lanes,
+            inline_lanes: submission.inline_lanes.clone(),
             traceparent: submission.traceparent,
             fingerprint: fingerprint.clone(),
             ..request(&repository, lane, ticket, by)
@@ -118,7 +118,11 @@ impl Engine {
         self.refuse_without_key(&resolution)?;
         let is_ticket = identity.ticket.is_some();
         let item = self.create(id, request, resolution, identity).await?;
-        if is_ticket { same_work(item, Some(lane), &None, &[]) } else { same_request(item, &fingerprint) }
+        if is_ticket {
+            same_work(item, Some(lane), &submission.inline_lanes, &submission.criteria)
+        } else {
+            same_request(item, &fingerprint)
+        }
     }
 
     /// The id may be that of an item that has expired.

@@ -17,7 +17,15 @@ pub fn turn(item: &Item) -> String {
     let how = "Make the change that this ticket asks for by editing the files in the current folder. There is no \
                network. Do not commit or push: when you stop, the files are checked and proposed for review. \
                End with a short summary of what you changed.";
-    paragraphs([focus(&plan.runner), how, &ticket(item), feedback])
+    paragraphs([focus(&plan.runner), how, &checks(plan), &ticket(item), feedback])
+}
+
+fn checks(plan: &Plan) -> String {
+    let told = plan.checks.iter().filter(|check| check.disclosed && check.tolerance == Tolerance::Blocking);
+    match told.map(|check| format!("`{}`: {}", check.name, check.command)).collect::<Vec<_>>()[..] {
+        [] => String::new(),
+        ref told => format!("The change must pass these checks, which you can run:\n{}", bullets(told)),
+    }
 }
 
 fn focus(runner: &Runner) -> &str {

@@ -319,3 +319,11 @@ fn guidance_reaches_the_agent_only_if_its_commit_cannot_have_been_pushed() {
     assert!(matches!(resume(rejected, "").unwrap().phase, Phase::Publishing { .. }));
     assert_eq!(resume(unknown, "Drop the key."), None);
 }
+
+#[test]
+fn the_agent_is_told_the_lanes_checks_and_not_the_harnesss() {
+    let check = |command: &str, disclosed| Check { command: command.into(), disclosed, ..Check::default() };
+    let plan = Plan { checks: vec![check("make test", true), check("hidden.sh", false)], ..Plan::default() };
+    let told = prompt::turn(&after_reports(plan, Vec::new()));
+    assert!(told.contains("make test") && !told.contains("hidden.sh"), "{told}");
+}

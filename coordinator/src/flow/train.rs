@@ -29,7 +29,7 @@ pub struct Train {
     pub fails_with: Option<usize>,
     /// What they said then.
     pub findings: String,
-    landed: Vec<u64>,
+    pub landed: Vec<u64>,
     dropped: Vec<String>,
     /// How often the default branch has moved under the train.
     moves: u32,

@@ -1,16 +1,10 @@
 //! Applies every rule to every entry.
 
-use std::collections::HashSet;
-
 use super::globs::{Globs, Restriction};
 use super::paths::{self, Class, List};
-use super::{Contents, Decision, Entry, Finding, Judged, Mode, ObjectId, Rule, Rules, Side, Status, Verdict};
-use super::{display_path, inline_tests, links, manifests, markers, secrets};
-
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
-
-/// An old version past this size is not read, so all of the new one counts as added.
-const LARGEST_OLD: u64 = 64 << 20;
+use super::scan::{Earlier, scan};
+use super::{Contents, Decision, Entry, Finding, Judged, Mode, Rule, Rules, Side, Status, Verdict};
+use super::{display_path, links};
 
 /// Judges a change. It fails only when `contents` does.
 pub fn judge<C: Contents>(rules: &Rules, entries: &[Entry], contents: &C) -> Result<Verdict, C::Error> {
@@ -19,11 +13,9 @@ pub fn judge<C: Contents>(rules: &Rules, entries: &[Entry], contents: &C) -> Res
     let mut found: Vec<_> = entries.iter().map(|entry| by_path.judge(entry)).collect();
 
     if findings.is_empty() {
-        let moved =
-            entries.iter().filter(|entry| entry.new.is_none()).filter_map(|entry| Some(entry.old?.id));
-        let moved = moved.collect();
+        let mut earlier = Earlier::new(entries);
         for (entry, found) in entries.iter().zip(&mut found) {
-            found.extend(scan(entry, &moved, contents)?);
+            found.extend(scan(entry, &mut earlier, contents)?);
         }
         for link in links::escaping(entries, contents)? {
             match link {
@@ -53,7 +45,7 @@ pub fn judge<C: Contents>(rules: &Rules, entries: &[Entry], contents: &C) -> Res
     Ok(Verdict { decision, paths, findings })
 }
 
-fn finding(rule: Rule, detail: impl Into<String>) -> Finding {
+pub(super) fn finding(rule: Rule, detail: impl Into<String>) -> Finding {
     Finding { rule, detail: detail.into(), line: None }
 }
 
@@ -177,46 +169,4 @@ fn abridged(patterns: &[String]) -> String {
     const SHOWN: usize = 5;
     let more = if patterns.len() > SHOWN { ", ..." } else { "" };
     format!("{}{more}", patterns[..patterns.len().min(SHOWN)].join(", "))
-}
-
-/// The rules that read a file. `moved` holds the blobs of deleted files, which are not new under another name.
-fn scan<C: Contents>(
-    entry: &Entry,
-    moved: &HashSet<ObjectId>,
-    contents: &C,
-) -> Result<Vec<Finding>, C::Error> {
-    let folded = paths::fold(&entry.path);
-    let names: Vec<_> = folded.split('/').collect();
-    let name = names.last().copied().unwrap_or_default();
-    let (source, manifest) = (paths::SOURCE.has(&names), manifests::Manifest::named(name));
-    let blob = |side: Option<Side>| side.filter(|side| side.mode != Mode::Gitlink);
-    let (old, new) = (blob(entry.old).filter(|old| old.size <= LARGEST_OLD), blob(entry.new));
-    if old.map(|old| old.id) == new.map(|new| new.id) || new.is_none() && !source && manifest.is_none() {
-        return Ok(Vec::new());
-    }
-    let read = |side: Option<Side>| side.map_or(Ok(Vec::new()), |side| contents.blob(&side.id));
-    let (before, after) = (read(old)?, read(new)?);
-    let mut findings = Vec::new();
-    let mut add = |rule, detail: &str, line| findings.push(Finding { line, ..finding(rule, detail) });
-
-    if before.starts_with(LFS_POINTER) && new.is_some() && !after.starts_with(LFS_POINTER) {
-        add(Rule::Lfs, "a file kept in Git LFS cannot be changed", None);
-    }
-    if new.is_some_and(|new| old.is_some() || !moved.contains(&new.id)) {
-        for (kind, line) in secrets::added(&before, &after) {
-            add(Rule::Secret, &format!("adds what looks like {kind}"), Some(line));
-        }
-        if source || !paths::PROSE.has(&names) && memchr::memchr(0, &after).is_none() {
-            for (marker, line) in markers::added(&before, &after) {
-                add(Rule::Marker, &format!("adds the skip or suppression marker {marker}"), Some(line));
-            }
-        }
-    }
-    if manifest.is_some_and(|manifest| manifest.check_settings(&before) != manifest.check_settings(&after)) {
-        add(Rule::ManifestCheckSettings, "the manifest's check settings are changed", None);
-    }
-    if source && !paths::TESTS.has(&names) && inline_tests::weakened(name, &before, &after) {
-        add(Rule::InlineTest, "a test or assertion in a source file is edited or removed", None);
-    }
-    Ok(findings)
 }

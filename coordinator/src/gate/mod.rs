@@ -7,6 +7,7 @@ mod links;
 mod manifests;
 mod markers;
 mod paths;
+mod scan;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -48,8 +49,10 @@ impl Rules {
         if old.is_none() && path.ends_with(b"/go.mod") {
             return Class::CheckConfig;
         }
-        let is_link = [old, new].contains(&Some(Mode::Link));
-        is_link.then(|| paths::classify_below(path)).flatten().unwrap_or_else(|| self.classify(path))
+        match self.classify(path) {
+            own if own == Class::CheckConfig || ![old, new].contains(&Some(Mode::Link)) => own,
+            own => paths::classify_below(path).unwrap_or(own),
+        }
     }
 
     fn is_check_script(&self, path: &[u8]) -> bool {

@@ -10,7 +10,8 @@ use super::verdict::is_invisible;
 
 /// What runs with secrets on a push, what decides who reviews, and Gantry's own policy.
 pub(super) static PROTECTED: List = list!(
-    "/.github/workflows/ /.github/actions/ CODEOWNERS /.agents/ /.ynh/ /.ynm/ /.ynf/ /.ynh-plugin/
+    "/.github/workflows/ /.github/actions/ /.agents/ /.ynh/ /.ynm/ /.ynf/ /.ynh-plugin/
+     /CODEOWNERS /docs/CODEOWNERS /.github/CODEOWNERS /.gitlab/CODEOWNERS /.bitbucket/CODEOWNERS
      /.gitea/ /.forgejo/ /.gitlab-ci.yml /.gitlab/ci/ /.woodpecker* /.woodpecker*/ /.buildkite/ /.circleci/
      Jenkinsfile* /.drone.y*ml /.travis.yml /.cirrus.yml /.semaphore/ /.teamcity/ /.tekton/
      /azure-pipelines*.y*ml /bitbucket-pipelines.yml /appveyor.yml /.appveyor.yml /cloudbuild.y*ml /.ci/"
@@ -19,7 +20,7 @@ pub(super) static PROTECTED: List = list!(
 /// What steers agents or automation.
 pub(super) static RULE_FILES: List = list!(
     "CLAUDE.md CLAUDE.local.md AGENTS.md AGENTS.override.md GEMINI.md .mcp.json .gitattributes .gitmodules
-     /.github/ .claude/ .codex/ .cursor/ .gemini/ .cursorrules .windsurfrules /.githooks/ /.husky/
+     CODEOWNERS /.github/ .claude/ .codex/ .cursor/ .gemini/ .cursorrules .windsurfrules /.githooks/ /.husky/
      /.pre-commit-config.y*ml /lefthook.y*ml /.lfsconfig /.devcontainer/ /.vscode/tasks.json /.envrc"
 );
 
@@ -49,10 +50,11 @@ pub(super) static CHECK_CONFIG: List = list!(
 
 const MANIFEST_NAMES: &str =
     "go.mod go.work Cargo.toml package.json pnpm-workspace.yaml pyproject.toml setup.cfg setup.py Pipfile
-     requirements*.txt requirements/*.txt constraints*.txt Gemfile";
+     requirements*.txt *-requirements.txt requirements/*.txt constraints*.txt Gemfile";
 const LOCKFILE_NAMES: &str =
     "go.sum go.work.sum Cargo.lock package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml bun.lock
      poetry.lock uv.lock pdm.lock Pipfile.lock Gemfile.lock";
+const TOOLCHAIN_NAMES: &str = "rust-toolchain rust-toolchain.toml .npmrc .yarnrc.yml";
 static MANIFESTS: List = list!(MANIFEST_NAMES);
 static LOCKFILES: List = list!(LOCKFILE_NAMES);
 
@@ -97,9 +99,9 @@ pub(super) fn classify_below(path: &[u8]) -> Option<Class> {
     classes.into_iter().find(|(list, _)| list.find_below(&names).is_some()).map(|(_, class)| class)
 }
 
-/// The files that declare or lock dependencies, as globs.
+/// The files that declare or lock dependencies, or say what installs them, as globs.
 pub fn dependency_globs() -> Vec<String> {
-    let names = MANIFEST_NAMES.split_whitespace().chain(LOCKFILE_NAMES.split_whitespace());
+    let names = [MANIFEST_NAMES, LOCKFILE_NAMES, TOOLCHAIN_NAMES].into_iter().flat_map(str::split_whitespace);
     names.map(|name| format!("**/{name}")).collect()
 }
 

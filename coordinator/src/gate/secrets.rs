@@ -51,26 +51,35 @@ static SHAPES: [Shape; 13] = [
     shape("a Hugging Face token", &["hf_"], PLAIN, 34..=34),
 ];
 
-/// The kind and first line of each kind of secret that `after` holds and `before` does not.
-pub(super) fn added(before: &[u8], after: &[u8]) -> Vec<(&'static str, u32)> {
+/// What tells each secret in `bytes` from any other.
+pub(super) fn within(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    find(bytes).into_iter().map(|secret| secret.text)
+}
+
+/// The kind and first line of each kind of secret that `after` holds and that is not `known`.
+/// Finding out what is known reads files, so it waits for a first secret.
+pub(super) fn added<'a, E>(
+    after: &[u8],
+    known: impl FnOnce() -> Result<&'a HashSet<Vec<u8>>, E>,
+) -> Result<Vec<(&'static str, u32)>, E> {
     let mut found = find(after);
     if !found.is_empty() {
-        let known: HashSet<_> = find(before).into_iter().map(|secret| secret.text).collect();
-        found.retain(|secret| !known.contains(secret.text));
+        let known = known()?;
+        found.retain(|secret| !known.contains(&secret.text));
         found.sort_by_key(|secret| (secret.kind, secret.at));
         found.dedup_by_key(|secret| secret.kind);
     }
     let line = |at| memchr::memchr_iter(b'\n', &after[..at]).count() as u32 + 1;
-    found.into_iter().map(|secret| (secret.kind, line(secret.at))).collect()
+    Ok(found.into_iter().map(|secret| (secret.kind, line(secret.at))).collect())
 }
 
-struct Secret<'a> {
+struct Secret {
     kind: &'static str,
     at: usize,
-    text: &'a [u8],
+    text: Vec<u8>,
 }
 
-fn find(bytes: &[u8]) -> Vec<Secret<'_>> {
+fn find(bytes: &[u8]) -> Vec<Secret> {
     let following = |start: usize, most: usize| &bytes[start..bytes.len().min(start + most)];
     let mut found = Vec::new();
     for shape in &SHAPES {
@@ -81,7 +90,7 @@ fn find(bytes: &[u8]) -> Vec<Secret<'_>> {
                     rest.split_at(rest.iter().take_while(|byte| (shape.alphabet)(byte)).count());
                 let whole = text.len() == LONGEST || !rest.first().is_some_and(PLAIN);
                 if whole && shape.length.contains(&text.len()) && !is_placeholder(text) {
-                    found.push(Secret { kind: shape.kind, at, text });
+                    found.push(Secret { kind: shape.kind, at, text: text.into() });
                 }
             }
         }
@@ -92,8 +101,17 @@ fn find(bytes: &[u8]) -> Vec<Secret<'_>> {
             let opens = bytes[at.saturating_sub(24)..at].contains_str("BEGIN ");
             let text =
                 following(at + header.len(), 2 * LONGEST).split_str("-----").next().unwrap_or_default();
-            if opens && text.split(|byte| !BASE64(byte)).any(|run| run.len() >= 40 && !is_placeholder(run)) {
-                found.push(Secret { kind: "a private key", at, text });
+            let mut lines = text
+                .split(|byte| !BASE64(byte))
+                .filter(|run| run.len() >= 40 && !is_placeholder(run))
+                .peekable();
+            if opens && lines.peek().is_some() {
+                // However it is indented, its first lines are in reach. The very first may be the same in every key.
+                found.push(Secret {
+                    kind: "a private key",
+                    at,
+                    text: lines.take(4).flatten().copied().collect(),
+                });
             }
         }
     }

@@ -95,7 +95,8 @@ pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
 
 /// Whether a package manager failed for want of a network, which no job has.
 pub fn lacks_dependency(run: &Run) -> bool {
-    const COMPLAINTS: [&str; 9] = [
+    const COMPLAINTS: [&str; 10] = [
+        "could not download file from 'https://static.rust-lang.org",
         "lookup proxy.golang.org",
         "module lookup disabled by GOPROXY=off",
         "Could not resolve host: index.crates.io",

@@ -15,7 +15,7 @@ mod simulated;
 mod site;
 
 pub use front::Front;
-pub use process::{Process, Redis, free_port, output_of};
+pub use process::{Process, Redis, free_port, megabytes, output_of};
 pub use repo::Repo;
 pub use simulated::SimulatedWorker;
 pub use site::{Output, Site};

@@ -173,3 +173,10 @@ impl Redis {
         String::from_utf8(output.unwrap().stdout).unwrap().trim_end().to_owned()
     }
 }
+
+/// `VmRSS` for now, or `VmHWM` for the peak.
+pub fn megabytes(process: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}

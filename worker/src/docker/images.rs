@@ -6,6 +6,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use backon::Retryable;
 use bollard::{
     Docker,
     errors::Error,
@@ -85,15 +86,19 @@ impl Images {
         if name.starts_with(BUILT_HERE) {
             return Err(unusable("is not on this worker; build it there with `gantry image`, or `make images` in the source tree".into()));
         }
-        progress(format!("pulling {name}"));
         // Without a tag the engine would pull every tag.
         let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
         let tag = (!has_tag).then(|| "latest".into());
         let options = CreateImageOptions { from_image: Some(name.into()), tag, ..Default::default() };
-        let pull = self.docker.create_image(Some(options), None, login::for_image(name).await);
-        let pulled = pull.try_for_each(async |_| Ok(())).await;
+        let pull = || async {
+            progress(format!("pulling {name}"));
+            let pull = self.docker.create_image(Some(options.clone()), None, login::for_image(name).await);
+            pull.try_for_each(async |_| Ok(())).await.map_err(|error| error.to_string())
+        };
+        let pauses = [2, 20].map(Duration::from_secs);
+        let pulled = pull.retry(pauses.into_iter()).when(|why| !is_refusal(why)).await;
         self.local(name).await?.ok_or_else(|| {
-            let why = pulled.err().map(|error| error.to_string()).unwrap_or_default();
+            let why = pulled.err().unwrap_or_default();
             let fix = format!("correct its name, or run `docker pull {name}` on the worker");
             let failure = unusable(format!("could not be pulled ({why}); {fix}"));
             if is_refusal(&why) { failure } else { Failure::worker(failure.0.detail) }
@@ -101,9 +106,9 @@ impl Images {
     }
 }
 
-/// Whether a registry has answered for good. The engine passes on only its words.
+/// Whether asking the registry again is pointless. The engine passes on only its words.
 fn is_refusal(why: &str) -> bool {
-    const WORDS: [&str; 8] = [
+    const WORDS: [&str; 9] = [
         " 401",
         " 403",
         " 404",
@@ -112,6 +117,7 @@ fn is_refusal(why: &str) -> bool {
         "denied",
         "unauthorized",
         "no basic auth",
+        "no such host",
     ];
     WORDS.iter().any(|words| why.contains(words))
 }

@@ -64,7 +64,9 @@ impl Recipe<'_> {
         link: &dyn Link,
         result: &mut JobResult,
     ) -> Result<Arc<Prepared>, Failure> {
-        let parts = format!("{:?}", (self.name, &self.image.id, self.user, &self.setup.key));
+        // The image keeps the core count that its set-up was told.
+        let parts =
+            format!("{:?}", (self.name, &self.image.id, self.user, &self.setup.key, runner.settings().cpus));
         let key = hex::encode(&digest(&SHA256, parts.as_bytes()).as_ref()[..16]);
         let (folder, tag) = (runner.state.environments.join(&key), tag(runner, &key));
         let make = |held: Option<Arc<Prepared>>| async move {

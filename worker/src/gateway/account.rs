@@ -180,7 +180,7 @@ impl Account {
 
     /// If nothing else has been asked, the turn has had no model, whatever it claims.
     pub fn refused(&mut self, why: &str) {
-        if self.usage.requests == 0 {
+        if self.usage.requests == 0 && self.last_failure.is_none() {
             self.last_failure =
                 Some(stop(StopKind::ProviderError, format!("the gateway refused it: {why:.300}")));
         }

@@ -30,6 +30,7 @@ pub struct Meter {
     counted: Option<Tokens>,
     /// Whether `counted` is the provider's last word.
     complete: bool,
+    has_output: bool,
     error: Option<Value>,
 }
 
@@ -80,6 +81,7 @@ impl Meter {
             pending: Vec::new(),
             counted: None,
             complete: false,
+            has_output: false,
             error: None,
         }
     }
@@ -113,7 +115,7 @@ impl Meter {
         } else if let Ok(answer) = serde_json::from_slice(&rest) {
             self.read(answer);
         }
-        if self.counted.is_none() && self.error.as_ref().is_some_and(is_limit) {
+        if self.counted.is_none() && !self.has_output && self.error.as_ref().is_some_and(is_limit) {
             return (Tokens::default(), self.error);
         }
         let mut tokens =
@@ -128,6 +130,7 @@ impl Meter {
     /// Returns whether the line is a Chat chunk with nothing but usage.
     fn read_line(&mut self, line: &[u8]) -> bool {
         let Some(data) = line.strip_prefix(b"data:") else { return false };
+        self.has_output = self.has_output || memmem::find(data, b"\"delta\"").is_some();
         if memmem::find(data, b"\"usage\"").is_none() && memmem::find(data, b"\"error\"").is_none() {
             return false;
         }

@@ -11,7 +11,7 @@ use http::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE, request::Parts
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use opentelemetry::KeyValue;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -30,6 +30,10 @@ use crate::{
 /// The headers of the provider that an agent sees.
 const ANSWER_HEADERS: [&str; 6] =
     ["content-type", "request-id", "retry-after", "retry-after-ms", "x-request-id", "x-should-retry"];
+
+/// What people give a server that needs no key. They are no secret, and can be part of the code that a model writes.
+const STAND_IN_KEYS: [&str; 7] =
+    ["placeholder", "anything", "whatever", "not-needed", "not_needed", "lm-studio", "sk-no-key-required"];
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -89,8 +93,14 @@ impl Relay<'_> {
         let _ = reply.send(response);
 
         let mut meter = Meter::new(&self.call, streamed);
-        let mut in_answer =
-            Redactor::new(self.shared.upstream.key.clone().filter(|key| !is_word(key)).as_slice());
+        let mut in_answer = Redactor::new(
+            self.shared
+                .upstream
+                .key
+                .clone()
+                .filter(|key| !STAND_IN_KEYS.contains(&key.expose_secret()))
+                .as_slice(),
+        );
         let broken = tokio::select! {
             result = self.pump(answer, &mut meter, &mut in_answer, &frames) => result.err().map(wire::describe),
             () = async { self.shared.ended.cancelled().await; tokio::time::sleep(GRACE).await } => None,
@@ -205,10 +215,4 @@ impl Relay<'_> {
             }
         });
     }
-}
-
-/// A local server's key, such as `placeholder`, can be part of the code that a model writes.
-fn is_word(key: &SecretString) -> bool {
-    let key = key.expose_secret();
-    key.len() < 20 && key.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(&byte))
 }

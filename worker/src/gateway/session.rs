@@ -123,7 +123,9 @@ impl Shared {
         let fits = body.size_hint().lower() <= MAX_BODY_BYTES as u64;
         let body = if fits { Limited::new(body, MAX_BODY_BYTES).collect().await.ok() } else { None };
         let Some(body) = body else {
-            return refusal(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", "a request may hold 32 MiB");
+            let why = "a request may hold 32 MiB";
+            self.account.send_modify(|account| account.refused(why));
+            return refusal(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", why);
         };
         let (call, body) = match request::inspect(route, body.to_bytes(), &self.model) {
             Ok(allowed) => allowed,

@@ -261,7 +261,7 @@ async fn failures_are_judged_from_outside_and_never_show_the_key() {
 
 #[tokio::test]
 async fn an_answer_loses_a_key_but_not_a_word_that_stands_in_for_one() {
-    for (key, is_kept) in [(KEY, false), ("sk-12345", false), ("placeholder", true)] {
+    for (key, is_kept) in [(KEY, false), ("blue-horse", false), ("placeholder", true)] {
         let rig = rig_with_key(CHAT, tokens(1000), Reply::text(format!("<input {key}>")), key).await;
         let (status, answer) = rig.ask().await;
         assert_eq!((status, answer.contains(key)), (200, is_kept), "{answer}");

@@ -36,7 +36,7 @@ fn built_in_lists_hold_in_any_spelling() {
     check_added(Some(UnsafePath), "a/../b|a//b|./a");
     check_added(
         Some(RuleFile),
-        "a/b/claude.md|AGENTS.md|.github/dependabot.yml|.mcp.json|.gitattributes|.cursor/rules/a",
+        "a/b/claude.md|AGENTS.md|.github/dependabot.yml|.mcp.json|.gitattributes|vendor/a/CODEOWNERS|.cursor/rules/a",
     );
     check_added(
         Some(CheckConfig),
@@ -100,8 +100,13 @@ fn the_strictest_of_a_lanes_rules_decides() {
 #[test]
 fn a_link_stands_for_a_listed_folder_at_any_depth() {
     check(
-        &Rules { protected: strings(&["**/keys/**", "**/*.pem"]), ..Rules::default() },
+        &Rules {
+            protected: strings(&["**/keys/**", "**/*.pem"]),
+            check_scripts: strings(&["bin/test"]),
+            ..Rules::default()
+        },
         &[
+            ("bin/test", "a script", "-> fake", Some(CheckConfig)),
             ("web/node_modules", "", "-> fake", Some(CheckConfig)),
             ("a/b/.cargo", "", "-> fake", Some(CheckConfig)),
             ("a/.claude", "", "-> fake", Some(RuleFile)),
@@ -163,10 +168,17 @@ fn new_secrets_are_refused_and_never_quoted() {
                 .to_lowercase()
                 .contains(&body[..12].to_lowercase())
         );
-        assert_eq!(
-            verdict(&Rules::default(), &tree(&[("a", &text)]), &tree(&[("b", &text)])).decision,
-            Decision::Pass
-        );
+        let other = text.replace(&body[4..12], "Hk3vN8pQ").replace(&body[4..12].to_uppercase(), "HK3VN8PQ");
+        for (moved, decision) in [
+            (&text, Decision::Pass),
+            (&edited.replace('\n', "\n  "), Decision::Pass),
+            (&other, Decision::Refused),
+        ] {
+            assert_eq!(
+                verdict(&Rules::default(), &tree(&[("a", &text)]), &tree(&[("b", moved)])).decision,
+                decision
+            );
+        }
     }
     let harmless = [
         format!("AKIA{}", "IOSFODNN7EXAMPLE"),

@@ -141,6 +141,8 @@ compact! {
         pub version_command: Option<String>,
         /// Runs only once all the other checks pass.
         pub verifier: bool,
+        /// Whether the agent is told its command. A harness keeps its own to itself.
+        pub disclosed: bool,
     }
 }
 

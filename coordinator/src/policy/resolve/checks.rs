@@ -41,6 +41,7 @@ impl Resolver<'_> {
                     ratchet: sensor.ratchet,
                     version_command: text(&sensor.version_command),
                     verifier,
+                    disclosed: false,
                 }),
                 Source::Files(_) | Source::Focus(_) if verifier => {
                     cannot("cannot be a convergence-verifier without a command")
@@ -135,7 +136,7 @@ impl Resolver<'_> {
                     ..Check::default()
                 },
             };
-            plan.checks.push(Check { name: name.0.clone(), ..check });
+            plan.checks.push(Check { name: name.0.clone(), disclosed: true, ..check });
         }
         plan.rules.check_scripts =
             scripts::check_scripts(plan.checks.iter().map(|check| check.command.as_str()));

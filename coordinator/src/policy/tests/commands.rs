@@ -113,7 +113,7 @@ fn each_ecosystem_gets_lanes_that_fit_the_default_ceiling() {
                 ("package-lock.json", ""),
                 (".nvmrc", "v22.1"),
             ],
-            "node:22 | npm ci | npm run test",
+            "node:22 | npm ci | CI=true npm run test",
         ),
         (
             &[("package.json", "{}"), (".nvmrc", "x\nevil: 1")],
@@ -130,4 +130,28 @@ fn each_ecosystem_gets_lanes_that_fit_the_default_ceiling() {
         assert!(!environment.hosts.is_empty());
     }
     assert!(starter::for_repository(|_| None).is_none());
+}
+
+#[test]
+fn a_starter_follows_the_projects_own_manager_and_names_its_doubts() {
+    let poetry = "[tool.poetry]\npackage-mode = false\n[build-system]\n";
+    let groups = "[project]\n[dependency-groups]\ntests = []";
+    let cases: &[(&[(&str, &str)], &str)] = &[
+        (&[("go.mod", "go 1.15")], "golang:1\n"),
+        (&[("go.work", "go 1.22")], "go test $(go list -m"),
+        (&[("pyproject.toml", groups)], "'pip>=25.1'"),
+        (&[("pyproject.toml", groups), ("uv.lock", "")], "--no-hashes --group tests >"),
+        (&[("pyproject.toml", poetry), ("poetry.lock", "")], "-r /tmp/locked.txt pytest"),
+        (&[("package.json", r#"{"packageManager": "yarn@4.5.0+sha1.0"}"#)], "--immutable"),
+        (&[("package.json", r#"{"packageManager": "pnpm@9.1.0"}"#), ("pnpm-lock.yaml", "")], "pnpm@9.1.0 "),
+        (&[("package.json", r#"{"packageManager": "pnpm@$(x)"}"#), ("pnpm-lock.yaml", "")], "pnpm@latest "),
+        (&[("package.json", r#"{"workspaces": []}"#)], "npm run test --workspaces"),
+        (&[("package.json", "{}")], "passes when it finds no test"),
+        (&[("package.json", "{}"), ("requirements.txt", "")], "also a node project"),
+    ];
+    for (files, expected) in cases {
+        let starter = starter::for_repository(reader(files)).unwrap();
+        starter_plan(&starter.lanes);
+        assert!((starter.lanes + &starter.doubts.concat()).contains(expected), "{files:?}");
+    }
 }

@@ -168,7 +168,10 @@ fn a_broken_lane_disables_only_itself() {
     let lanes =
         lanes("version: 1\nlanes:\n  bad: {run: 1}\n  good: {run: {agent: {}}, checks: {ok: true}}").unwrap();
     let plan = resolve(lanes.lane("good").unwrap(), None, &Ceiling::default(), None).unwrap().plan;
-    assert_eq!(json!(plan), json!({"lane": "good", "checks": [{"name": "ok", "command": "true"}]}));
+    assert_eq!(
+        json!(plan),
+        json!({"lane": "good", "checks": [{"name": "ok", "disclosed": true, "command": "true"}]})
+    );
     assert!(matches!(lanes.lane("bad"), Err(Refusal::Invalid(_))));
     assert!(lanes.lane("nope").unwrap_err().to_string().ends_with("the lanes are bad, good"));
 }

@@ -37,13 +37,13 @@ pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
     };
     let sample = || {
         [
-            ("coordinator MB", memory(coordinator.id())),
+            ("coordinator MB", crate::megabytes(coordinator.id(), "VmRSS")),
             ("coordinator files", open_files(coordinator.id())),
             ("coordinator disk MB", disk(&site.home().join("coordinator"))),
-            ("worker MB", memory(worker.id())),
+            ("worker MB", crate::megabytes(worker.id(), "VmRSS")),
             ("worker files", open_files(worker.id())),
             ("worker disk MB", disk(&site.home().join("worker"))),
-            ("Redis MB", memory(redis.id())),
+            ("Redis MB", crate::megabytes(redis.id(), "VmRSS")),
         ]
     };
     let names = sample().map(|(name, _)| name);
@@ -77,12 +77,6 @@ pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
         (late > 1.25 * early).then(|| format!("grows: {name}, from {early:.1} to {late:.1}"))
     });
     growth.collect()
-}
-
-fn memory(process: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let kilobytes = status.split("VmRSS:").nth(1).and_then(|rest| rest.split_whitespace().next()).unwrap();
-    kilobytes.parse::<f64>().unwrap() / 1024.0
 }
 
 fn open_files(process: u32) -> f64 {

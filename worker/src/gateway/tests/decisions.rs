@@ -123,7 +123,7 @@ fn a_stream_reads_the_same_however_it_is_split() {
 }
 
 #[test]
-fn a_limit_inside_an_answer_is_a_limit_and_is_free() {
+fn a_limit_inside_an_answer_is_a_limit_and_is_free_if_no_output_came() {
     let (call, _) = inspect(Responses, r#"{"model":"m"}"#.into(), "").unwrap();
     for (event, seconds) in [
         (r#"{"response":{"error":{"code":"rate_limit_exceeded"},"usage":null}}"#, Some(10)),
@@ -140,6 +140,10 @@ fn a_limit_inside_an_answer_is_a_limit_and_is_free() {
             _ => None,
         };
         assert_eq!((reset, tokens == Tokens::default()), (seconds, seconds.is_some()), "{event}");
+
+        let mut meter = Meter::new(&call, true);
+        meter.push(format!("data: {{\"delta\":\"Hello\"}}\ndata: {event}\n").into());
+        assert_ne!(meter.finish().0, Tokens::default(), "{event}");
     }
 }
 
