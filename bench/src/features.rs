@@ -22,10 +22,16 @@ pub async fn tickets() {
     let agent = |vendor: &str| with(&["run"], json!({ "agent": { "vendor": vendor } }));
     let checks = (0..8).map(|number| (format!("check{number}"), json!(CHECK))).collect();
     let service = json!({ "cache": { "image": "gantry/test-toolchains", "argv": ["redis-server", "--save", ""], "ready": "redis-cli ping" } });
+    let approves = json!({ "command": "true" });
     for (work, commits, lane) in [
         ("A turn of Claude Code with one tool call", 1, agent("claude")),
         ("A turn of Codex with one tool call", 1, agent("codex")),
         ("Eight checks", 1, with(&["checks"], Value::Object(checks))),
+        (
+            "Three reviewers",
+            1,
+            with(&["review", "reviewers"], json!({ "a": approves, "b": approves, "c": approves })),
+        ),
         ("A set-up that leaves 20,000 files", 1, with(&["run", "setup"], SET_UP.into())),
         ("A Redis service", 1, with(&["run", "services"], service)),
         ("With 10,000 commits of history", 10_000, with(&["run", "history"], true.into())),

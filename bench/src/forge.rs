@@ -6,13 +6,14 @@ use gantry_testkit::forges::{Kind, Outcome, Person, TestForge};
 use gantry_testkit::{Redis, eventually};
 use serde_json::json;
 
-use crate::measure::{median, row, site};
+use crate::measure::{figure, median, row, site, time};
 use crate::sample::{TURN, lane, repository};
 use crate::tickets::REST;
 
 pub async fn calls_and_latency() {
     idle_repositories().await;
     label_to_green().await;
+    merge_train().await;
 }
 
 fn taking(label: &str) -> serde_json::Value {
@@ -92,4 +93,27 @@ async fn label_to_green() {
         "250 ms",
         latency <= 250.0,
     );
+}
+
+async fn merge_train() {
+    let mut lane = lane("touch src/$(date +%s%N)");
+    (lane["checks"], lane["landing"]) = (json!({ "passes": "true" }), json!({ "code": ["src/**"] }));
+    let forge = TestForge::create(Kind::GitHub, repository(1500, 1, &lane).path()).await;
+    let site = site().config(json!({ "coordinator": { "forges": [forge.config()], "poll_interval": "1s" } }));
+    let _up = site.start(&["up"]).await;
+    let gantry =
+        async |args: &[&str]| site.gantry(&[args, &["--format", "json"]].concat()).await.exits(0).json();
+    let mut items = Vec::new();
+    for _ in 0..8 {
+        let item = gantry(&["run", "--repo", forge.name(), "--title", "Make it"]).await;
+        forge.report_ci(item["commit"].as_str().unwrap(), "build", Outcome::Success, "").await;
+        items.push(item);
+    }
+    for item in &items {
+        site.items("wait", item, &["--until", "green"]).await.exits(0);
+    }
+    let plan = gantry(&["land", "plan", forge.name()]).await;
+    assert_eq!(plan["batch"].as_array().unwrap().len(), items.len());
+    let took = time(gantry(&["land", "approve", plan["id"].as_str().unwrap()])).await;
+    figure("A merge train of eight", format!("{took:.0} ms"), "");
 }
