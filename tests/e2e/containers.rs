@@ -21,6 +21,18 @@ async fn a_turn_ends_with_its_main_process_and_the_next_starts_clean() {
 }
 
 #[tokio::test]
+async fn many_repositories_keep_few_containers_and_a_checkout_that_lost_its_own_starts_clean() {
+    let site = site().config("worker: { slots: 4 }");
+    let _up = site.start(&["up"]).await;
+    let lane = command("test ! -e left; test -s README.md; touch left; : > README.md");
+    let repos: Vec<_> = (0..14).map(|_| repo(lane.clone(), &[(".gitignore", "left\n")])).collect();
+    for repo in repos.iter().chain([&repos[0], &repos[0]]) {
+        site.run(repo, &[]).await.exits(0);
+    }
+    eventually("all but 24 containers to go", async || (site.containers().len() <= 24).then_some(())).await;
+}
+
+#[tokio::test]
 async fn a_turn_that_exhausts_a_resource_is_stopped_with_the_cause_named() {
     let site = site().config("worker: { memory: 64MiB, processes: 64, disk: 20MiB }");
     let _up = site.start(&["up"]).await;

@@ -142,6 +142,28 @@ async fn a_lane_may_land_on_green_once_a_person_marks_it_ready_but_never_a_held_
 }
 
 #[tokio::test]
+async fn a_cancelled_landing_on_green_is_not_tried_again() {
+    let waits_for_ever = json!({ "apart": "test ! -e slow || sleep 600" });
+    let lane = lane(json!({ "landing": { "on_green": true }, "checks": waits_for_ever }));
+    let story = Story::start(Kind::GitHub, lane, json!({})).await;
+    let item = story.green("src/ready").await;
+    story.forge.push("main", "Slow it down", &[("slow", "")]).await;
+    story.forge.mark_ready(story.pull(&item).await.number).await;
+    let train = story.site.item_where("a train", |train| train["state"] == "running").await;
+    story.site.items("cancel", &train, &[]).await.exits(0);
+
+    // An item takes one look at a time, so by the third the first is over.
+    let proxy = story.forge.proxy();
+    let looks = || proxy.calls().iter().filter(|call| call.path.contains("/reviews")).count();
+    for round in 0..3 {
+        let before = looks();
+        story.forge.push("main", "Move on", &[("later", &round.to_string())]).await;
+        eventually("a look", async || (looks() > before).then_some(())).await;
+    }
+    assert_eq!(story.site.list().await.len(), 2);
+}
+
+#[tokio::test]
 async fn landing_on_green_tries_again_once_the_default_branch_is_mended() {
     let lane = lane(json!({ "landing": { "on_green": true }, "checks": { "apart": "test ! -s broken" } }));
     let story = Story::start(Kind::GitHub, lane, json!({})).await;

@@ -145,14 +145,23 @@ impl Engine {
     }
 
     /// A train that failed is followed by another once the default branch has moved, which may have mended it.
+    /// One that a person cancelled is not.
     async fn land_alone(self: &Arc<Self>, item: &Item, car: Car) -> Result<()> {
+        let (plan, stopped) = (&item.basis.plan, format!("stopped:{}:{}", item.id, car.head));
+        if self.store.kept::<()>(&stopped).await?.is_some() {
+            return Ok(());
+        }
         let (repository, mut approval) =
             (self.repository(&item.request.repository).await?, car.head.to_string());
-        for _ in 0..item.basis.plan.attempts {
+        for _ in 0..plan.attempts {
             let batch = Batch { repository: repository.name.clone(), cars: vec![car.clone()] };
             let train = self.land(&approval, batch, ON_GREEN.into()).await?;
-            let has_landed = train.train.as_ref().is_some_and(|train| !train.landed.is_empty());
-            let has_failed = train.is_finished() && !has_landed && train.outcome != Some(Outcome::Aborted);
+            if train.outcome == Some(Outcome::Aborted) {
+                // An approval is remembered for only a day.
+                return Ok(self.store.keep(&stopped, &(), plan.retention.0).await?);
+            }
+            let has_failed =
+                train.is_finished() && train.train.as_ref().is_none_or(|train| train.landed.is_empty());
             if !has_failed || train.basis.policy == repository.default_branch().await?.commit {
                 break;
             }

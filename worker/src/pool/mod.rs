@@ -27,9 +27,9 @@ const MAX_HOLD_BACK: Duration = Duration::from_millis(400);
 const LATELY: Duration = Duration::from_secs(2);
 /// A place's first jobs wait whatever the demand is.
 const FIRST_JOBS: usize = 4;
-/// A waiting container costs memory, and a checkout little but disk. So many more places keep the one than
-/// the other.
+/// Containers that may wait, on even the smallest worker. Each costs memory.
 const LEAST_WAITING: usize = 24;
+/// Places that keep their checkouts, which cost little but disk.
 const MOST_PLACES: usize = 64;
 /// One for a turn and one for its check.
 const COLD_CHECKOUTS: usize = 2;
