@@ -28,7 +28,7 @@ impl Engine {
         let read = async { self.lanes(repository, repository.default_branch().await?.commit, None).await };
         let Ok(lanes) = read.await else { return Ok(()) };
         let key = lane_key(&repository.name, lane);
-        if lanes.names().any(|name| name == lane)
+        if lanes.declares(lane)
             || self.store.list(&[], None, RECENT_ITEMS).await?.iter().any(|item| item.lane_key() == key)
         {
             return Ok(());

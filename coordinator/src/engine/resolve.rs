@@ -47,11 +47,9 @@ impl Engine {
         request: &Request,
     ) -> Result<(Arc<Basis>, Option<Obstacle>)> {
         let lanes = self.lanes(repository, policy, request.inline_lanes.as_deref()).await?;
-        let lane = lanes.lane(&request.lane).map_err(|refusal| {
-            match lanes.names().any(|name| name == request.lane) {
-                true => refusal.into(),
-                false => Error::NotFound(refusal.to_string()),
-            }
+        let lane = lanes.lane(&request.lane).map_err(|refusal| match lanes.declares(&request.lane) {
+            true => refusal.into(),
+            false => Error::NotFound(refusal.to_string()),
         })?;
         let located = match lane.harness_ref() {
             Some(reference) => self.locate_harness(repository, policy, reference).await?,

@@ -321,7 +321,7 @@ fn guidance_reaches_the_agent_only_if_its_commit_cannot_have_been_pushed() {
 }
 
 #[test]
-fn the_agent_is_told_the_lanes_checks_and_not_the_harnesss() {
+fn the_agent_is_told_the_checks_of_the_lane_and_not_of_the_harness() {
     let check = |command: &str, disclosed| Check { command: command.into(), disclosed, ..Check::default() };
     let plan = Plan { checks: vec![check("make test", true), check("hidden.sh", false)], ..Plan::default() };
     let told = prompt::turn(&after_reports(plan, Vec::new()));

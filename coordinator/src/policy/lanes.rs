@@ -102,6 +102,11 @@ impl Lanes {
         self.lanes.keys().map(String::as_str)
     }
 
+    /// Whether the file has such a lane, even one that is refused.
+    pub fn declares(&self, name: &str) -> bool {
+        self.lanes.contains_key(name)
+    }
+
     pub fn lane(&self, name: &str) -> Result<&Lane, Refusal> {
         match self.lanes.get(name) {
             Some(lane) => lane.as_ref().map_err(|problems| problems.clone().into()),
