@@ -1,7 +1,7 @@
 # Programs on PATH win over those that scripts/install downloads.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test chaos soak bench images test-images tools test-tools schemas fixture dist
+.PHONY: demo test chaos soak bench images test-images tools test-tools schemas prices fixture dist
 
 demo: tools images
 	cargo build --workspace
@@ -47,6 +47,10 @@ test-images:
 
 schemas:
 	for name in lanes plugin config; do cargo run -q -p gantry -- schema $$name > docs/schemas/$$name.schema.json; done
+
+prices:
+	python3 -m venv .tools/prices && .tools/prices/bin/pip install --quiet genai-prices==0.4.2
+	.tools/prices/bin/python scripts/prices > .tools/prices.json && mv .tools/prices.json worker/src/gateway/prices.json
 
 # Records what Gantry stores today in tests/formats/, for later versions to prove that they still read it.
 fixture: tools

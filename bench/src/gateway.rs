@@ -10,13 +10,14 @@ use tokio::net::TcpListener;
 
 use crate::measure::{megabytes, percentile, row, time};
 
-const PLENTY: Allowance = Allowance { tokens: u64::MAX, cost_micros: None, shared: false };
+const PLENTY: Allowance =
+    Allowance { tokens: u64::MAX, cost_micros: None, default_cost_micros: None, shared: false, wait: false };
 
 struct Generous;
 
 #[async_trait::async_trait]
 impl Ledger for Generous {
-    async fn spend(&self, _: Usage) -> anyhow::Result<Allowance> {
+    async fn spend(&self, _: Usage, _: Option<gantry_proto::v1::Reservation>) -> anyhow::Result<Allowance> {
         Ok(PLENTY)
     }
 }

@@ -89,6 +89,9 @@ pub enum Command {
     /// List, invite, drain and revoke workers
     #[command(subcommand, after_help = "Example:\n  gantry workers ls")]
     Workers(crate::workers::Workers),
+    /// List and resume the model accounts that a limit or an outage has paused
+    #[command(subcommand, after_help = "Example:\n  gantry providers ls")]
+    Providers(crate::providers::Providers),
     /// Make, list and revoke operators' tokens
     #[command(subcommand, after_help = "Example:\n  gantry tokens create ci --role submit --repo 'acme/*'")]
     Tokens(crate::tokens::Tokens),
@@ -212,7 +215,7 @@ pub struct Wait {
     /// How far to follow the item
     #[arg(long, value_enum, default_value_t)]
     pub until: Until,
-    /// Give up waiting after this long, such as 30m
+    /// Give up after this long in all, such as 30m
     #[arg(long = "timeout", id = "timeout", value_name = "DURATION", value_parser = from_now)]
     pub deadline: Option<Instant>,
 }

@@ -9,6 +9,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::home::{PASSING_SOCKET, STANDING_SOCKET};
 use crate::output::note;
 use crate::parts::{LOCK_RETRY, Parts, Purpose, try_lock};
+use crate::providers;
 
 /// A page of the largest items.
 const MOST_REPLY_BYTES: usize = 64 << 20;
@@ -74,13 +75,13 @@ pub async fn with_client_by<T>(
 ) -> Result<T> {
     let mut waiting = false;
     let mut parts = loop {
-        match Client::standing(context).await {
+        match wait.limit("the coordinator answered", Client::standing(context)).await? {
             Ok(mut client) => return work(&mut client).await,
             Err(failure) if !context.targets.is_empty() => return Err(failure),
             Err(_) => {}
         }
         if let Some(lock) = try_lock(&context.home)? {
-            break Parts::start(context, purpose, lock).await?;
+            break wait.limit("Gantry had started", Parts::start(context, purpose, lock)).await??;
         }
         if let Ok(mut client) = Client::connect(vec![context.home.target(PASSING_SOCKET)]).await {
             if purpose == Purpose::Answer {
@@ -96,8 +97,16 @@ pub async fn with_client_by<T>(
         }
     };
     let target = parts.target.clone();
+    let with_own = async {
+        let mut client = Client { is_own: true, ..Client::connect(vec![target]).await? };
+        if purpose == Purpose::Work {
+            // Whoever starts work by hand may just have paid the bill, and a try costs nothing.
+            providers::resume(&client, None).await?;
+        }
+        work(&mut client).await
+    };
     let result = tokio::select! {
-        result = async { work(&mut Client { is_own: true, ..Client::connect(vec![target]).await? }).await } => result,
+        result = with_own => result,
         Err(failure) = parts.ended() => Err(failure),
     };
     parts.stop().await;

@@ -37,8 +37,13 @@ pub struct Context {
 impl Context {
     pub fn load(global: &Global) -> Result<Self> {
         let home = Home::new(global.home.as_deref())?;
-        let file =
-            global.config.clone().or_else(|| Some(home.path("config.yaml")).filter(|file| file.exists()));
+        let usual = || document::find(&["config.yaml", "config.yml"], |name| home.path(name).exists());
+        let file = match &global.config {
+            Some(file) => Some(file.clone()),
+            None => usual()
+                .map_err(|both| Exit::Invalid.because(format!("in {}, {both}", home.path("").display())))?
+                .map(|name| home.path(name)),
+        };
         let config = match &file {
             Some(file) => document::read(&file.to_string_lossy(), &read(file)?)
                 .map_err(|problems| Exit::Invalid.because(problems))?,
@@ -85,7 +90,7 @@ pub fn repository_root(path: &Path) -> Result<PathBuf> {
     Ok(objects.root().canonicalize()?)
 }
 
-/// `--repo` as a coordinator needs it: a path is made absolute, and anything else passes as it is.
+/// `--repo` as a coordinator needs it: a path becomes its repository's top, and anything else passes as it is.
 pub fn repository_name(given: Option<&str>) -> Result<String> {
     match given {
         None => match repository_root(&std::env::current_dir()?) {
@@ -95,7 +100,8 @@ pub fn repository_name(given: Option<&str>) -> Result<String> {
             }
         },
         Some(name) if Path::new(name).exists() => {
-            Ok(Path::new(name).canonicalize()?.to_string_lossy().into_owned())
+            let root = repository_root(Path::new(name)).or_else(|_| Path::new(name).canonicalize())?;
+            Ok(root.to_string_lossy().into_owned())
         }
         Some(name) if name.starts_with('.') => {
             Err(Exit::Invalid.because(format!("there is no repository at {name}; check --repo")))

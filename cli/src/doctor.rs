@@ -10,13 +10,14 @@ use gantry_worker::doctor as worker;
 use serde_json::json;
 
 use crate::args::Format;
-use crate::client::Client;
+use crate::client::{Client, with_client};
 use crate::config::{Context, repository_root};
 use crate::failure::{Exit, Result};
-use crate::{lanes, output, redis};
+use crate::parts::Purpose;
+use crate::{lanes, output, providers, redis};
 
 pub async fn doctor(context: Context) -> Result<Exit> {
-    let lanes_file = repository_root(Path::new(".")).ok().and_then(|root| lanes::find_file(&root));
+    let lanes_file = repository_root(Path::new(".")).map_or(Ok(None), |root| lanes::find_file(&root))?;
     let report = lanes_file.map(|file| lanes::report_on_file(&context, &file, None, &[])).transpose()?;
     let mut found = vec![("git".to_owned(), git().await), ("redis".into(), redis(&context).await)];
     match worker::docker().await {
@@ -31,6 +32,7 @@ pub async fn doctor(context: Context) -> Result<Exit> {
         Err(error) => found.push(("docker".into(), Health::Broken(error.to_string()))),
     }
     found.push(("model keys".into(), keys(&context, report.as_ref())));
+    found.extend(paused_accounts(&context).await);
     found.extend(
         coordinator::forges(&context.config.coordinator, Path::new("."), tempfile::tempdir()?.path()).await,
     );
@@ -67,6 +69,26 @@ pub async fn doctor(context: Context) -> Result<Exit> {
         ),
     }
     Ok(if healthy { Exit::Success } else { Exit::Unsuccessful })
+}
+
+/// A coordinator that cannot be asked is another line's finding.
+async fn paused_accounts(context: &Context) -> Vec<(String, Health)> {
+    let pauses = match Client::standing(context).await {
+        Ok(client) => providers::paused(&client).await,
+        Err(_) if context.targets.is_empty() && context.home.path("redis").exists() => {
+            with_client(context, Purpose::Answer, async |client| providers::paused(client).await).await
+        }
+        Err(failure) => Err(failure),
+    };
+    let finding = |it: gantry_proto::v1::ProviderPause| {
+        let reason = output::headline(&it.reason, 300);
+        let detail = format!(
+            "{} is paused since {}: {reason}; `gantry providers resume` tries it now",
+            it.upstream, it.since
+        );
+        (it.provider, if it.cause == "no_credit" { Health::Broken(detail) } else { Health::Risky(detail) })
+    };
+    pauses.unwrap_or_default().into_iter().map(finding).collect()
 }
 
 async fn git() -> Health {

@@ -3,10 +3,11 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use gantry_proto::v1::watch_response::Update;
 use gantry_proto::v1::{self, Item, ItemRequest, State, WatchRequest};
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use crate::args::{Format, Until, Wait};
@@ -57,18 +58,35 @@ pub async fn watch(
     }
 }
 
-/// Completes at Ctrl-C or SIGTERM, which from now on no longer end the process.
+/// Completes at Ctrl-C, SIGTERM or the terminal's closing, which from now on no longer end the process.
 pub fn interruption() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hang_up = (!ignores_hang_ups()).then(|| signal(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
+            Some(_) = OptionFuture::from(hang_up.as_mut().map(Signal::recv)) => {}
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
     })
 }
 
+/// As under `nohup`, which listening for the signal would undo.
+fn ignores_hang_ups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals & 1 << (SignalKind::hangup().as_raw_value() - 1) != 0)
+}
+
 impl Wait {
+    /// `before` completes "timed out before".
+    pub async fn limit<T>(self, before: &str, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            done = work => Ok(done),
+            () = self.run_out() => Err(Exit::TimedOut.because(format!("timed out before {before}"))),
+        }
+    }
     pub async fn run_out(self) {
         sleep(self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now())).await
     }
@@ -100,7 +118,9 @@ pub async fn settle(
         }
         Update::Item(item) => drop(latest.send_replace(item)),
     });
+    let mut credit = seen.clone();
     let cut_short = tokio::select! {
+        Ok(()) = async { credit.wait_for(|item| item.out_of_credit).await.map(drop) } => Some(Exit::Unsuccessful),
         watched = watched => watched.map(|()| None)?,
         never = display.waits(seen.clone()) => never,
         () = wait.run_out() => Some(Exit::TimedOut),
@@ -108,8 +128,12 @@ pub async fn settle(
     };
     drop(display);
     item = seen.borrow().clone();
-    if cut_short.is_some() {
-        // Left open, it would start up unasked in the middle of the next command.
+    if item.out_of_credit {
+        note(format!(
+            "the model account has no credit; add some, then run `gantry providers resume` and `gantry items wait {id}`"
+        ));
+    } else if cut_short.is_some() {
+        // Left open, it would start up unasked under the next `gantry up`.
         if client.is_own && start == Start::Submitted && matches!(item.state(), State::Ready | State::Running)
         {
             item = client.operator.cancel(ItemRequest { id }).await.map_or(item, tonic::Response::into_inner);

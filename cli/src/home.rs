@@ -43,6 +43,11 @@ impl Home {
         self.path.join(name)
     }
 
+    pub fn is_full(&self) -> bool {
+        rustix::fs::statvfs(&self.path)
+            .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20)
+    }
+
     /// Creates a folder in it that only this user can enter.
     pub fn private(&self, name: &str) -> Result<PathBuf> {
         let path = self.path(name);

@@ -34,7 +34,10 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
             Items::Log { id, follow, .. } => return log(client, &id, follow, format).await,
             Items::Diff { id } => return download(client, id, Artifact::Diff, format).await,
             Items::Wait { id, .. } => {
-                let item = operator.get(ItemRequest { id }).await?.into_inner();
+                let item = wait
+                    .limit("the coordinator answered", operator.get(ItemRequest { id }))
+                    .await??
+                    .into_inner();
                 return settle(client, item, Start::Existing, wait, format).await;
             }
             Items::Show { id } => operator.get(ItemRequest { id }).await,

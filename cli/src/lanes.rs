@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gantry_coordinator::gate::Decision;
 use gantry_coordinator::offline::{self, LanesReport};
-use gantry_coordinator::policy::{File, LANES_PATHS};
+use gantry_coordinator::policy::{File, LANES_PATHS, document};
 use gantry_proto::v1::{AcceptHarnessRequest, CheckLanesRequest, PauseLaneRequest};
 use serde_json::{Value, json};
 
@@ -80,8 +80,9 @@ async fn pause(context: &Context, LaneIn { lane, repo }: LaneIn, paused: bool) -
 }
 
 /// The lanes file in a work tree.
-pub fn find_file(root: &Path) -> Option<PathBuf> {
-    LANES_PATHS.iter().map(|path| root.join(path)).find(|path| path.exists())
+pub fn find_file(root: &Path) -> Result<Option<PathBuf>> {
+    let found = document::find(&LANES_PATHS, |path| root.join(path).exists());
+    Ok(found.map_err(|both| Exit::Invalid.because(both))?.map(|path| root.join(path)))
 }
 
 pub fn report_on_file(
@@ -129,8 +130,11 @@ async fn reports(
             .map(|report| about(serde_json::from_str(&report.json).unwrap_or_default(), report.repository))
             .collect());
     }
-    let here = || find_file(Path::new("")).or_else(|| find_file(&repository_root(Path::new(".")).ok()?));
-    let path = source.file.or_else(here).ok_or_else(|| {
+    let mut path = source.file;
+    for root in [PathBuf::new()].into_iter().chain(repository_root(Path::new(".")).ok()) {
+        path = if path.is_none() { find_file(&root)? } else { path };
+    }
+    let path = path.ok_or_else(|| {
         Exit::Invalid.because("there is no lanes file here; name one, or run `gantry init`")
     })?;
     Ok(vec![about(

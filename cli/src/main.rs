@@ -14,6 +14,7 @@ mod land;
 mod lanes;
 mod output;
 mod parts;
+mod providers;
 mod redis;
 mod run;
 mod serve;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         .with_target(false)
         .init();
     let is_gate = matches!(cli.command, Command::Gate(_));
+    let home = home::Home::new(cli.global.home.as_deref());
     let result = runtime(&cli.command).map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(execute(cli));
         // A silent connection or a slow disk must not keep the process alive.
@@ -57,6 +59,10 @@ fn main() -> ExitCode {
     });
     let exit = result.and_then(output::unless_lost).unwrap_or_else(|failure| {
         output::note(format!("gantry: {}", failure.message));
+        // A full disk shows as whatever it broke first, such as a Redis that has gone.
+        if let Some(folder) = home.ok().filter(home::Home::is_full).map(|home| home.path("")) {
+            output::note(format!("gantry: the disk that holds {} is full; make room", folder.display()));
+        }
         if is_gate { Exit::Usage } else { failure.exit }
     });
     ExitCode::from(exit as u8)
@@ -86,6 +92,7 @@ async fn execute(cli: Cli) -> Result<Exit> {
         Command::Stats(arguments) => stats::execute(context()?, arguments).await,
         Command::Tokens(command) => tokens::execute(context()?, command).await,
         Command::Workers(command) => workers::execute(context()?, command).await,
+        Command::Providers(command) => providers::execute(context()?, command).await,
         Command::Certs(certs) => certs::make(&certs),
         Command::Doctor => doctor::doctor(context()?).await,
         Command::Init => setup::init(),

@@ -170,12 +170,17 @@ pub fn item(item: &Item, format: Format) {
     });
     let spent = item.usage.filter(|usage| usage.requests > 0).map(|usage| {
         let cost = cost(&usage).map_or("cost unknown".into(), |dollars| format!("${dollars:.4}"));
-        format!("{} tokens of {}, {cost}", usage.input_tokens + usage.output_tokens, item.model)
+        format!(
+            "{} tokens of {}, {cost}",
+            usage.input_tokens + usage.output_tokens + usage.cache_write_tokens,
+            item.model
+        )
     });
     let fields = [
         ("item", item.id.clone()),
         ("title", headline(&item.title, 200)),
         ("lane", format!("{} in {}", item.lane, item.repository)),
+        ("base", item.base_commit.clone()),
         ("state", state_name(item) + &outcome.unwrap_or_default()),
         ("reason", item.reason.clone()),
         ("waiting for", item.waiting_for.clone()),

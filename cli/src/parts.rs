@@ -69,7 +69,7 @@ impl Parts {
             state_dir: home.private("coordinator")?,
             socket: home.socket(socket),
             only_providers: (redis.is_some() && coordinator.listen.is_none()).then_some(providers),
-            intake: purpose == Purpose::Serve,
+            is_standing: purpose == Purpose::Serve,
             page: purpose == Purpose::Serve,
         };
         coordinator.redis.url = coordinator.redis.url.or(redis.as_ref().map(|redis| redis.url.clone()));

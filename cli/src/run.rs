@@ -1,9 +1,9 @@
 //! `gantry run`.
 
 use gantry_coordinator::policy::{Vendor, starter};
-use gantry_proto::v1::{SubmitRequest, submit_request};
+use gantry_proto::v1::{Item, ListRequest, State, SubmitRequest, submit_request};
 
-use crate::args::{Agent, Run};
+use crate::args::{Agent, Run, Wait};
 use crate::client::{Client, with_client_by};
 use crate::config::{Context, read_text, repository_name};
 use crate::failure::{Exit, Result};
@@ -19,15 +19,36 @@ pub async fn run(context: Context, run: Run) -> Result<Exit> {
         request.metadata_mut().insert(gantry_proto::trace::HEADER, span);
     }
     if detach {
-        let item = Client::standing(&context).await?.operator.submit(request).await?.into_inner();
-        output::item(&item, context.format);
+        let mut client = wait.limit("the coordinator answered", Client::standing(&context)).await??;
+        output::item(&submit(&mut client, request, wait).await?, context.format);
         return Ok(Exit::Success);
     }
     with_client_by(&context, Purpose::Work, wait, async |client| {
-        let item = client.operator.submit(request).await?.into_inner();
+        if client.is_own {
+            mention_unfinished(client).await?;
+        }
+        let item = submit(client, request, wait).await?;
         settle(client, item, Start::Submitted, wait, context.format).await
     })
     .await
+}
+
+async fn submit(client: &mut Client, request: tonic::Request<SubmitRequest>, wait: Wait) -> Result<Item> {
+    let what = "the ticket was accepted; see that the repository answers";
+    Ok(wait.limit(what, client.operator.submit(request)).await??.into_inner())
+}
+
+/// Parts that one run has started work on no other item, which can still hold a place in its lane.
+async fn mention_unfinished(client: &mut Client) -> Result<()> {
+    let states = vec![State::Ready.into(), State::Running.into()];
+    let listed = client.operator.list(ListRequest { states, page_size: 3, ..Default::default() }).await?;
+    for Item { id, title, .. } in listed.into_inner().items {
+        let title = output::headline(&title, 50);
+        output::note(format!(
+            "an earlier item, \"{title}\", is unfinished and stays so; see `gantry items wait|cancel {id}`"
+        ));
+    }
+    Ok(())
 }
 
 fn request(run: Run) -> Result<SubmitRequest> {

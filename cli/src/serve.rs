@@ -50,7 +50,7 @@ pub async fn coordinator(mut context: Context, listen: Listen) -> Result<Exit> {
         state_dir: home.private("coordinator")?,
         socket: home.socket(STANDING_SOCKET),
         only_providers: None,
-        intake: true,
+        is_standing: true,
         page: false,
     };
     let coordinator = Coordinator::start(context.config.coordinator.clone(), host).await?;

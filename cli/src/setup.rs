@@ -12,7 +12,7 @@ use crate::{lanes, output};
 
 pub fn init() -> Result<Exit> {
     let root = repository_root(Path::new("."))?;
-    if let Some(existing) = lanes::find_file(&root) {
+    if let Some(existing) = lanes::find_file(&root)? {
         return Err(Exit::Invalid
             .because(format!("{} already exists; edit it, or remove it first", existing.display())));
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::Settings;
 use crate::engine::remote_of;
 use crate::forge::Forge;
-use crate::repo::{Mirrors, Objects};
+use crate::repo::{Branch, Mirrors, Objects};
 use crate::store::Store;
 
 pub enum Health {
@@ -33,7 +33,7 @@ pub async fn forges(settings: &Settings, clone: &Path, scratch: &Path) -> Vec<(S
     served.extend(origin.filter(|origin| served.iter().all(|forge| forge.name() != origin.name())));
     for forge in served {
         let fix = "check the name, and that the credential can write its code, issues and pull requests";
-        let health = repository(&*forge, scratch)
+        let health = repository(&*forge, &settings.prefix, scratch)
             .await
             .unwrap_or_else(|error| Health::Broken(format!("{error:#}; {fix}")));
         found.push((forge.name().to_owned(), health));
@@ -41,9 +41,16 @@ pub async fn forges(settings: &Settings, clone: &Path, scratch: &Path) -> Vec<(S
     found
 }
 
-async fn repository(forge: &dyn Forge, scratch: &Path) -> anyhow::Result<Health> {
+async fn repository(forge: &dyn Forge, prefix: &str, scratch: &Path) -> anyhow::Result<Health> {
+    if forge.locate().await?.archived {
+        return Ok(Health::Broken(crate::engine::archived(forge.name())));
+    }
     let remote = remote_of(forge).await?;
-    let branch = Mirrors::new(scratch.into()).open(&remote.url)?.remote_head(&remote).await?.name;
+    let mirror = Mirrors::new(scratch.into(), prefix).open(&remote.url, "")?;
+    let (Branch { name: branch, .. }, has_prefix) = mirror.remote_head(&remote).await?;
+    if has_prefix {
+        return Ok(Health::Broken(crate::engine::prefix_taken(prefix)));
+    }
     Ok(match forge.could_merge_unreviewed(&branch).await? {
         Some(true) => Health::Risky(format!(
             "Gantry's credential could merge into {branch} unreviewed; protect it with a required approval"

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use bstr::BString;
 use serde::Serialize;
 
 use crate::Settings;
@@ -11,6 +12,7 @@ use crate::gate::Verdict;
 use crate::ids::ObjectId;
 use crate::policy::{
     self, Ceiling, File, Harness, HarnessRef, LANES_PATHS, Lanes, Refusal, RepositoryDefaults, Resolved,
+    document,
 };
 use crate::repo::Objects;
 
@@ -29,9 +31,7 @@ pub fn gate(
     // A harness in the repository names more scripts that checks run. A pinned one is out of reach here.
     let rules = match lane.harness_ref() {
         Some(HarnessRef::Folder(folder)) => {
-            let harness = Harness::read(|path| {
-                objects.file(objects.tree_of(policy).ok()?, &format!("{folder}/{path}")).ok()?
-            })?;
+            let harness = objects.harness(policy, folder)??;
             policy::resolve(lane, Some(&harness), &settings.ceiling, None)?.plan.rules
         }
         _ => lane.rules(&settings.ceiling),
@@ -58,14 +58,30 @@ pub(crate) fn lanes_at(
     operator: &RepositoryDefaults,
 ) -> Result<Result<Lanes, Refusal>> {
     let tree = objects.tree_of(commit)?;
-    for name in LANES_PATHS {
-        if let Some(node) = objects.find(tree, name.into())? {
-            // Skipping a link here would silently drop the rules that it leads to.
-            let bytes = objects.read(node.id).with_context(|| format!("cannot read {name}"))?;
-            return Ok(Lanes::read(Some(File { name, bytes: &bytes }), inline, operator));
-        }
+    let nodes = LANES_PATHS.iter().map(|&name| Ok((name, objects.find(tree, name.into())?)));
+    let nodes: BTreeMap<_, _> = nodes.collect::<Result<_>>()?;
+    let name = match document::find(&LANES_PATHS, |name| nodes[name].is_some()) {
+        Ok(name) => name,
+        Err(both) => return Ok(Err(both.into())),
+    };
+    let Some((name, node)) = name.and_then(|name| Some((name, nodes[name]?))) else {
+        return Ok(Lanes::read(None, inline, operator));
+    };
+    // Skipping a link here would silently drop the rules that it leads to.
+    let bytes = objects.read(node.id).with_context(|| format!("cannot read {name}"))?;
+    Ok(Lanes::read(Some(File { name, bytes: &bytes }), inline, operator))
+}
+
+impl Objects {
+    /// The outer error is git's, and says nothing of the harness.
+    pub(crate) fn harness(&self, commit: ObjectId, folder: &str) -> Result<Result<Harness, Refusal>> {
+        let (tree, failure) = (self.tree_of(commit)?, std::cell::Cell::new(None));
+        let read = |path: &str| {
+            self.file(tree, &format!("{folder}/{path}")).map_err(|error| failure.set(Some(error)))
+        };
+        let harness = Harness::read(|path| read(path).ok()?);
+        failure.take().map_or(Ok(harness), Err)
     }
-    Ok(Lanes::read(None, inline, operator))
 }
 
 /// The lane that was named, or else the only one.
@@ -80,7 +96,7 @@ pub(crate) fn choose_lane<'a>(lanes: &'a Lanes, named: Option<&'a str>) -> Resul
 #[derive(Default, Serialize)]
 pub struct LanesReport {
     pub errors: Vec<String>,
-    /// Keys that have no effect.
+    /// Keys and patterns that have no effect.
     pub notes: Vec<String>,
     pub lanes: BTreeMap<String, Resolved>,
 }
@@ -90,15 +106,17 @@ impl LanesReport {
         Self { errors: error.to_string().lines().map(String::from).collect(), ..Self::default() }
     }
 
-    /// `harness` gives `None` for one that cannot be reached from here.
+    /// `harness` gives `None` for one that cannot be reached from here. `files` are the repository's, if known.
     pub(crate) fn new(
         lanes: &Lanes,
         ceiling: Option<&Ceiling>,
         only: Option<&str>,
         labels: &[String],
         harness: impl Fn(&HarnessRef) -> Option<Result<Harness, Refusal>>,
+        files: Option<&[BString]>,
     ) -> Self {
-        let lint = policy::lint(lanes, ceiling, &harness);
+        let mut lint = policy::lint(lanes, ceiling, &harness);
+        lint.notes.extend(files.into_iter().flat_map(|files| policy::unmatched_patterns(lanes, files)));
         let texts = |problems: Vec<policy::Problem>| problems.iter().map(ToString::to_string).collect();
         let mut report =
             Self { errors: texts(lint.errors), notes: texts(lint.notes), lanes: BTreeMap::new() };
@@ -133,8 +151,10 @@ impl LanesReport {
         only: Option<&str>,
         labels: &[String],
     ) -> Self {
-        let operator = match settings.zip(Objects::discover(root).ok()) {
-            Some((settings, objects)) => defaults_for(settings, &objects),
+        let objects = Objects::discover(root).ok();
+        let files = objects.as_ref().and_then(|objects| objects.tracked_files().ok());
+        let operator = match settings.zip(objects.as_ref()) {
+            Some((settings, objects)) => defaults_for(settings, objects),
             None => RepositoryDefaults::for_repository(
                 settings.map_or(&[], |it| &it.repositories),
                 &root.to_string_lossy(),
@@ -147,7 +167,7 @@ impl LanesReport {
             HarnessRef::Pin { .. } => None,
         };
         Lanes::read(Some(file), None, operator).map_or_else(Self::failed, |lanes| {
-            Self::new(&lanes, settings.map(|it| &it.ceiling), only, labels, harness)
+            Self::new(&lanes, settings.map(|it| &it.ceiling), only, labels, harness, files.as_deref())
         })
     }
 }

@@ -22,8 +22,8 @@ pub struct Host {
     pub socket: PathBuf,
     /// The providers of the one worker, when no other can ever connect.
     pub only_providers: Option<Vec<gantry_proto::v1::Provider>>,
-    /// Whether to take in labelled tickets, which a coordinator started for one run must not.
-    pub intake: bool,
+    /// One that was started for a single command takes in no tickets, and works only on that command's items.
+    pub is_standing: bool,
     /// Whether to make a link to the web page, with a loopback listener for it if there is no other.
     pub page: bool,
 }

@@ -29,9 +29,9 @@ pub struct Settings {
     pub forges: Vec<ForgeConfig>,
     /// What no harness or lane can exceed.
     pub ceiling: policy::Ceiling,
-    /// A default image, set-up and lanes, by repository pattern.
+    /// A default image, set-up and lanes, and what else may be read, by repository pattern.
     pub repositories: Vec<policy::RepositoryDefaults>,
-    /// By model name, or by a prefix that ends in `*`. A model with no price has an unknown cost.
+    /// By model name, or by a prefix that ends in `*`. They go before the table that workers ship.
     pub prices: BTreeMap<String, Price>,
     /// Starts the names of Gantry's branches and labels.
     pub prefix: String,
@@ -153,9 +153,9 @@ impl Default for Limits {
 pub struct Price {
     pub input: f64,
     pub output: f64,
-    /// The price of input by default.
+    /// By default it stands to `input` as in the shipped table, or else equals it.
     pub cache_read: Option<f64>,
-    /// The price of input by default.
+    /// By default it stands to `input` as in the shipped table, or else equals it.
     pub cache_write: Option<f64>,
 }
 

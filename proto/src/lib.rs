@@ -19,6 +19,15 @@ pub const PROTOCOL: std::ops::RangeInclusive<u32> = 1..=1;
 /// The most bytes that one part of a streamed upload or download carries.
 pub const CHUNK_BYTES: usize = 1 << 20;
 
+/// The arguments that run a check or a set-up command as CI systems do: in bash if the image has it, and
+/// stopping at the first command that fails, in a pipeline too.
+pub fn script(commands: &str) -> Vec<String> {
+    // On one line, so that the shell's messages count the lines of `commands`.
+    let launch = "command -v bash >/dev/null && exec bash -eo pipefail -c \"$1\"; \
+                  (set -o pipefail) 2>/dev/null && exec /bin/sh -eo pipefail -c \"$1\"; exec /bin/sh -ec \"$1\"";
+    ["/bin/sh", "-c", launch, "sh", commands].map(String::from).into()
+}
+
 /// Where things are inside a job's container.
 pub mod paths {
     pub const CHECKOUT: &str = "/checkout";

@@ -14,7 +14,8 @@ async fn codex_and_mini_swe_agent_each_finish_a_two_turn_item() {
         scripted(MINI_SWE),
         json!({ "run": { "image": "gantry/test-mini-swe", "command": { "grant": { "model": "claude-scripted" } } } }),
     );
-    for (lane, resumes) in [(json!({ "run": { "agent": { "vendor": "codex" } } }), true), (mini, false)] {
+    let codex = json!({ "run": { "agent": { "vendor": "codex" } } });
+    for (lane, resumes, cost) in [(codex, true, json!(0.001212)), (mini, false, Value::Null)] {
         let model =
             Model::turns(&[("echo 41 > answer", "Wrote it."), ("echo 42 > answer", "Corrected it.")]).await;
         let repo = repo(
@@ -31,7 +32,7 @@ async fn codex_and_mini_swe_agent_each_finish_a_two_turn_item() {
         assert_eq!(last.turn == 1, resumes);
         assert_eq!(
             (&item["usage"]["requests"], &item["usage"]["cache_read_tokens"], &item["usage"]["cost_usd"]),
-            (&json!(4), &json!(120), &Value::Null)
+            (&json!(4), &json!(120), &cost)
         );
     }
 }
@@ -86,13 +87,17 @@ async fn a_cost_cap_stops_a_loop_and_an_unknown_price_cannot_satisfy_it() {
     assert_eq!((text(&item["outcome"]), model.requests().len()), ("operator_error", 3));
 }
 
-#[tokio::test]
-async fn a_lanes_daily_cap_holds_across_workers_and_restarts() {
-    // The cap starts afresh at midnight.
+/// A daily cap starts afresh at midnight.
+pub async fn keep_clear_of_midnight() {
     let left_today = 86_400 - UNIX_EPOCH.elapsed().unwrap().as_secs() % 86_400;
     if left_today < 120 {
         tokio::time::sleep(Duration::from_secs(left_today)).await;
     }
+}
+
+#[tokio::test]
+async fn a_lanes_daily_cap_holds_across_workers_and_restarts() {
+    keep_clear_of_midnight().await;
     let (redis, model) = (Redis::start().await, Model::start(|_| Reply::text("More.")).await);
     let site = site().env("GANTRY_REDIS_URL", redis.url());
     let coordinator = site.start(&["coordinator"]).await;
@@ -116,7 +121,7 @@ async fn a_lanes_daily_cap_holds_across_workers_and_restarts() {
     }
     all_wait().await;
     let requests = model.requests().len();
-    assert!((10..=11).contains(&requests), "{requests} requests of 110 tokens");
+    assert_eq!(requests, 9, "requests of 130 tokens");
 
     coordinator.kill();
     redis.call(&["del", "gantry:holds"]);
@@ -127,36 +132,31 @@ async fn a_lanes_daily_cap_holds_across_workers_and_restarts() {
 }
 
 #[tokio::test]
-async fn a_providers_limit_holds_its_jobs_until_the_reset_and_spends_no_attempt() {
-    let limited = AtomicBool::new(true);
-    let model = Model::start(move |request| match request.tool_results.len() {
-        0 if request.body.to_string().contains("touch begun") => Reply::text("Done."),
-        0 => Reply::shell("touch begun"),
-        _ if limited.swap(false, Ordering::Relaxed) => {
-            Reply::error(429, &[("retry-after", "11")], "usage limit")
+async fn a_short_limit_is_waited_out_in_the_container_and_a_long_one_keeps_the_work() {
+    for (reset, containers) in [("11", 1), ("3600", 2)] {
+        let limited = AtomicBool::new(true);
+        let model = Model::start(move |request| match request.tool_results.len() {
+            0 if request.body.to_string().contains("touch begun") => Reply::text("Done."),
+            0 => Reply::shell("touch begun"),
+            _ if limited.swap(false, Ordering::Relaxed) => {
+                Reply::error(429, &[("retry-after", reset)], "usage limit")
+            }
+            _ => Reply::text("Done."),
+        })
+        .await;
+        let site = site().model(&model);
+        let _up = site.start(&["up"]).await;
+        let frugal = repo(with(claude(), json!({ "attempts": 1, "budgets": { "max_turns": 1 } })), &[]);
+        let item = site.run(&frugal, &["--detach"]).await.exits(0).json();
+        if containers > 1 {
+            site.item_where("the pause", |item| text(&item["waiting_for"]).contains("usage limit")).await;
+            site.gantry(&["providers", "resume"]).await.exits(0);
         }
-        _ => Reply::text("Done."),
-    })
-    .await;
-    let site = site().model(&model);
-    let _up = site.start(&["up"]).await;
-    let frugal = repo(with(claude(), json!({ "attempts": 1, "budgets": { "max_turns": 1 } })), &[]);
-    let first = site.run(&frugal, &["--detach"]).await.exits(0).json();
-    site.item_where("the hold", |item| {
-        text(&item["waiting_for"]).contains("anthropic, which is used up until")
-    })
-    .await;
-
-    let second = site.run(&frugal, &["--detach"]).await.exits(0).json();
-    site.run(&repo(command("touch made"), &[]), &[]).await.exits(0);
-    for item in [first, second] {
         let item = site.items("wait", &item, &[]).await.exits(0).json();
         assert_eq!(
             (&item["turns"], frugal.changes(text(&item["commit"]))),
             (&json!(1), vec!["A begun".to_owned()])
         );
+        assert_eq!(site.log(&item, "turn_start").await.len(), containers);
     }
-    let [held] = &site.log(&site.list().await[2], "held").await[..] else { panic!("not held exactly once") };
-    let started = site.log(&site.list().await[1], "turn_start").await;
-    assert!(text(&started[0]["timestamp"]) >= text(&held["data"]["until"]));
 }

@@ -56,7 +56,7 @@ async fn statistics_count_failed_attempts_and_never_call_an_unknown_cost_zero() 
     let seconds = &one["total"]["seconds_to_proposal"];
     assert!(seconds.as_f64().unwrap() > 0.0);
     let known = json!({
-        "items": 3, "proposed": 2, "merged": 1, "declined": 1, "turns": 3, "tokens": 330, "cost_usd": 3.0,
+        "items": 3, "proposed": 2, "merged": 1, "declined": 1, "turns": 3, "tokens": 390, "cost_usd": 3.0,
         "cost_per_merged_usd": 3.0, "merged_per_day": 0.5, "yield": 0.5, "turns_per_item": 1.0,
         "seconds_to_proposal": seconds,
     });

@@ -127,6 +127,17 @@ async fn submodules_and_lfs_files_are_laid_out_and_stay_as_they_are() {
     assert_eq!(repo.show(text(&item["commit"]), "seen"), "pinned\nlarge");
     run("echo edit >> vendor/lib/lib.txt").await.exits(1).says("vendor/lib/lib.txt: it lies in a submodule");
     run("echo edit >> model.bin").await.exits(1).says("model.bin: it is stored in Git LFS");
+
+    repo.shell("git rm -q .gitattributes; mkdir models; git mv model.bin models");
+    repo.commit(&[]);
+    let copy = async || {
+        let lanes = site.file("lanes.yaml", lanes(command("head -c 7 models/model.bin > seen")));
+        let item = site.run(&repo, &["--lanes", &lanes]).await.exits(0).json();
+        repo.show(text(&item["commit"]), "seen")
+    };
+    assert_eq!(copy().await, "version");
+    repo.commit(&[("models/.gitattributes", "*.bin filter=lfs\n")]);
+    assert_eq!(copy().await, "large");
 }
 
 #[tokio::test]

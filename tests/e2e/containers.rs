@@ -81,13 +81,13 @@ async fn large_binary_output_is_capped_with_a_marker() {
 
 #[tokio::test]
 async fn an_agent_is_judged_from_outside() {
-    let model = Model::start(|_| Reply::error(500, &[("x-should-retry", "false")], "down")).await;
+    let model = Model::start(|_| Reply::error(400, &[], "malformed")).await;
     let site = site().model(&model);
     let _up = site.start(&["up"]).await;
     let call = r#"wget -qO- --post-data '{"model":"m","max_tokens":1,"messages":[]}' $ANTHROPIC_BASE_URL/v1/messages || true"#;
 
     let boasts = repo(scripted(&format!("{call}; touch made; echo success")), &[]);
-    let item = site.run(&boasts, &[]).await.exits(1).says("500").json();
+    let item = site.run(&boasts, &[]).await.exits(1).says("400").json();
     assert_eq!(item["outcome"], "error");
 
     let silent = repo(
@@ -97,7 +97,7 @@ async fn an_agent_is_judged_from_outside() {
         ),
         &[],
     );
-    let item = site.run(&silent, &[]).await.exits(1).says("no model traffic").json();
+    let item = site.run(&silent, &[]).await.exits(1).says("no traffic, output or file activity").json();
     site.items("resume", &item, &["--guidance", "Try the other way"]).await.exits(0);
     let item = site.items("wait", &item, &[]).await.exits(0).json();
     assert_eq!(silent.changes(text(&item["commit"])), ["A begun", "A mended"]);

@@ -213,13 +213,14 @@ async fn finishing_comes_first_then_priority_then_a_fair_share_for_each_reposito
         let job = in_time("a grant", worker.next_job()).await;
         let Some(gantry_proto::v1::job::Work::Command(command)) = &job.work else { panic!("{job:?}") };
         worker.report(&job, &[("made", "made")]).await.unwrap();
-        if command.argv[2] == "urgent" {
+        let script = command.argv.last().unwrap();
+        if script == "urgent" {
             site.item_where("its check to be queued", |item| {
                 item["waiting_for"] == "a worker to take check c"
             })
             .await;
         }
-        order.push(command.argv[2].clone());
+        order.push(script.clone());
         worker.credit();
     }
     assert_eq!(order.join(" "), "urgent check urgent check busy quiet busy quiet busy busy");

@@ -30,7 +30,7 @@ async fn each_missing_thing_is_named_with_its_fix() {
             "GANTRY_URL",
         ),
         (site(), needs_key.name(), "fix", 30, "needs a model key", "ANTHROPIC_API_KEY"),
-        (site(), &no_programs, "fix", 30, "not a git repository", "path or URL"),
+        (site(), &no_programs, "fix", 30, "not a git repository", "top folder, or its URL"),
         (site(), "acme/shop", "fix", 30, "`acme/shop` is not known", "coordinator.forges"),
         (
             site(),
@@ -125,4 +125,55 @@ async fn doctor_gives_the_fix_for_each_failure() {
     ["redis.url", "gantry image", "ANTHROPIC_API_KEY", "check the name", "gantry lanes check"]
         .into_iter()
         .fold(broken, |output, fix| output.says(fix));
+}
+
+#[tokio::test]
+async fn what_keeps_a_repository_from_being_worked_on_is_named_before_any_turn() {
+    let (site, empty) = (site(), Repo::new(&[]));
+    let _up = site.start(&["up"]).await;
+    empty.git(&["update-ref", "-d", "refs/heads/main"]);
+    site.run(&empty, &["--check", "true"]).await.exits(30).says("no commits");
+    let by_url = async |repo: &Repo| {
+        site.gantry(&[
+            "run",
+            "--repo",
+            &format!("file://{}", repo.name()),
+            "--title",
+            "T",
+            "--format",
+            "json",
+        ])
+        .await
+    };
+    by_url(&empty).await.exits(30).says("push a first commit");
+
+    let repo = repo(command("touch made"), &[("folder/file", "text\n")]);
+    repo.git(&["branch", "gantry"]);
+    for run in [site.run(&repo, &[]).await, by_url(&repo).await] {
+        assert_eq!(run.exits(1).says("a branch named `gantry`").json()["turns"], 0);
+    }
+    repo.git(&["branch", "-D", "gantry"]);
+    site.gantry(&["run", "--repo", &format!("{}/folder", repo.name()), "--title", "T"]).await.exits(0);
+
+    repo.git(&["config", "receive.hideRefs", "refs/heads/gantry"]);
+    site.run(&repo, &[]).await.exits(1).says("deny updating a hidden ref");
+}
+
+#[tokio::test]
+async fn a_timeout_covers_the_submission() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (site, url) = (site(), format!("http://{}/a/b", silent.local_addr().unwrap()));
+    let _up = site.start(&["up"]).await;
+    site.gantry(&["run", "--repo", &url, "--title", "T", "--timeout", "1s"])
+        .await
+        .exits(31)
+        .says("timed out before");
+}
+
+#[tokio::test]
+async fn a_redis_that_is_full_is_named_with_the_fix() {
+    let (site, _coordinator, redis) = crate::api::coordinator(json!({})).await;
+    let repo = repo(command("true"), &[]);
+    redis.call(&["config", "set", "maxmemory", "1"]);
+    site.run(&repo, &[]).await.exits(20).says("its memory is full");
 }

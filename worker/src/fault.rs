@@ -14,6 +14,17 @@ impl Failure {
     pub fn worker(detail: impl Into<String>) -> Self {
         Self::new(FaultKind::Worker, detail)
     }
+
+    /// A tree that no file system takes is its repository's trouble, and no other worker would do better.
+    pub fn of_checkout(error: std::io::Error) -> Self {
+        let why = format!("cannot lay out the checkout: {error}");
+        match error.kind() {
+            std::io::ErrorKind::InvalidFilename | std::io::ErrorKind::InvalidInput => {
+                Self::new(FaultKind::Source, format!("{why}; rename or remove that in the repository"))
+            }
+            _ => Self::worker(why),
+        }
+    }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
@@ -23,5 +34,5 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 }
 
 pub fn stop(kind: StopKind, detail: String) -> End {
-    End::Stop(Stop { kind: kind.into(), detail, retry_after_ms: 0 })
+    End::Stop(Stop { kind: kind.into(), detail, ..Stop::default() })
 }

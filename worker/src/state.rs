@@ -23,9 +23,6 @@ pub struct State {
 impl State {
     pub fn lock(folder: &Path) -> Result<Self, StartError> {
         let open = || {
-            let private = |path: PathBuf| {
-                DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| path.canonicalize())
-            };
             let root = private(folder.into())?;
             let mut identity =
                 File::options().read(true).append(true).create(true).open(root.join("identity"))?;
@@ -58,9 +55,24 @@ impl State {
         runs.filter(|run| *run != self.scratch).collect()
     }
 
-    pub fn free_bytes(&self) -> u64 {
-        disk::free_bytes(&self.scratch).unwrap_or(0)
+    /// Makes the folders that someone has deleted, and says whether there were any.
+    pub fn restore(&self) -> io::Result<bool> {
+        let missing: Vec<_> = [&self.sources, &self.environments, &self.scratch]
+            .into_iter()
+            .filter(|it| !it.exists())
+            .collect();
+        missing.iter().try_for_each(|folder| private(folder.into()).map(drop))?;
+        Ok(!missing.is_empty())
     }
+
+    /// On the disk that holds the folder, or would.
+    pub fn free_bytes(&self) -> u64 {
+        self.scratch.ancestors().find_map(|folder| disk::free_bytes(folder).ok()).unwrap_or(0)
+    }
+}
+
+fn private(path: PathBuf) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| path.canonicalize())
 }
 
 pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -1,4 +1,4 @@
-//! The services that manage tokens and workers.
+//! The services that manage tokens, workers and providers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,8 @@ use super::{Reply, unavailable, view, worker};
 use crate::engine::Engine;
 use crate::gate::Globs;
 use crate::ids::{self, Time};
-use crate::store::{Bar, Enrolment, Holder, KnownWorker, Token};
+use crate::policy::Provider;
+use crate::store::{AccountPause, Bar, Enrolment, Holder, KnownWorker, Token};
 
 const MOST_REPOSITORIES: usize = 100;
 
@@ -34,6 +35,19 @@ impl From<Token> for v1::Token {
         let (created_at, expires_at) = (token.created.to_string(), view::text(token.expires));
         Self { name: token.name, roles, repositories, created_by: token.created_by, created_at, expires_at }
     }
+}
+
+fn pauses(pauses: Vec<AccountPause>) -> Reply<v1::ProviderPauses> {
+    let shown = |pause: AccountPause| v1::ProviderPause {
+        provider: pause.account.provider.name().into(),
+        upstream: pause.account.upstream,
+        account: pause.account.id,
+        cause: pause.cause.name().into(),
+        reason: pause.reason,
+        since: pause.since.to_string(),
+        next_try: pause.until.to_string(),
+    };
+    Ok(Response::new(v1::ProviderPauses { pauses: pauses.into_iter().map(shown).collect() }))
 }
 
 impl Service {
@@ -165,6 +179,27 @@ impl v1::admin_server::Admin for Service {
         }
         tracing::info!(worker = name, ?change, by, "a worker's standing was changed");
         Ok(Response::new(v1::ChangeWorkerResponse {}))
+    }
+
+    async fn list_provider_pauses(
+        &self,
+        _: Request<v1::ListProviderPausesRequest>,
+    ) -> Reply<v1::ProviderPauses> {
+        pauses(self.0.account_pauses().await?)
+    }
+
+    async fn resume_provider(
+        &self,
+        request: Request<v1::ResumeProviderRequest>,
+    ) -> Reply<v1::ProviderPauses> {
+        let (by, name) = (admin(&request)?, &request.get_ref().provider);
+        let provider = [Provider::Anthropic, Provider::Openai].into_iter().find(|it| it.name() == name);
+        if provider.is_none() && !name.is_empty() {
+            return Err(Status::invalid_argument("the providers are anthropic and openai"));
+        }
+        let resumed = self.0.resume_accounts(provider).await?;
+        tracing::info!(provider = name, by, accounts = resumed.len(), "a provider was resumed");
+        pauses(resumed)
     }
 }
 

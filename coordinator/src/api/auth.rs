@@ -1,13 +1,16 @@
 //! Who is calling, and which services they may reach.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use futures::stream;
 use http::HeaderMap;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tonic::Status;
@@ -15,11 +18,21 @@ use tonic::Status;
 use super::caller::{Caller, Role};
 use super::{Limits, unavailable};
 use crate::engine::Engine;
+use crate::flow::LOCAL_ADMINISTRATOR;
 use crate::ids;
 use crate::store::Holder;
 
 /// The callers that need no stored token.
-pub const BUILT_IN: [&str; 3] = ["local", "admin", "viewer"];
+pub const BUILT_IN: [&str; 3] = [LOCAL_ADMINISTRATOR, "admin", "viewer"];
+
+const WATCH: &str = "/gantry.v1.Operator/Watch";
+
+/// The calls whose answers can go on for longer than their token does.
+const STREAMS: [&str; 4] =
+    [WATCH, "/gantry.v1.Operator/Download", "/gantry.v1.Worker/Attend", "/gantry.v1.Worker/FetchSource"];
+
+/// How often the token of a stream with nothing to send is looked up again.
+const RECHECK_EVERY: Duration = Duration::from_secs(2);
 
 pub const BAD_INVITATION: &str =
     "the join token is wrong, used up or expired; `gantry workers invite` makes another";
@@ -90,10 +103,8 @@ impl Door {
     async fn bearer(&self, engine: &Engine, headers: &HeaderMap) -> Result<Option<Bearer>, Status> {
         let built_in =
             |name: &str, role| Ok(Some(Bearer::Operator(Caller::new(name.into(), vec![role], Vec::new()))));
-        let Self::Tcp { admin, viewer } = self else { return built_in("local", Role::Admin) };
-        let header = headers.get(http::header::AUTHORIZATION);
-        let token = header.and_then(|header| header.as_bytes().strip_prefix(b"Bearer "));
-        let Some(digest) = token.map(ids::digest) else { return Ok(None) };
+        let Self::Tcp { admin, viewer } = self else { return built_in(LOCAL_ADMINISTRATOR, Role::Admin) };
+        let Some(digest) = token_digest(headers) else { return Ok(None) };
         for (known, name, role) in [(admin, "admin", Role::Admin), (viewer, "viewer", Role::View)] {
             let is_it =
                 |known: &SecretString| ids::digest(known.expose_secret()).as_bytes().ct_eq(digest.as_bytes());
@@ -112,6 +123,30 @@ impl Door {
     }
 }
 
+fn token_digest(headers: &HeaderMap) -> Option<String> {
+    headers.get(http::header::AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ").map(ids::digest)
+}
+
+/// Passes a stream on for as long as its token stands. While Redis is away, nobody can revoke one.
+fn until_revoked(engine: Arc<Engine>, digest: String, body: Body) -> Body {
+    let frames = stream::unfold(Some((engine, digest, body)), async |open| {
+        let (engine, digest, mut body) = open?;
+        loop {
+            let frame = tokio::time::timeout(RECHECK_EVERY, body.frame()).await;
+            if matches!(engine.store.token(&digest).await, Ok(None)) {
+                let mut trailers = HeaderMap::new();
+                Status::unauthenticated("the token has been revoked, or has expired")
+                    .add_header(&mut trailers)
+                    .ok()?;
+                return Some((Ok(Frame::trailers(trailers)), None));
+            } else if let Ok(frame) = frame {
+                return Some((frame?, Some((engine, digest, body))));
+            }
+        }
+    });
+    Body::new(StreamBody::new(frames))
+}
+
 /// Lets each kind of token reach its own services and no others.
 pub async fn admit(
     State((engine, door, limits)): State<(Arc<Engine>, Door, Arc<Limits>)>,
@@ -121,10 +156,14 @@ pub async fn admit(
     let answer = async {
         let (mut parts, body) = request.into_parts();
         let (path, headers, found) = (parts.uri.path(), &parts.headers, &mut parts.extensions);
+        // A worker's own token is revoked together with its session and its leases.
+        let mut operator = None;
         if path.starts_with("/gantry.v1.Worker/") {
             found.insert(match door.bearer(&engine, headers).await? {
                 Some(Bearer::Worker(machine)) => machine,
-                Some(Bearer::Operator(caller)) => caller.require(Role::Admin, "").map(|()| Machine::Any)?,
+                Some(Bearer::Operator(caller)) => {
+                    operator.insert(caller).require(Role::Admin, "").map(|()| Machine::Any)?
+                }
                 _ => return Err(Status::unauthenticated(BAD_IDENTITY)),
             });
         } else if path.starts_with("/gantry.v1.Joining/") {
@@ -133,15 +172,20 @@ pub async fn admit(
             };
             found.insert(invitation);
         } else {
-            found.insert(door.identify(&engine, &limits, headers).await?);
+            found.insert(operator.insert(door.identify(&engine, &limits, headers).await?).clone());
         }
-        let request = Request::from_parts(parts, body);
-        if request.uri().path() != "/gantry.v1.Operator/Watch" {
-            return Ok(next.run(request).await);
+        let is_stored = operator.is_some_and(|caller| !BUILT_IN.contains(&caller.name.as_str()));
+        let revocable = (is_stored && STREAMS.contains(&path)).then(|| token_digest(headers)).flatten();
+        let place = (path == WATCH).then(|| limits.watcher()).transpose()?;
+        let mut response = next.run(Request::from_parts(parts, body)).await;
+        // An answer that is only a status has no stream.
+        if let Some(digest) = revocable.filter(|_| !response.headers().contains_key(Status::GRPC_STATUS)) {
+            response = response.map(|body| until_revoked(engine, digest, body));
         }
-        let place = limits.watcher()?;
-        let hold_place = move |frame| (frame, &place).0;
-        Ok(next.run(request).await.map(|body| Body::new(body.map_frame(hold_place))))
+        Ok(match place {
+            Some(place) => response.map(|body| Body::new(body.map_frame(move |frame| (frame, &place).0))),
+            None => response,
+        })
     };
     answer.await.unwrap_or_else(Status::into_http)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gantry_proto::v1::{self, job::Work};
 
 use super::view::text;
-use crate::engine::{Engine, Error, Layout, Repository, Result};
+use crate::engine::{Budget, Engine, Error, Layout, Result};
 use crate::flow::{self, Item, Role, prompt};
 use crate::policy::{self, Check, Plan, Runner, Tolerance};
 use crate::settings::Price;
@@ -20,18 +20,16 @@ const LEAST_WALL_MS: u64 = 1000;
 pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<Option<v1::Job>> {
     let job = item.job(lease.job.number).ok_or(Error::Fenced)?;
     let (plan, role) = (&item.basis.plan, job.role);
-    let grant = match role.grant(plan) {
-        Some(grant) => Some(model_grant(engine, grant, allowance(engine, item, job).await?)),
-        None => None,
-    };
-    if grant
-        .as_ref()
-        .and_then(|grant| grant.allowance)
-        .is_some_and(|left| left.tokens == 0 || left.cost_micros == Some(0))
-    {
-        return Ok(None);
+    let mut grant = None;
+    if let Some(wanted) = role.grant(plan) {
+        let budget = engine.budget(item, &[]).await?;
+        if budget.left.exhausted().is_some() {
+            return Ok(None);
+        }
+        grant = Some(model_grant(engine, wanted, allowance(item, job, &budget)));
     }
-    let (repository, layout) = source(engine, item, job, lease).await?;
+    let repository = engine.repository_of(item).await?;
+    let layout = engine.layout(&repository, item, role).await?;
     let seal = job.grant.as_ref().map_or("", |grant| &grant.seal);
     let task = match role {
         Role::Turn => prompt::turn(item),
@@ -67,14 +65,14 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
             (Work::Command(work), if grant.is_some() { preflight(plan) } else { Vec::new() })
         }
         (None, Some(check)) => {
-            let argv = ["/bin/sh", "-c", &check.command].map(String::from).into();
+            let argv = gantry_proto::script(&check.command);
             (Work::Command(v1::Command { argv, ..Default::default() }), Vec::from_iter(version_probe(check)))
         }
         (None, None) => return Err(Error::Invalid("the plan has no such job".into())),
     };
     Ok(Some(v1::Job {
         lease: Some(lease.clone().into()),
-        environment: Some(environment(&plan.environment, &layout)),
+        environment: Some(environment(item, &layout)),
         source: Some(v1::Source {
             repository: repository.mirror.key.clone(),
             head: layout.head.to_string(),
@@ -85,8 +83,8 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
             harness_tree: text(layout.harness),
         }),
         limits: Some(v1::Limits {
-            wall_ms: LEAST_WALL_MS.max(item.wall_left().as_millis() as u64),
-            idle_ms: role.runner(plan).map(|_| plan.budgets.idle.0.as_millis() as u64),
+            wall_ms: LEAST_WALL_MS.max(item.time_for(role).as_millis() as u64),
+            idle_ms: Some(plan.budgets.idle.0.as_millis() as u64),
             change_bytes: plan.rules.max_bytes,
             change_files: plan.rules.max_files,
         }),
@@ -100,42 +98,18 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
     }))
 }
 
-/// A short outage of the forge must not use up the job's attempts.
-async fn source(
-    engine: &Engine,
-    item: &Arc<Item>,
-    job: &flow::Job,
-    lease: &Lease,
-) -> Result<(Arc<Repository>, Layout)> {
-    let mut pauses = [1, 2, 5, 10, 30].into_iter();
-    loop {
-        let prepare = async {
-            let repository = engine.repository_of(item).await?;
-            engine.layout(&repository, item, job.role).await.map(|layout| (repository, layout))
-        };
-        match (prepare.await, pauses.next()) {
-            (Err(error @ Error::Unavailable(_)), Some(seconds)) => {
-                let worker = job.grant.as_ref().map_or("", |grant| &grant.worker);
-                let _ =
-                    engine.store.say(worker, lease, &format!("trying again in {seconds} s: {error}")).await;
-                tokio::time::sleep(std::time::Duration::from_secs(seconds)).await
-            }
-            (prepared, _) => return prepared,
-        }
-    }
-}
-
 /// What the job may spend in all, counting what it has spent.
-pub async fn allowance(engine: &Engine, item: &Item, job: &flow::Job) -> Result<v1::Allowance> {
-    let mut left = item.allowance();
-    if let Some(caps) = item.daily_caps() {
-        left = left.tighter(caps.after(engine.store.spent_today(&item.lane_key()).await?));
-    }
-    Ok(v1::Allowance {
+pub fn allowance(item: &Item, job: &flow::Job, Budget { left, is_reserved }: &Budget) -> v1::Allowance {
+    let budgets = &item.basis.plan.budgets;
+    let needs_price = budgets.cost_micros.or(budgets.daily_cost_micros).is_some();
+    let cost_micros = left.cost_micros.map(|left| left.saturating_add(job.usage.cost_micros));
+    v1::Allowance {
         tokens: left.tokens.saturating_add(job.usage.tokens()),
-        cost_micros: left.cost_micros.map(|left| left.saturating_add(job.usage.cost_micros)),
-        shared: item.daily_caps().is_some() || item.jobs().len() > 1,
-    })
+        cost_micros: cost_micros.filter(|_| needs_price),
+        default_cost_micros: cost_micros.filter(|_| !needs_price),
+        shared: item.shares_caps(),
+        wait: *is_reserved,
+    }
 }
 
 fn model_grant(engine: &Engine, grant: policy::Grant, allowance: v1::Allowance) -> v1::ModelGrant {
@@ -144,8 +118,8 @@ fn model_grant(engine: &Engine, grant: policy::Grant, allowance: v1::Allowance) 
         model: model.clone(),
         input: micros(price.input),
         output: micros(price.output),
-        cache_read: micros(price.cache_read.unwrap_or(price.input)),
-        cache_write: micros(price.cache_write.unwrap_or(price.input)),
+        cache_read: price.cache_read.map(micros),
+        cache_write: price.cache_write.map(micros),
     };
     v1::ModelGrant {
         provider: v1::Provider::from(grant.provider).into(),
@@ -171,13 +145,16 @@ fn agent_work(agent: &policy::Agent, of_repository: &str, conversation: Option<&
     })
 }
 
-fn environment(environment: &policy::Environment, layout: &Layout) -> v1::Environment {
+fn environment(item: &Item, layout: &Layout) -> v1::Environment {
+    let environment = &item.basis.plan.environment;
+    let pins = item.run.pins.clone().into_iter();
     let service = |service: &policy::Service| {
         let policy::Service { name, image, env, argv, ready } = service.clone();
         v1::Service { name, image, env: env.into_iter().collect(), argv, ready }
     };
     v1::Environment {
         image: environment.image.clone(),
+        pins: pins.map(|(name, flow::ImagePin { id, digest })| (name, v1::ImagePin { id, digest })).collect(),
         image_user: environment.image_user,
         pass_env: environment.env.clone(),
         setup: layout.setup.as_ref().map(|setup| v1::Setup {

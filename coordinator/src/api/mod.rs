@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use futures::Stream;
 use futures::stream::BoxStream;
+use gantry_proto::v1;
 use gantry_proto::v1::operator_server::OperatorServer;
 use gantry_proto::v1::statistics_server::StatisticsServer;
 use gantry_proto::v1::worker_server::WorkerServer;
@@ -31,6 +32,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
+use tonic_health::ServingStatus;
 
 pub use auth::Door;
 pub use limits::Limits;
@@ -49,14 +51,26 @@ pub async fn serve<Io>(
 ) where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
+    let failing = engine.failing.clone();
     let served = async {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(gantry_proto::DESCRIPTOR)
         };
         let (health, health_service) = tonic_health::server::health_reporter();
-        health.set_serving::<OperatorServer<operator::Service>>().await;
-        health.set_serving::<WorkerServer<worker::Service>>().await;
+        let mut failing = engine.failing.subscribe();
+        let mut report_health = async move || {
+            let status = if *failing.borrow_and_update() == 0 {
+                ServingStatus::Serving
+            } else {
+                ServingStatus::NotServing
+            };
+            for service in ["", v1::operator_server::SERVICE_NAME, v1::worker_server::SERVICE_NAME] {
+                health.set_service_status(service, status).await;
+            }
+            failing.changed().await
+        };
+        engine.spawn(async move { while report_health().await.is_ok() {} });
         let guarded = Routes::new(OperatorServer::new(operator::Service(engine.clone())))
             .add_service(StatisticsServer::new(stats::Service(engine.clone())))
             .add_service(AdminServer::new(admin::Service(engine.clone())))
@@ -85,6 +99,7 @@ pub async fn serve<Io>(
     };
     if let Err(error) = served.await {
         tracing::error!("stopped serving: {error:#}");
+        failing.send_modify(|count| *count += 1);
     }
 }
 

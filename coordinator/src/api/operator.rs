@@ -9,8 +9,7 @@ use tonic::{Request, Response, Status};
 use super::caller::{Caller, Role};
 use super::{Reply, Streamed, download, given, unavailable, view, watch};
 use crate::engine::{Engine, Submission, TicketSource};
-use crate::flow::{self, Command, Event, State};
-use crate::store::Guard;
+use crate::flow::{self, Command, State};
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
@@ -25,9 +24,8 @@ impl Service {
 
     async fn command(&self, caller: Caller, id: &str, command: Command) -> Reply<v1::Item> {
         let role = if matches!(command, Command::Approve { .. }) { Role::Approve } else { Role::Submit };
-        let id = caller.item(&self.0, role, id).await?.id;
-        let event = Event::Command { by: caller.name, command };
-        self.show(&*self.0.apply(id, event, &Guard::Anyone).await?).await
+        let item = caller.item(&self.0, role, id).await?;
+        self.show(&*self.0.command(&item, caller.name, command).await?).await
     }
 }
 
@@ -88,6 +86,9 @@ impl v1::operator_server::Operator for Service {
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let id = caller.item(&self.0, Role::View, &request.id).await?.id;
+        if request.until() != v1::Until::Now {
+            self.0.attend_to(id).await?;
+        }
         Ok(Response::new(watch::stream(self.0.clone(), id, request.skip as usize, request.until())))
     }
 
@@ -143,7 +144,12 @@ impl v1::operator_server::Operator for Service {
             caller.require_to_open(&self.0, Role::View, &repository)?;
             let report = self
                 .0
-                .check_lanes(&repository, Some(lane.as_str()).filter(|lane| !lane.is_empty()), &labels)
+                .check_lanes(
+                    &repository,
+                    &caller.name,
+                    Some(lane.as_str()).filter(|lane| !lane.is_empty()),
+                    &labels,
+                )
                 .await;
             let json = serde_json::to_string(&report).map_err(unavailable)?;
             reports.push(v1::check_lanes_response::Report { repository, json });

@@ -8,13 +8,13 @@ use anyhow::Context;
 use bstr::ByteSlice;
 use futures::{StreamExt, TryStreamExt};
 use gantry_proto::CHUNK_BYTES;
-use gantry_proto::v1::{self, FaultKind, StopKind, change, job_result::End, report_part::Part};
+use gantry_proto::v1::{self, FaultKind, StopKind, change, job_result::End, report_part::Part, stop};
 use tempfile::{SpooledData, SpooledTempFile};
 use tokio_util::io::ReaderStream;
 use tonic::Streaming;
 
 use crate::engine::{Engine, Error, Incoming, Result};
-use crate::flow::{Claim, Conversation, Ending, Item, Report, Role};
+use crate::flow::{Cause, Claim, Conversation, Ending, ImagePin, Item, ProviderTrouble, Report, Role};
 use crate::forge::inert::{clip, tail};
 use crate::gate::display_path;
 use crate::ids::BlobName;
@@ -24,7 +24,12 @@ use crate::repo::{Kind, once};
 const MOST_BLOB_BYTES: u64 = 256 << 20;
 const MOST_TEXT_BYTES: usize = 16 << 10;
 const MOST_LISTED: usize = 100;
-const LONGEST_PROVIDER_HOLD: Duration = Duration::from_secs(7 * 86_400);
+const MOST_REASON_BYTES: usize = 500;
+
+/// The worker's connection failed, and nothing on this side did.
+#[derive(Debug, thiserror::Error)]
+#[error("the report broke off")]
+pub struct BrokeOff;
 
 pub async fn receive(
     engine: &Engine,
@@ -36,8 +41,8 @@ pub async fn receive(
     let spool = || SpooledTempFile::new_in(CHUNK_BYTES, &engine.host.state_dir);
     let (mut changes, mut conversation, mut transcript) = (Incoming::new(spool()), spool(), spool());
     loop {
-        let part = parts.message().await.context("the report broke off")?.and_then(|message| message.part);
-        match part.context("the report has no end")? {
+        let part = parts.message().await.context(BrokeOff)?.and_then(|message| message.part);
+        match part.context(BrokeOff)? {
             Part::Change(change) if role == Role::Turn => {
                 let kind = match change.kind() {
                     change::Kind::Deleted => None,
@@ -90,6 +95,7 @@ pub async fn receive(
         usage: result.usage.unwrap_or_default().into(),
         model: short(&result.model),
         image: short(&result.image_digest),
+        pins: pins(item, &result),
         wall_ms: result.wall_ms,
         versions: result
             .versions
@@ -112,6 +118,21 @@ pub async fn receive(
 
 fn short(text: &str) -> String {
     clip(text, 300)
+}
+
+/// Other workers are told these, so each is a digest and belongs to an image that the lane names.
+fn pins(item: &Item, result: &v1::JobResult) -> std::collections::BTreeMap<String, ImagePin> {
+    let is_digest = |text: &str| {
+        text.strip_prefix("sha256:").is_some_and(|hex| <[u8; 32] as hex::FromHex>::from_hex(hex).is_ok())
+    };
+    let environment = &item.basis.plan.environment;
+    let names = environment.services.iter().map(|service| &service.image).chain([&environment.image]);
+    let pin = |name: &String| {
+        let v1::ImagePin { id, digest } = result.pins.get(name)?.clone();
+        (is_digest(&id) && (digest.is_empty() || is_digest(&digest)))
+            .then(|| (name.clone(), ImagePin { id, digest }))
+    };
+    names.filter_map(pin).collect()
 }
 
 fn claim(result_file: &[u8]) -> Option<Claim> {
@@ -161,18 +182,25 @@ fn ending(result: &v1::JobResult) -> Ending {
             StopKind::Tamper => Ending::Tampered,
             StopKind::Idle => Ending::Idle,
             StopKind::UnknownPrice => Ending::Misconfigured(detail(&stop.detail)),
-            StopKind::ProviderLimit => Ending::ProviderLimit(
-                Duration::from_millis(stop.retry_after_ms)
-                    .clamp(Duration::from_secs(1), LONGEST_PROVIDER_HOLD),
-            ),
+            StopKind::ProviderLimit => Ending::Refused(ProviderTrouble {
+                cause: match stop.cause() {
+                    stop::Cause::RateLimit => Cause::RateLimit,
+                    stop::Cause::Outage => Cause::Outage,
+                    stop::Cause::NoCredit => Cause::NoCredit,
+                },
+                reason: clip(&stop.detail, MOST_REASON_BYTES).replace(char::is_control, " "),
+                reset: (stop.retry_after_ms > 0)
+                    .then(|| Duration::from_millis(stop.retry_after_ms.max(1000))),
+            }),
             StopKind::Resources | StopKind::ProviderError | StopKind::AgentError | StopKind::Unspecified => {
                 Ending::Failed(detail(&stop.detail))
             }
         },
-        Some(End::Fault(fault)) if fault.kind() == FaultKind::Worker => {
-            Ending::WorkerFault(detail(&fault.detail))
-        }
-        Some(End::Fault(fault)) => Ending::Misconfigured(detail(&fault.detail)),
+        Some(End::Fault(fault)) => match fault.kind() {
+            FaultKind::Worker => Ending::WorkerFault(detail(&fault.detail)),
+            FaultKind::Unavailable => Ending::Unavailable(clip(&fault.detail, MOST_REASON_BYTES)),
+            _ => Ending::Misconfigured(detail(&fault.detail)),
+        },
         None => Ending::WorkerFault("its report does not say how it ended".into()),
     }
 }

@@ -14,12 +14,14 @@ pub async fn item(engine: &Engine, item: &Item) -> Result<v1::Item> {
         tree: run.tree.to_string(),
         as_is: run.tree == item.lineage.tree,
     };
+    let status = engine.status(item).await?;
     Ok(v1::Item {
         id: item.id.to_string(),
         state: state(item.state()).into(),
         outcome: item.outcome.map_or(v1::Outcome::Unspecified, outcome).into(),
         reason: item.reason().into(),
-        waiting_for: engine.waiting_for(item).await?,
+        waiting_for: status.waiting_for,
+        out_of_credit: status.out_of_credit,
         repository: request.repository.clone(),
         lane: request.lane.clone(),
         title: request.ticket.title.clone(),

@@ -1,6 +1,7 @@
 //! The service that workers call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use gantry_proto::PROTOCOL;
@@ -16,11 +17,17 @@ use super::{Reply, Streamed, in_pieces, job, report, unavailable, view};
 use crate::engine::{Engine, Error, Order, Session};
 use crate::flow::{self, Ending, Event, Item, JobEvent, Need};
 use crate::ids::ObjectId;
-use crate::store::{Lease, WorkerRecord};
+use crate::store::{Account, Lease, WorkerRecord};
 
 const MOST_HAVES: usize = 16;
 const MOST_LABELS: usize = 64;
 const MOST_PROGRESS_BYTES: usize = 500;
+
+/// How long a job may hold a slot while its source is fetched. After that the fetch goes on without the slot.
+const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// For how many terms of a lease a report that cannot be stored may be sent again.
+const UNSTORED_TERMS: u32 = 30;
 
 type Sender = mpsc::UnboundedSender<Result<v1::CoordinatorMessage, Status>>;
 
@@ -112,7 +119,13 @@ impl v1::worker_server::Worker for Service {
         let providers: Vec<_> = hello.providers().collect();
         let offers =
             view::providers(&providers).map(Need::Provider).chain(hello.labels.into_iter().map(Need::Label));
+        let account = |account: &v1::Account| {
+            let provider = view::providers(&[account.provider()]).next()?;
+            let (id, upstream) = (account.id.clone(), account.upstream.clone());
+            (is_name(&id) && is_name(&upstream)).then_some(Account { provider, id, upstream })
+        };
         let record = WorkerRecord {
+            accounts: hello.accounts.iter().filter_map(account).take(providers.len()).collect(),
             name: hello.worker,
             offers: offers.collect(),
             slots: hello.slots,
@@ -128,6 +141,7 @@ impl v1::worker_server::Worker for Service {
             let ended = tokio::select! {
                 ended = listen(&engine, &session, incoming) => ended,
                 () = pass_orders(&engine, &session, orders, &sender) => Err(Error::Replaced.into()),
+                () = sender.closed() => Ok(()),
             };
             engine.fleet.leave(&session);
             if let Err(status) = ended {
@@ -169,13 +183,14 @@ impl v1::worker_server::Worker for Service {
 
     async fn spend(&self, request: Request<v1::SpendRequest>) -> Reply<v1::Allowance> {
         let lease = self.own_lease(&admitted(&request)?, request.get_ref().lease.as_ref()).await?;
-        let event = JobEvent::Spent(request.get_ref().usage.unwrap_or_default().into());
-        let item = self
-            .0
-            .apply(lease.job.item, Event::Job { number: lease.job.number, event }, &lease.guard())
-            .await?;
-        let job = item.job(lease.job.number).ok_or(Error::Fenced)?;
-        Ok(Response::new(job::allowance(&self.0, &item, job).await?))
+        let v1::SpendRequest { usage, next, .. } = request.into_inner();
+        let next = next.map(|it| flow::Usage {
+            input_tokens: it.tokens,
+            cost_micros: it.cost_micros,
+            ..Default::default()
+        });
+        let (item, budget) = self.0.spend(&lease, usage.unwrap_or_default().into(), next).await?;
+        Ok(Response::new(job::allowance(&item, item.job(lease.job.number).ok_or(Error::Fenced)?, &budget)))
     }
 
     async fn report(&self, request: Request<Streaming<v1::ReportPart>>) -> Reply<v1::ReportResponse> {
@@ -189,14 +204,27 @@ impl v1::worker_server::Worker for Service {
         let (item, job) = self.0.item_with_job(lease.job).await?;
         let event = match report::receive(&self.0, &item, job.role, result, parts).await {
             Ok(report) => {
-                if let Ending::WorkerFault(why) = &report.ending {
-                    self.0.blame(&lease, why).await;
+                match &report.ending {
+                    Ending::WorkerFault(why) => self.0.blame(&lease, why).await,
+                    Ending::Refused(trouble) => {
+                        self.require_holder(&machine, &lease).await?;
+                        self.0.pause_account(&item, &job, trouble).await?;
+                    }
+                    _ => {}
                 }
                 JobEvent::Reported(Box::new(report))
             }
             // Sending it again would change nothing.
             Err(Error::Invalid(why)) => JobEvent::Lost(why),
-            Err(error) => return Err(error.into()),
+            Err(Error::Unavailable(error)) if error.is::<report::BrokeOff>() => {
+                return Err(unavailable(error));
+            }
+            Err(error) => {
+                let (reason, patience) = (error.to_string(), self.0.settings.lease.0 * UNSTORED_TERMS);
+                let event = JobEvent::Unstored { reason: crate::forge::inert::clip(&reason, 1000), patience };
+                self.0.apply(item.id, Event::Job { number: job.number, event }, &lease.guard()).await?;
+                return Err(Status::resource_exhausted(Status::from(error).message()));
+            }
         };
         self.0.apply(item.id, Event::Job { number: job.number, event }, &lease.guard()).await?;
         Ok(Response::new(v1::ReportResponse {}))
@@ -251,24 +279,35 @@ async fn pass_orders(
 }
 
 async fn hand_over(engine: Arc<Engine>, session: Session, item: Arc<Item>, lease: Lease, sender: Sender) {
-    // A first fetch of the source can outlast a lease, and the worker cannot renew what it has not got.
+    // The worker cannot renew what it has not got.
     let keep_leased = async {
         loop {
             tokio::time::sleep(engine.settings.lease.0 / 3).await;
             let _ = engine.renew(&session, std::slice::from_ref(&lease)).await;
         }
     };
+    let build = async {
+        let role = item.job(lease.job.number).ok_or(Error::Fenced)?.role;
+        let started = tokio::time::Instant::now();
+        let prepared = tokio::time::timeout(SOURCE_PATIENCE, engine.prepare(&item, role)).await;
+        prepared.map_err(|_| anyhow::anyhow!("its source is still being fetched"))??;
+        let job = job::build(&engine, &item, &lease).await?;
+        // An order to kill it may have gone ahead meanwhile, and found nothing to kill.
+        if started.elapsed() > SOURCE_PATIENCE / 50 {
+            engine.store.holder(&lease).await?.ok_or(Error::Fenced)?;
+        }
+        Ok::<_, Error>(job)
+    };
     let built = tokio::select! {
-        built = job::build(&engine, &item, &lease) => built,
+        built = build => built,
         never = keep_leased => never,
     };
-    match built {
+    let event = match built {
         Ok(Some(job)) => return send(&sender, Outgoing::Job(job)),
-        Ok(None) => {
-            let event = Event::Job { number: lease.job.number, event: JobEvent::OverDailyCap };
-            let _ = engine.apply(item.id, event, &lease.guard()).await;
-        }
-        Err(error) => engine.give_up(lease, format!("its source could not be prepared: {error}")),
-    }
+        Ok(None) => JobEvent::OverDailyCap,
+        Err(error) => JobEvent::Deferred(error.to_string()),
+    };
+    // If this fails, the lease ends and the job is queued again.
+    let _ = engine.apply(item.id, Event::Job { number: lease.job.number, event }, &lease.guard()).await;
     engine.fleet.credit(&session, 1);
 }

@@ -26,7 +26,9 @@ impl Engine {
     pub async fn read_check(&self, item: &Arc<Item>, role: Role, run: Run<'_>) -> Result<Option<Reading>> {
         let Some(spec) = role.check(&item.basis.plan) else { return Ok(None) };
         let Role::Check { check, .. } = role else {
-            return Ok(Some(Reading::AtBase(Findings::of(spec, &run))));
+            let could_run =
+                sensor::judge(spec, &run, None) != Status::CouldNotRun && !sensor::lacks_dependency(&run);
+            return Ok(Some(Reading::AtBase { findings: Findings::of(spec, &run), could_run }));
         };
         let committed = match self.baseline(item, &spec.name).await? {
             Ok(committed) => committed,

@@ -3,22 +3,25 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
+use super::focus::Focus;
 use super::scheduler::TICK;
 use super::{Engine, Error, Result};
 use crate::flow::{Event, Granted, Item, JobEvent, Need};
-use crate::ids::{self, Time};
+use crate::ids::{self};
 use crate::lock;
 pub use crate::store::Session;
-use crate::store::{Guard, Lease, Queued, Store, WorkerRecord};
+use crate::store::{AccountPause, Guard, Lease, Queued, Unreadable, WorkerRecord, complain};
 
 /// Jobs granted side by side, which lets Redis make them durable in one write.
 const BATCH: usize = 256;
+
+/// How far into each queue a coordinator that takes only some items looks for them.
+const FOCUSED_DEPTH: usize = 10_000;
 
 /// How many repositories a worker is taken to have warm.
 const WARM: usize = 4;
@@ -40,7 +43,8 @@ struct Attendee {
 /// The whole fleet and its holds, as of a moment ago.
 pub struct Outlook {
     pub workers: Vec<WorkerRecord>,
-    pub holds: Vec<(Need, Time)>,
+    pub holds: Vec<Need>,
+    pub pauses: Vec<AccountPause>,
 }
 
 #[derive(Default)]
@@ -85,11 +89,12 @@ impl Fleet {
     }
 
     /// Spends a credit of a worker that fits, and of a warm one if there is one.
-    fn choose(&self, needs: &[Need], repository: &str) -> Option<Session> {
+    fn choose(&self, needs: &[Need], pauses: &[AccountPause], repository: &str) -> Option<Session> {
         let mut attendees = lock(&self.attendees);
         let repository = attendees.hasher().hash_one(repository);
-        let free =
-            attendees.values_mut().filter(|attendee| attendee.is_free() && attendee.record.fits(needs));
+        let free = attendees
+            .values_mut()
+            .filter(|attendee| attendee.is_free() && attendee.record.can_run(needs, pauses));
         let chosen = free.max_by_key(|attendee| (attendee.warm.contains(&repository), attendee.credits))?;
         chosen.credits -= 1;
         let place = chosen.warm.iter().position(|warm| *warm == repository).unwrap_or(WARM - 1);
@@ -99,12 +104,13 @@ impl Fleet {
     }
 
     /// Keeps those jobs that the free workers could take, without counting any credit twice.
-    fn takeable(&self, queued: Vec<Queued>) -> Vec<Queued> {
+    fn takeable(&self, queued: Vec<Queued>, pauses: &[AccountPause]) -> Vec<Queued> {
         let attendees = lock(&self.attendees);
         let mut free: Vec<_> =
             attendees.values().filter(|it| it.is_free()).map(|it| (&it.record, it.credits)).collect();
         let take = |job: &Queued| {
-            let taker = free.iter_mut().find(|(record, credits)| *credits > 0 && record.fits(&job.needs));
+            let taker =
+                free.iter_mut().find(|(record, credits)| *credits > 0 && record.can_run(&job.needs, pauses));
             taker.map(|(_, credits)| *credits -= 1).is_some()
         };
         queued.into_iter().filter(take).take(BATCH).collect()
@@ -118,13 +124,8 @@ impl Fleet {
             .sum()
     }
 
-    pub(super) async fn outlook(&self, store: &Store, lease: Duration) -> Result<Arc<Outlook>> {
-        if let Some((_, outlook)) = lock(&self.outlook).as_ref().filter(|(read, _)| read.elapsed() < TICK / 2)
-        {
-            return Ok(outlook.clone());
-        }
-        let (workers, holds) = tokio::try_join!(store.live_workers(lease), store.holds())?;
-        Ok(lock(&self.outlook).insert((Instant::now(), Arc::new(Outlook { workers, holds }))).1.clone())
+    pub(super) fn forget_outlook(&self) {
+        *lock(&self.outlook) = None;
     }
 }
 
@@ -135,6 +136,19 @@ impl Attendee {
 }
 
 impl Engine {
+    pub(super) async fn outlook(&self) -> Result<Arc<Outlook>> {
+        if let Some((_, outlook)) =
+            lock(&self.fleet.outlook).as_ref().filter(|(read, _)| read.elapsed() < TICK / 2)
+        {
+            return Ok(outlook.clone());
+        }
+        let (store, lease) = (&self.store, self.settings.lease.0);
+        let (workers, holds, pauses) =
+            tokio::try_join!(store.live_workers(lease), store.holds(), store.account_pauses())?;
+        let outlook = Arc::new(Outlook { workers, holds, pauses });
+        Ok(lock(&self.fleet.outlook).insert((Instant::now(), outlook)).1.clone())
+    }
+
     /// Admits a worker that is running `running`. Whatever else it held is queued again at once.
     pub async fn join(
         self: &Arc<Self>,
@@ -151,7 +165,7 @@ impl Engine {
         let attendee = Attendee { session: session.clone(), record, credits: 0, warm: [0; WARM], orders };
         lock(&self.fleet.attendees).insert(session.worker.clone(), attendee);
         self.renew(&session, running).await.inspect_err(|_| self.fleet.leave(&session))?;
-        *lock(&self.fleet.outlook) = None;
+        self.fleet.forget_outlook();
         Ok((session, received))
     }
 
@@ -192,7 +206,13 @@ impl Engine {
 
     pub(super) async fn dispatch(self: Arc<Self>) {
         loop {
-            if !self.grant_batch().await.unwrap_or(false) {
+            let granted = self.grant_batch().await;
+            if !granted
+                .inspect_err(|error| {
+                    complain("gantry:queues", &anyhow::anyhow!("cannot grant jobs: {error}"))
+                })
+                .unwrap_or(false)
+            {
                 let _ = timeout(TICK, self.fleet.nudge.notified()).await;
             }
         }
@@ -204,19 +224,26 @@ impl Engine {
         if credits == 0 {
             return Ok(false);
         }
-        let batch = self.fleet.takeable(self.store.peek(credits).await?);
-        let outcomes = join_all(batch.iter().map(|queued| self.grant(queued))).await;
+        let depth = if matches!(self.focus, Focus::Everything) { credits } else { FOCUSED_DEPTH };
+        let (mut queued, pauses) = self.store.peek(depth).await?;
+        queued.retain(|queued| self.focus.has(queued.job.item));
+        let batch = self.fleet.takeable(queued, &pauses);
+        let outcomes = join_all(batch.iter().map(|queued| self.grant(queued, &pauses))).await;
         Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.contains(&true))
     }
 
     /// Says whether the job has left its queue, by our hand or another coordinator's.
-    async fn grant(self: &Arc<Self>, queued: &Queued) -> Result<bool> {
+    async fn grant(self: &Arc<Self>, queued: &Queued, pauses: &[AccountPause]) -> Result<bool> {
         let job = queued.job;
         let item = match self.item_with_job(job).await {
             Err(Error::Fenced) => return Ok(self.store.discard(queued).await.map(|()| true)?),
+            Err(Error::Unavailable(error)) if error.is::<Unreadable>() => {
+                complain(&format!("gantry:item:{}", job.item), &error);
+                return Ok(self.store.set_aside(queued).await?);
+            }
             found => found?.0,
         };
-        let Some(session) = self.fleet.choose(&queued.needs, &item.request.repository) else {
+        let Some(session) = self.fleet.choose(&queued.needs, pauses, &item.request.repository) else {
             return Ok(false);
         };
         let lease = Lease { job, token: ids::token() };

@@ -1,10 +1,11 @@
 //! Finds the commit that a lane's harness is at, and refuses a pin that could move.
 
-use super::{Engine, Repository, Result};
-use crate::flow::{HarnessPlace, HarnessSource};
+use super::reach::Referrer;
+use super::{Engine, Error, Repository, Result};
+use crate::flow::{HarnessPlace, HarnessSource, Item};
 use crate::ids::ObjectId;
 use crate::policy::{Harness, HarnessRef, Refusal};
-use crate::repo::{Objects, is_local};
+use crate::repo::Objects;
 
 /// The source is known even for most refusals, so that the item can record it.
 pub(super) struct Located {
@@ -14,6 +15,18 @@ pub(super) struct Located {
 
 impl Engine {
     pub(super) async fn locate_harness(
+        &self,
+        repository: &Repository,
+        policy: ObjectId,
+        harness: &HarnessRef,
+    ) -> Result<Located> {
+        match self.locate(repository, policy, harness).await {
+            Err(Error::Invalid(why)) => Ok(Located { source: None, refusal: Some(why) }),
+            located => located,
+        }
+    }
+
+    async fn locate(
         &self,
         repository: &Repository,
         policy: ObjectId,
@@ -34,20 +47,16 @@ impl Engine {
         if let Err(refusal) = self.settings.ceiling.admit_harness(harness) {
             return located(None, Some(refusal.to_string()));
         }
-        if is_local(url) && !is_local(&repository.remote(None).await?.url) {
-            return located(
-                None,
-                Some(format!("the harness {pin} is on the coordinator's disk; pin a remote URL")),
-            );
-        }
         if let Ok(commit) = reference.parse() {
             self.require_pin(repository, url, reference, commit).await?;
             return located(Some(commit), None);
         }
-        let (remote, mirror) = (self.remote_at(url).await?, &repository.mirror);
+        let (source, mirror) = (self.reach(repository, url, Referrer::Harness).await?, &repository.mirror);
+        let (remote, failure) =
+            (&source.remote, |error| source.failure(&format!("the harness {pin}"), error));
         let tag = format!("refs/tags/{reference}");
-        let Some(tag_object) = mirror.look(&remote, &tag).await? else {
-            let head = mirror.look(&remote, &format!("refs/heads/{reference}")).await?;
+        let Some(tag_object) = mirror.look(remote, &tag).await.map_err(failure)? else {
+            let head = mirror.look(remote, &format!("refs/heads/{reference}")).await.map_err(failure)?;
             let what = if head.is_some() {
                 "a branch, which can move"
             } else {
@@ -58,10 +67,11 @@ impl Engine {
                 Some(format!("the harness {pin} is pinned to {what}; pin a tag or a 40-digit commit")),
             );
         };
-        let commit = match mirror.with(move |objects| objects.resolve(&tag_object.to_string())).await {
-            Ok(commit) => commit,
-            Err(_) => mirror.fetch(&remote, &tag).await?,
-        };
+        let commit =
+            match mirror.with(move |objects| Ok(objects.resolve(&tag_object.to_string()).ok())).await? {
+                Some(commit) => commit,
+                None => mirror.fetch(remote, &tag).await.map_err(failure)?,
+            };
         let trusted = self.store.trusted_commit(&pin, commit).await?;
         let moved = || {
             format!(
@@ -71,19 +81,30 @@ impl Engine {
         located(Some(commit), (trusted != commit).then(moved))
     }
 
-    pub(super) async fn require_pin(
+    pub(super) async fn require_harness(&self, repository: &Repository, item: &Item) -> Result<()> {
+        match &item.basis.harness {
+            Some(HarnessSource { commit, place: HarnessPlace::Pin { url, reference } }) => {
+                self.require_pin(repository, url, reference, *commit).await
+            }
+            Some(HarnessSource { commit, .. }) => {
+                repository.require(*commit, None, &item.lineage.target).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn require_pin(
         &self,
         repository: &Repository,
         url: &str,
         reference: &str,
         commit: ObjectId,
     ) -> Result<()> {
+        let source = self.reach(repository, url, Referrer::Harness).await?;
         let fetch = || async {
-            let (remote, mirror) = (self.remote_at(url).await?, &repository.mirror);
-            if !mirror.has(commit).await? {
-                let fetched = mirror.fetch(&remote, &commit.to_string()).await;
-                fetched
-                    .map_err(|error| error.context(format!("cannot fetch the harness {url}@{reference}")))?;
+            if !repository.mirror.has(commit).await? {
+                let fetched = repository.mirror.fetch(&source.remote, &commit.to_string()).await;
+                fetched.map_err(|error| source.failure(&format!("the harness {url}@{reference}"), error))?;
             }
             Ok(())
         };
@@ -91,12 +112,10 @@ impl Engine {
     }
 }
 
-pub(super) fn read(objects: &Objects, source: &HarnessSource) -> Result<Harness, Refusal> {
+pub(super) fn read(objects: &Objects, source: &HarnessSource) -> anyhow::Result<Result<Harness, Refusal>> {
     let folder = match &source.place {
         HarnessPlace::Folder(folder) => folder.as_str(),
         HarnessPlace::Pin { .. } => "",
     };
-    Harness::read(|path| {
-        objects.file(objects.tree_of(source.commit).ok()?, &format!("{folder}/{path}")).ok()?
-    })
+    objects.harness(source.commit, folder)
 }

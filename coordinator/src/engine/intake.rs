@@ -167,7 +167,9 @@ impl Engine {
         let id = ItemId::new(self.store.now());
         let branch = self.branch_name(id, &request, true);
         let resolution = match self.resolve(&desk.repository, &desk.default, &request, branch.clone()).await {
-            Ok(Resolution { obstacle: Some(Obstacle::Ineligible(_)), .. }) => return Ok(false),
+            Ok(Resolution { obstacle: Some(Obstacle::Ineligible(_) | Obstacle::Disabled(_)), .. }) => {
+                return Ok(false);
+            }
             Ok(resolution) => resolution,
             Err(error @ Error::Unavailable(_)) => return Err(error),
             Err(mistake) => Resolution {

@@ -106,7 +106,9 @@ impl Engine {
         };
         let default = repository.default_branch().await?;
         let (basis, obstacle) = self.basis(&repository, default.commit, &request).await?;
-        if let Some(Obstacle::Ineligible(why) | Obstacle::Misconfigured(why)) = obstacle {
+        if let Some(Obstacle::Ineligible(why) | Obstacle::Disabled(why) | Obstacle::Misconfigured(why)) =
+            obstacle
+        {
             return Err(Error::Refused(why));
         }
         let resolution = flow::Resolution {
@@ -130,6 +132,7 @@ impl Engine {
         let marked_ready = !pull.draft
             && matches!(&item.phase, flow::Phase::Following(it) if it.was_draft && it.head == head);
         if plan.landing.on_green
+            && self.focus.has(item.id)
             && marked_ready
             && head == item.lineage.parent
             && !item.ledger.shares_branch
@@ -172,7 +175,7 @@ impl Engine {
 
     /// Works out the tree that each car would leave on the default branch as it is now.
     pub(super) async fn couple(self: &Arc<Self>, item: &Item) -> Result<TaskResult> {
-        let repository = self.repository(&item.request.repository).await?;
+        let repository = self.repository_for(&item.request).await?;
         let (forge, default) = (repository.require_forge()?, repository.default_branch().await?);
         let lineage = untouched(&repository, &default, default.name.clone()).await?;
         let mut coupled =
@@ -189,6 +192,13 @@ impl Engine {
             }
             let member = self.item(car.item).await?;
             repository.require(car.head, member.lineage.fork.as_deref(), &member.lineage.branch).await?;
+            if repository.brings_back(car.head, member.published_base(), default.commit).await? {
+                self.bounce(car, None).await?;
+                coupled
+                    .dropped
+                    .push((car.pull, "it holds commits that the default branch has dropped".into()));
+                continue;
+            }
             let (head, onto, reviewed) =
                 (car.head, coupled.lineage.tree, !item.basis.plan.review.reviewers.is_empty());
             match repository
@@ -227,11 +237,12 @@ impl Engine {
                 "it fails the checks together with what has landed".into(),
             )));
         }
-        let repository = self.repository(&item.request.repository).await?;
+        let repository = self.repository_for(&item.request).await?;
         let forge = repository.require_forge()?;
         let pull = forge.pull(car.pull).await?;
         if pull.state != PullState::Merged {
-            if let Some(why) = voided(car, &pull, &item.lineage.target) {
+            let default = repository.default_branch().await?;
+            if let Some(why) = voided(car, &pull, &default.name) {
                 return Ok(TaskResult::Arrived(Arrival::Dropped(why.into())));
             }
             let objected =
@@ -240,7 +251,8 @@ impl Engine {
             if objected || withdrawn || self.item(car.item).await?.car().as_ref() != Some(car) {
                 return Ok(TaskResult::Arrived(Arrival::Dropped("it is no longer green and ready".into())));
             }
-            if Some(default_tree(&repository).await?) != before {
+            let is_rewritten = !repository.mirror.contains(default.commit, item.lineage.base).await?;
+            if is_rewritten || Some(default_tree(&repository).await?) != before {
                 return Ok(TaskResult::Arrived(Arrival::BaseMoved));
             }
             if pull.draft {

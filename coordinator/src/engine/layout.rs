@@ -193,16 +193,9 @@ impl Engine {
 
     async fn harness_tree(&self, repository: &Repository, item: &Item) -> Result<Option<ObjectId>> {
         let Some(harness) = item.basis.harness.clone() else { return Ok(None) };
-        let folder = match &harness.place {
-            HarnessPlace::Folder(folder) => {
-                repository.require(harness.commit, None, &item.lineage.target).await?;
-                folder.clone()
-            }
-            HarnessPlace::Pin { url, reference } => {
-                self.require_pin(repository, url, reference, harness.commit).await?;
-                String::new()
-            }
-        };
+        self.require_harness(repository, item).await?;
+        let folder =
+            if let HarnessPlace::Folder(folder) = &harness.place { folder.clone() } else { String::new() };
         // A harness at the root is the whole repository, which is worth sending only to a check that reads it.
         let is_read = item.basis.plan.checks.iter().any(|check| check.command.contains("YNH_HARNESS_DIR"));
         let tree = repository.mirror.with(move |objects| {

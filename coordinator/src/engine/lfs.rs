@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use bstr::{BString, ByteSlice};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::ids::{self, ObjectId};
-use crate::repo::{Kind, Objects, Remote, is_local};
+use crate::repo::{Access, Difference, Kind, Lasting, Node, Objects, Remote, is_local, web_address};
 
 const MOST_POINTER_BYTES: u64 = 1024;
 const MOST_OBJECT_BYTES: u64 = 1 << 30;
@@ -21,10 +21,23 @@ pub struct Pointer {
     size: u64,
 }
 
-pub fn pointers(objects: &Objects, tree: ObjectId) -> anyhow::Result<Vec<Pointer>> {
-    if !objects.file(tree, ".gitattributes")?.is_some_and(|text| text.contains_str("filter=lfs")) {
-        return Ok(Vec::new());
+/// Whether any `.gitattributes` in `tree` turns LFS on. Only what differs from `without`, a tree that does not
+/// use it, is looked at.
+pub fn is_used(objects: &Objects, tree: ObjectId, without: Option<ObjectId>) -> anyhow::Result<bool> {
+    for Difference { path, new, .. } in
+        objects.differences(without.filter(|id| objects.has(*id)), Some(tree))?
+    {
+        if let Some(Node { kind: Kind::File | Kind::Executable, id }) = new
+            && path.rsplit_str("/").next() == Some(b".gitattributes")
+            && objects.read(id)?.contains_str("filter=lfs")
+        {
+            return Ok(true);
+        }
     }
+    Ok(false)
+}
+
+pub fn pointers(objects: &Objects, tree: ObjectId) -> anyhow::Result<Vec<Pointer>> {
     let mut found = Vec::new();
     for (path, node) in objects.leaves(tree)? {
         if matches!(node.kind, Kind::File | Kind::Executable) && objects.size(node.id)? <= MOST_POINTER_BYTES
@@ -44,55 +57,58 @@ fn parse_pointer(text: &str) -> Option<(String, u64)> {
     Some((sha256.to_owned(), field("size ")?.parse().ok()?))
 }
 
-pub async fn object(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
+/// The server that `.lfsconfig` names in place of the repository's own.
+pub fn server(objects: &Objects, tree: ObjectId) -> anyhow::Result<Option<String>> {
+    let Some(text) = objects.file(tree, ".lfsconfig")? else { return Ok(None) };
+    let config = git2::Config::create_from_str(&text.to_str_lossy()).context("cannot read .lfsconfig")?;
+    Ok(config.get_string("lfs.url").ok().map(|url| url.trim_end_matches('/').to_owned()))
+}
+
+fn lasting(why: &str) -> Lasting {
+    Lasting(why.into())
+}
+
+pub async fn object(remote: &Remote, server: Option<&str>, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
     let Pointer { sha256, size, .. } = pointer;
-    ensure!(*size <= MOST_OBJECT_BYTES, "it is larger than 1 GiB");
+    ensure!(*size <= MOST_OBJECT_BYTES, lasting("it is larger than 1 GiB"));
     let content = if is_local(&remote.url) {
         let git_dir =
             git2::Repository::open(remote.url.trim_start_matches("file://"))?.commondir().to_owned();
         let path = git_dir.join("lfs/objects").join(&sha256[..2]).join(&sha256[2..4]).join(sha256);
-        tokio::fs::read(path).await.context("run `git lfs fetch` in the repository")?
+        tokio::fs::read(path).await.context(lasting("run `git lfs fetch` in the repository"))?
     } else {
-        download(remote, pointer).await.map_err(|error| match remote.credential {
-            None => anyhow!("{error:#}; if its repository is private, enrol it"),
-            Some(_) => error,
-        })?
+        download(remote, &batch_url(&remote.url, server)?, pointer).await?
     };
-    ensure!(ids::digest(&content) == *sha256, "its content does not match its pointer");
+    ensure!(ids::digest(&content) == *sha256, lasting("its content does not match its pointer"));
     Ok(content)
 }
 
-/// A repository that git reaches by another protocol serves its LFS objects over HTTPS, from the same host.
-fn batch_url(remote: &str) -> anyhow::Result<String> {
-    let with_scheme = if remote.contains("://") {
-        remote.to_owned()
-    } else {
-        format!("ssh://{}", remote.replacen(':', "/", 1))
-    };
-    let url = url::Url::parse(&with_scheme)?;
-    let repository = match url.scheme() {
-        "http" | "https" => with_scheme,
-        _ => format!("https://{}/{}", url.host_str().unwrap_or_default(), url.path().trim_start_matches('/')),
-    };
-    Ok(format!("{}.git/info/lfs/objects/batch", repository.trim_end_matches('/').trim_end_matches(".git")))
+/// A named `server` is used as it is written, unless it is just a repository's usual one.
+fn batch_url(remote: &str, server: Option<&str>) -> anyhow::Result<String> {
+    let repository = web_address(remote).context(lasting("its server has no web address"))?;
+    let repository = repository.as_str().trim_end_matches('/').trim_end_matches(".git");
+    Ok(match server.filter(|url| url.starts_with("http") && !url.ends_with("/info/lfs")) {
+        Some(_) => format!("{}/objects/batch", remote.trim_end_matches('/')),
+        None => format!("{repository}.git/info/lfs/objects/batch"),
+    })
 }
 
-async fn download(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
+async fn download(remote: &Remote, batch_url: &str, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
     let client = crate::forge::client_builder().read_timeout(Duration::from_secs(60)).build()?;
     let mut batch = client
-        .post(batch_url(&remote.url)?)
+        .post(batch_url)
         .header("accept", "application/vnd.git-lfs+json")
         .header("content-type", "application/vnd.git-lfs+json")
         .json(
             &json!({ "operation": "download", "objects": [{ "oid": pointer.sha256, "size": pointer.size }] }),
         );
-    if let Some(credential) = &remote.credential {
+    if let Access::Token(credential) = &remote.access {
         batch = batch.header("authorization", credential.expose_secret());
     }
     let reply: Value = serde_json::from_slice(&body(batch.send().await?, MOST_BATCH_REPLY_BYTES).await?)?;
     let action = &reply["objects"][0]["actions"]["download"];
-    let mut request =
-        client.get(action["href"].as_str().ok_or_else(|| anyhow!("the server does not have it"))?);
+    let missing = lasting("the server does not have it; run `git lfs push --all`");
+    let mut request = client.get(action["href"].as_str().context(missing)?);
     for (name, value) in action["header"].as_object().into_iter().flatten() {
         request = request.header(name, value.as_str().unwrap_or_default());
     }
@@ -101,11 +117,19 @@ async fn download(remote: &Remote, pointer: &Pointer) -> anyhow::Result<Vec<u8>>
 
 /// The address may be signed, so it stays out of errors.
 async fn body(response: reqwest::Response, most_bytes: u64) -> anyhow::Result<Vec<u8>> {
+    let status = response.status();
+    ensure!(
+        !matches!(status.as_u16(), 401 | 403 | 404 | 410 | 422),
+        lasting(&format!("the server answered {status}"))
+    );
     let (mut response, mut body) =
         (response.error_for_status().map_err(reqwest::Error::without_url)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend_from_slice(&chunk);
-        ensure!(body.len() as u64 <= most_bytes, "the server sends more than {most_bytes} bytes");
+        ensure!(
+            body.len() as u64 <= most_bytes,
+            lasting(&format!("the server sends more than {most_bytes} bytes"))
+        );
     }
     Ok(body)
 }
@@ -122,7 +146,10 @@ mod tests {
             ("ssh://git@forge.test:2222/a/b.git", "https://forge.test/a/b"),
             ("git://forge.test/a/b", "https://forge.test/a/b"),
         ] {
-            assert_eq!(super::batch_url(remote).unwrap(), format!("{server}.git/info/lfs/objects/batch"));
+            assert_eq!(
+                super::batch_url(remote, None).unwrap(),
+                format!("{server}.git/info/lfs/objects/batch")
+            );
         }
     }
 

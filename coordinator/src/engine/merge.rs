@@ -1,6 +1,6 @@
-//! Takes other people's commits into an item's two trees.
+//! Takes other people's commits into an item's two trees, or moves its change onto a rewritten target branch.
 
-use super::{Engine, Result};
+use super::{Engine, Error, Result};
 use crate::flow::{Conflict, Item, Lineage, Phase, TaskResult};
 use crate::gate::display_path;
 use crate::ids::ObjectId;
@@ -9,17 +9,44 @@ use crate::repo::Objects;
 impl Engine {
     pub(super) async fn merge(&self, item: &Item) -> Result<TaskResult> {
         let repository = self.repository_of(item).await?;
-        let mut lineage = item.lineage.clone();
-        let head = repository.fetch_branch(lineage.fork.as_deref(), &lineage.branch).await?;
-        let target = repository.fetch_branch(None, &lineage.target).await?;
+        let (mut lineage, target) = (item.lineage.clone(), repository.target(item).await?.branch);
+        if target.name != lineage.target {
+            return Ok(TaskResult::Retargeted(target.name));
+        }
+        let (target, head) = match lineage.branch_exists {
+            true => (
+                target.commit,
+                Some(repository.fetch_branch(lineage.fork.as_deref(), &lineage.branch).await?),
+            ),
+            false => (target.commit, None),
+        };
+        let is_ours = head == lineage.branch_head() && !item.ledger.shares_branch && !item.adopts();
+        let is_dropped = !repository.mirror.contains(target, lineage.base).await?;
+        let moves = is_ours && (is_dropped || lineage.replaces.is_some() || head.is_none());
+        // Other people's commits are never rewritten, and an adopted branch's history is its author's.
+        if let Some(head) = head.filter(|_| !moves && !item.adopts())
+            && (lineage.replaces.is_some()
+                || repository.brings_back(head, item.published_base(), target).await?)
+        {
+            let Lineage { branch, target, .. } = &lineage;
+            return Err(Error::Refused(format!(
+                "{branch} holds people's commits, and others that {target} has dropped; rebase it onto {target}, then retry"
+            )));
+        }
         let with_target = item.phase == Phase::Merging { base: true };
         let merged = repository.mirror.with(move |objects| {
-            let mut conflicts = take_pushes(objects, head, &mut lineage)?;
-            if lineage.merged.is_none() {
-                lineage.base = objects.merge_base(head, target)?;
+            let mut conflicts = Vec::new();
+            if let Some(head) = head.filter(|_| !moves) {
+                conflicts = take_pushes(objects, head, &mut lineage)?;
+                if lineage.merged.is_none() {
+                    lineage.base = objects.merge_base(head, target)?;
+                }
             }
-            if with_target && lineage.base != target {
+            if (moves || with_target) && lineage.base != target {
                 conflicts.extend(take_target(objects, target, &mut lineage)?);
+            }
+            if moves {
+                (lineage.parent, lineage.merged, lineage.replaces) = (target, None, head);
             }
             Ok((lineage, conflicts))
         });
@@ -95,6 +122,7 @@ mod tests {
             pack,
             branch,
             branch_exists: true,
+            replaces: None,
             fork,
         };
 

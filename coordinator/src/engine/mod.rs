@@ -1,9 +1,12 @@
 //! Joins the pure flow to the world: loads an item, steps it, commits it, and runs what is then due.
 
+mod accounts;
 mod announce;
+mod audit;
 mod carry;
 mod evidence;
 mod fleet;
+mod focus;
 mod guard;
 mod harness;
 mod intake;
@@ -17,11 +20,15 @@ mod news;
 mod observe;
 mod pacing;
 mod publish;
+mod reach;
 mod repositories;
 mod resolve;
 mod scheduler;
 mod shadow;
+mod spending;
+mod status;
 mod submit;
+mod supervisor;
 mod tasks;
 mod vendored;
 mod watchers;
@@ -33,12 +40,14 @@ use tokio_util::sync::CancellationToken;
 pub use carry::Incoming;
 pub use fleet::{Order, Session};
 pub use layout::Layout;
-pub use repositories::{Repository, remote_of};
+pub use repositories::{Repository, archived, remote_of};
+pub use resolve::prefix_taken;
 pub use shadow::{ShadowRequest, ShadowRun};
+pub use spending::Budget;
 pub use submit::{Submission, TicketSource};
 pub use watchers::Tidings;
 
-use crate::flow::{self, Event, Item, Need, Rejected};
+use crate::flow::{self, Event, Item, Rejected};
 use crate::forge::{self, Forges};
 use crate::ids::ItemId;
 use crate::store::{Blobs, Claim, Committed, Guard, Store, Stored};
@@ -59,8 +68,19 @@ pub enum Error {
     #[error("the worker has connected again")]
     Replaced,
     /// Trying again later may work.
-    #[error("{0:#}")]
+    #[error("{}", with_full_disk(.0))]
     Unavailable(#[from] anyhow::Error),
+}
+
+/// The system's words for it do not say whose disk it is. Redis and remotes name themselves.
+fn with_full_disk(error: &anyhow::Error) -> String {
+    let said = format!("{error:#}");
+    let is_full = ["No space left on device", "Disk quota exceeded"].iter().any(|words| said.contains(words));
+    if is_full && !said.contains("Redis") && !said.contains("remote:") {
+        format!("the coordinator's disk is full; make room in its state folder and its `blobs` ({said})")
+    } else {
+        said
+    }
 }
 
 impl From<forge::Error> for Error {
@@ -102,6 +122,8 @@ pub struct Engine {
     pub fleet: fleet::Fleet,
     pub watchers: watchers::Watchers,
     pub stop: CancellationToken,
+    pub failing: supervisor::Failing,
+    focus: focus::Focus,
     repositories: repositories::Repositories,
     scheduler: scheduler::Scheduler,
 }
@@ -109,7 +131,13 @@ pub struct Engine {
 impl Engine {
     pub fn start(settings: Settings, host: Host, store: Store, blobs: Blobs, forges: Forges) -> Arc<Self> {
         let engine = Arc::new(Self {
-            repositories: repositories::Repositories::new(host.state_dir.join("mirrors")),
+            repositories: repositories::Repositories::new(host.state_dir.join("mirrors"), &settings.prefix),
+            focus: if host.is_standing {
+                focus::Focus::Everything
+            } else {
+                focus::Focus::Only(Default::default())
+            },
+            failing: Default::default(),
             settings,
             host,
             store,
@@ -121,14 +149,35 @@ impl Engine {
             scheduler: Default::default(),
         });
         metrics::watch_gauges(&engine);
-        engine.spawn(engine.clone().listen());
-        engine.spawn(engine.clone().tick());
-        engine.spawn(engine.clone().keep_claims());
-        engine.spawn(engine.clone().dispatch());
-        for forge in engine.forges.enrolled().into_iter().filter(|_| engine.host.intake) {
-            engine.spawn(engine.clone().poll(forge));
+        engine.keep_running("signal", Self::listen);
+        engine.keep_running("timer", Self::tick);
+        engine.keep_running("claim", Self::keep_claims);
+        engine.keep_running("dispatch", Self::dispatch);
+        engine.keep_running("mirror", Self::remove_unused_mirrors);
+        for forge in engine.forges.enrolled().into_iter().filter(|_| engine.host.is_standing) {
+            engine.keep_running("poll", move |engine| engine.poll(forge.clone()));
         }
         engine
+    }
+
+    fn keep_running<Loop>(
+        self: &Arc<Self>,
+        name: &'static str,
+        start: impl Fn(Arc<Self>) -> Loop + Send + Sync + 'static,
+    ) where
+        Loop: Future<Output = ()> + Send + 'static,
+    {
+        let engine = self.clone();
+        self.spawn(supervisor::supervise(name, self.failing.clone(), move || start(engine.clone())));
+    }
+
+    /// Has a coordinator that serves one command work on this item too.
+    pub async fn attend_to(&self, id: ItemId) -> Result<()> {
+        if self.focus.add(id) {
+            self.fleet.nudge();
+            self.store.wake(&[id]).await?;
+        }
+        Ok(())
     }
 
     /// Work may be dropped at any await, as a crash would drop it: the store is all that counts.
@@ -210,33 +259,6 @@ impl Engine {
             }
         }
         Ok(committed)
-    }
-
-    /// What must happen next, with what the fleet adds to the item's own account.
-    pub async fn waiting_for(&self, item: &Item) -> Result<String> {
-        let Some(job) = item.jobs().iter().find(|job| job.grant.is_none()) else {
-            return Ok(flow::proposal::next_step(item));
-        };
-        let needs = job.role.needs(item);
-        let outlook = self.fleet.outlook(&self.store, self.settings.lease.0).await?;
-        if let Some((need, until)) = outlook.holds.iter().find(|(need, _)| needs.contains(need)) {
-            return Ok(format!("{need}, which is used up until {until}"));
-        }
-        let fitting: Vec<_> = outlook.workers.iter().filter(|worker| worker.fits(&needs)).collect();
-        Ok(match fitting.first() {
-            None if outlook.workers.is_empty() => "a worker; none is connected".into(),
-            None => {
-                let wanted = needs.iter().filter(|need| !matches!(need, Need::DailyBudget(_)));
-                format!(
-                    "a worker with {}; none fits",
-                    wanted.map(Need::to_string).collect::<Vec<_>>().join(" and ")
-                )
-            }
-            Some(one) if fitting.iter().all(|worker| !worker.paused.is_empty()) => {
-                format!("a worker; {} takes no jobs: {}", one.name, one.paused)
-            }
-            Some(_) => flow::proposal::next_step(item),
-        })
     }
 }
 

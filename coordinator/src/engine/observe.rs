@@ -15,7 +15,7 @@ const MOST_OUTPUT_BYTES: usize = 16 << 10;
 
 impl Engine {
     pub(super) async fn observe(self: &std::sync::Arc<Self>, item: &Item) -> Result<TaskResult> {
-        let repository = self.repository(&item.request.repository).await?;
+        let repository = self.repository_for(&item.request).await?;
         let forge = repository.require_forge().map_err(anyhow::Error::from)?;
         let pull = forge.pull(item.pull().context("the item has no pull request")?.number).await?;
         let mut seen = Observation {
@@ -26,10 +26,14 @@ impl Engine {
             ci_output: String::new(),
             objections: String::new(),
             conflicts: false,
+            base_dropped: false,
             poll_every: self.settings.poll_interval.0,
         };
         if pull.state == PullState::Open {
-            let lineage = &item.lineage;
+            let (lineage, default) = (&item.lineage, repository.default_branch().await?);
+            if pull.base_ref == default.name && lineage.target != default.name {
+                return Ok(TaskResult::Retargeted(default.name));
+            }
             if seen.head != lineage.parent {
                 // A pull request lags behind a push for a moment. The branch does not.
                 let (remote, branch) = (
@@ -38,9 +42,19 @@ impl Engine {
                 );
                 seen.head = repository.mirror.look(&remote, &branch).await?.unwrap_or(seen.head);
             }
-            seen.conflicts = conflicts(&repository, item, seen.head).await?;
+            if default.name == lineage.target && default.commit != item.published_base() {
+                repository.require(seen.head, lineage.fork.as_deref(), &lineage.branch).await?;
+                seen.base_dropped = !item.adopts()
+                    && repository.brings_back(seen.head, item.published_base(), default.commit).await?;
+                seen.conflicts =
+                    !seen.base_dropped && conflicts(&repository, seen.head, default.commit).await?;
+            }
             self.read_ci_and_reviews(&**forge, item, pull.number, &mut seen).await?;
-            if seen.ci == Verdict::Green && seen.objections.is_empty() && !seen.conflicts {
+            if seen.ci == Verdict::Green
+                && seen.objections.is_empty()
+                && !seen.conflicts
+                && !seen.base_dropped
+            {
                 self.land_if_ready(item, &pull, seen.head).await?;
             }
         }
@@ -104,15 +118,10 @@ impl Engine {
 }
 
 /// Asks git instead of the forge, whose answer comes late or never.
-async fn conflicts(repository: &Repository, item: &Item, head: ObjectId) -> Result<bool> {
-    let (lineage, target) = (&item.lineage, repository.default_branch().await?);
-    if target.name != lineage.target || target.commit == lineage.base {
-        return Ok(false);
-    }
-    repository.require(head, lineage.fork.as_deref(), &lineage.branch).await?;
+async fn conflicts(repository: &Repository, head: ObjectId, target: ObjectId) -> Result<bool> {
     let merged = repository.mirror.with(move |objects| {
-        let base = objects.tree_of(objects.merge_base(head, target.commit)?)?;
-        objects.merge(base, objects.tree_of(head)?, objects.tree_of(target.commit)?)
+        let base = objects.tree_of(objects.merge_base(head, target)?)?;
+        objects.merge(base, objects.tree_of(head)?, objects.tree_of(target)?)
     });
     Ok(!merged.await?.conflicts.is_empty())
 }

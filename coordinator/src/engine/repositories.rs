@@ -1,18 +1,19 @@
 //! Finds a repository by name, and keeps what has been worked out about it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::layout::{Scene, SceneKey};
 use super::memo::Memo;
+use super::reach::Reach;
 use super::resolve::{BasisKey, LanesKey};
 use super::{Engine, Error, Result};
-use crate::flow::{Basis, Item, Lineage, Obstacle};
+use crate::flow::{Basis, Item, Lineage, Obstacle, Request};
 use crate::forge::Forge;
 use crate::ids::{BlobName, ItemId, ObjectId};
 use crate::policy::Lanes;
-use crate::repo::{Branch, Mirror, Mirrors, Remote};
+use crate::repo::{Access, Branch, DETACHED, Lasting, Mirror, Mirrors, Remote};
 
 /// After this many candidates a repository is opened anew, without them. Open items get theirs back from the
 /// blob store, as they do on another coordinator.
@@ -22,6 +23,7 @@ pub struct Repository {
     pub name: String,
     pub mirror: Mirror,
     pub forge: Option<Arc<dyn Forge>>,
+    pub(super) reach: Reach,
     pub(super) lanes: Memo<LanesKey, Arc<Lanes>>,
     pub(super) bases: Memo<BasisKey, (Arc<Basis>, Option<Obstacle>)>,
     pub(super) scenes: Memo<SceneKey, Arc<Scene>>,
@@ -29,6 +31,8 @@ pub struct Repository {
     pub(super) trees: Memo<ObjectId, ObjectId>,
     /// The blob that holds each LFS object, by its SHA-256.
     pub(super) lfs: Memo<String, ObjectId>,
+    /// The last tree found not to use LFS.
+    pub(super) without_lfs: Mutex<Option<ObjectId>>,
     /// The commits, and the stored packs, that the mirror is known to have.
     pub(super) commits: Memo<ObjectId, ()>,
     packs: Memo<BlobName, ()>,
@@ -36,14 +40,30 @@ pub struct Repository {
 }
 
 pub(super) struct Repositories {
-    mirrors: Mirrors,
-    open: Memo<String, Arc<Repository>>,
+    pub mirrors: Mirrors,
+    /// By name, and by whether the caller owns the disk.
+    open: Memo<(String, bool), Arc<Repository>>,
 }
 
 impl Repositories {
-    pub fn new(root: PathBuf) -> Self {
-        Self { mirrors: Mirrors::new(root), open: Memo::new(256) }
+    pub fn new(root: PathBuf, prefix: &str) -> Self {
+        Self { mirrors: Mirrors::new(root, prefix), open: Memo::new(256) }
     }
+
+    fn forget(&self, repository: &Repository) {
+        self.open.forget(&(repository.name.clone(), repository.reach.owns_disk));
+    }
+}
+
+/// Where an item's change is meant to go, as things are now.
+pub struct Target {
+    pub branch: Branch,
+    /// The commit whose rules apply.
+    pub policy: ObjectId,
+}
+
+pub fn archived(repository: &str) -> String {
+    format!("the repository {repository} is archived, so nothing can be pushed to it; unarchive it")
 }
 
 impl Repository {
@@ -52,13 +72,51 @@ impl Repository {
         match (&self.forge, fork) {
             (Some(forge), Some(fork)) => remote_of(&*forge.fork(fork)?).await,
             (Some(forge), None) => remote_of(&**forge).await,
-            (None, _) => Ok(Remote { url: self.name.clone(), credential: None }),
+            (None, _) => Ok(Remote { url: self.name.clone(), access: Access::Ambient }),
         }
     }
 
     pub async fn default_branch(&self) -> Result<Branch> {
-        let branch = self.mirror.default_branch(&self.remote(None).await?).await;
-        Ok(branch.map_err(|error| error.context(format!("cannot read the repository {}", self.name)))?)
+        let remote = self.remote(None).await?;
+        let mut branch = self.mirror.default_branch(&remote).await;
+        // A credential follows no redirect, which is all that the old name of a repository answers.
+        if let (Err(error), Some(forge)) = (&branch, &self.forge)
+            && format!("{error:#}").contains("returned error: 30")
+            && forge.locate().await.is_ok()
+        {
+            branch = self.mirror.default_branch(&self.remote(None).await?).await;
+        }
+        branch.map_err(|error| {
+            let is_empty = error.is::<Lasting>() && !error.to_string().starts_with("git:");
+            let error = error.context(format!("cannot read the repository {}", self.name));
+            if is_empty { Error::Invalid(format!("{error:#}")) } else { error.into() }
+        })
+    }
+
+    /// It follows the default branch to a new name. In a work tree, switching branches moves nothing.
+    pub async fn target(&self, item: &Item) -> Result<Target> {
+        let (default, Lineage { target, base, .. }) = (self.default_branch().await?, &item.lineage);
+        let at =
+            |name: &str, commit, policy| Ok(Target { branch: Branch { name: name.into(), commit }, policy });
+        if default.name == *target && target != DETACHED {
+            return at(target, default.commit, default.commit);
+        }
+        let is_work_tree = self.mirror.is_work_tree().await? || target == DETACHED;
+        if (is_work_tree || item.pull().is_some() || item.adopts())
+            && self.mirror.look(&self.remote(None).await?, &format!("refs/heads/{target}")).await?.is_some()
+        {
+            let commit = self.fetch_branch(None, target).await?;
+            return at(target, commit, if is_work_tree { commit } else { default.commit });
+        }
+        if is_work_tree && (target == DETACHED || !self.mirror.contains(default.commit, *base).await?) {
+            return at(target, *base, item.basis.policy);
+        }
+        at(&default.name, default.commit, default.commit)
+    }
+
+    /// Whether `head` would bring back `base`, which someone has taken off the branch that is now at `target`.
+    pub(super) async fn brings_back(&self, head: ObjectId, base: ObjectId, target: ObjectId) -> Result<bool> {
+        Ok(!self.mirror.contains(target, base).await? && self.mirror.contains(head, base).await?)
     }
 
     pub async fn fetch_branch(&self, fork: Option<&str>, branch: &str) -> Result<ObjectId> {
@@ -91,7 +149,7 @@ impl Repository {
 }
 
 pub async fn remote_of(forge: &dyn Forge) -> Result<Remote> {
-    Ok(Remote { url: forge.clone_url(), credential: Some(forge.git_authorization().await?) })
+    Ok(Remote { url: forge.clone_url(), access: Access::Token(forge.git_authorization().await?) })
 }
 
 impl Engine {
@@ -100,18 +158,53 @@ impl Engine {
         self.forges.get(name).map_or_else(|| name.to_owned(), |forge| forge.name().to_owned())
     }
 
+    /// With what anyone who may name it can reach from it.
     pub async fn repository(&self, name: &str) -> Result<Arc<Repository>> {
+        self.repository_as(name, "").await
+    }
+
+    pub async fn repository_for(&self, request: &Request) -> Result<Arc<Repository>> {
+        let name = &request.repository;
+        if request.on_forge && self.forges.get(name).is_none() {
+            self.forges.follow_rename(name).await;
+            // A forge that has left the configuration may come back.
+            self.forges
+                .get(name)
+                .ok_or_else(|| anyhow::anyhow!("{name} is no longer enrolled; enrol it again"))?;
+        }
+        self.repository_as(name, &request.submitted_by).await
+    }
+
+    /// With what the caller `by` can reach from it. A mirror that has turned out damaged is made anew first.
+    pub async fn repository_as(&self, name: &str, by: &str) -> Result<Arc<Repository>> {
+        let repository = self.open_repository(name, by).await?;
+        if self.mend(&repository).await? { self.open_repository(name, by).await } else { Ok(repository) }
+    }
+
+    /// Says whether what has just failed on the repository may work once it is opened again.
+    pub(super) async fn mend(&self, repository: &Repository) -> Result<bool> {
+        let mended = self.repositories.mirrors.mend(&repository.mirror).await?;
+        if mended {
+            self.repositories.forget(repository);
+        }
+        Ok(mended)
+    }
+
+    pub(super) async fn open_repository(&self, name: &str, by: &str) -> Result<Arc<Repository>> {
         let (forge, name) = (self.forges.get(name), self.repository_name(name));
         let open = || async {
             let url = forge.as_ref().map_or_else(|| plain_url(&name), |forge| Ok(forge.clone_url()))?;
-            let mirror =
-                self.repositories.mirrors.open(&url).map_err(|error| {
-                    Error::NotFound(format!("cannot read the repository {name}: {error:#}"))
-                })?;
+            let reach = Reach::new(&self.settings, &name, by);
+            let mirror = self.repositories.mirrors.open(&url, &reach.scope()).map_err(|error| {
+                let is_missing = error.is::<Lasting>();
+                let error = error.context(format!("cannot read the repository {name}"));
+                if is_missing { Error::NotFound(format!("{error:#}")) } else { error.into() }
+            })?;
             Ok(Arc::new(Repository {
                 name: name.clone(),
                 mirror,
                 forge: forge.clone(),
+                reach,
                 lanes: Memo::new(16),
                 bases: Memo::new(64),
                 scenes: Memo::new(32),
@@ -120,18 +213,11 @@ impl Engine {
                 packs: Memo::new(1024),
                 trees: Memo::new(16),
                 lfs: Memo::new(65_536),
+                without_lfs: Mutex::default(),
                 candidates: AtomicUsize::new(0),
             }))
         };
-        self.repositories.open.get(name.clone(), open).await
-    }
-
-    /// A remote for any URL. It has a credential only if it is an enrolled repository's.
-    pub(super) async fn remote_at(&self, url: &str) -> Result<Remote> {
-        match self.forges.get(url) {
-            Some(forge) => remote_of(&*forge).await,
-            None => Ok(Remote { url: url.to_owned(), credential: None }),
-        }
+        self.repositories.open.get((name.clone(), Reach::owns_disk(&name, by)), open).await
     }
 
     /// The item's repository, with every object that the item names, whichever coordinator made them.
@@ -146,12 +232,7 @@ impl Engine {
 
     /// The item's repository, with both sides of its change. The item's branch may be gone.
     pub async fn repository_with_change(&self, item: &Item) -> Result<Arc<Repository>> {
-        let repository = self.repository(&item.request.repository).await?;
-        if item.request.on_forge {
-            // A forge that has left the configuration may come back.
-            repository.require_forge().map_err(anyhow::Error::from)?;
-        }
-        let lineage = &item.lineage;
+        let (repository, lineage) = (self.repository_for(&item.request).await?, &item.lineage);
         repository.require(lineage.base, None, &lineage.target).await?;
         match &lineage.pack {
             Some(pack) => {
@@ -176,7 +257,7 @@ impl Engine {
         let name = self.blobs.put(item, pack).await?;
         repository.packs.get(name.clone(), || async { Ok(()) }).await?;
         if repository.candidates.fetch_add(1, Ordering::Relaxed) + 1 == MOST_CANDIDATES {
-            self.repositories.open.forget(&repository.name);
+            self.repositories.forget(repository);
         }
         Ok(name)
     }

@@ -58,7 +58,7 @@ impl Engine {
         let source = located.source;
         let stopped = |obstacle| Ok((blank_basis(&request.lane, policy, source.clone()), Some(obstacle)));
         if !lane.enabled() && !matches!(request.purpose, Purpose::Shadow(_)) {
-            return stopped(Obstacle::Ineligible(format!("the lane `{}` is disabled", lane.name())));
+            return stopped(Obstacle::Disabled(format!("the lane `{}` is disabled", lane.name())));
         }
         if let Some(why) = located.refusal {
             return stopped(Obstacle::Misconfigured(why));
@@ -67,7 +67,7 @@ impl Engine {
             let read = source.clone();
             let harness = repository
                 .mirror
-                .with(move |objects| Ok(read.map(|source| harness::read(objects, &source))))
+                .with(move |objects| read.map(|source| harness::read(objects, &source)).transpose())
                 .await?;
             let labels = Some(&request.ticket.labels[..]);
             match harness
@@ -123,13 +123,42 @@ impl Engine {
         if obstacle.is_none() {
             obstacle = self.ask_guard(repository, lane, &request.ticket, pull.as_ref()).await?;
         }
+        if obstacle.is_none() && request.purpose == Purpose::Propose {
+            obstacle = self.unpublishable(repository, &lineage).await?.map(Obstacle::Misconfigured);
+        }
         Ok(Resolution { obstacle, basis, lineage })
     }
 
+    /// What would stop the push, found before a turn is paid for.
+    async fn unpublishable(&self, repository: &Repository, lineage: &Lineage) -> Result<Option<String>> {
+        if let Some(forge) = &repository.forge
+            && forge.locate().await?.archived
+        {
+            return Ok(Some(super::archived(&repository.name)));
+        }
+        let prefix = &self.settings.prefix;
+        let is_taken = match &lineage.fork {
+            _ if lineage.branch_exists => false,
+            None => repository.mirror.has_prefix_branch(),
+            Some(fork) => {
+                let remote = repository.remote(Some(fork)).await?;
+                repository.mirror.look(&remote, &format!("refs/heads/{prefix}")).await?.is_some()
+            }
+        };
+        Ok(is_taken.then(|| prefix_taken(prefix)))
+    }
+
     pub(super) async fn resolve_again(&self, item: &Item) -> Result<TaskResult> {
-        let repository = self.repository(&item.request.repository).await?;
+        let repository = self.repository_for(&item.request).await?;
         let default = repository.default_branch().await?;
-        match self.resolve(&repository, &default, &item.request, item.lineage.branch.clone()).await {
+        // The prefix may be what a person has mended.
+        let branch = match item.ledger.jobs == 0
+            && !item.lineage.branch.starts_with(&format!("{}/", self.settings.prefix))
+        {
+            true => self.branch_name(item.id, &item.request, false),
+            false => item.lineage.branch.clone(),
+        };
+        match self.resolve(&repository, &default, &item.request, branch).await {
             Err(Error::NotFound(why)) => Ok(TaskResult::Withdrawn(why)),
             resolution => Ok(TaskResult::Resolved(Box::new(resolution?))),
         }
@@ -148,11 +177,12 @@ impl Engine {
     pub async fn check_lanes(
         self: &Arc<Self>,
         name: &str,
+        by: &str,
         only: Option<&str>,
         labels: &[String],
     ) -> LanesReport {
         let report = async {
-            let repository = self.repository(name).await?;
+            let repository = self.repository_as(name, by).await?;
             let policy = repository.default_branch().await?.commit;
             let lanes = self.lanes(&repository, policy, None).await?;
             let mut located = HashMap::new();
@@ -163,20 +193,30 @@ impl Engine {
             let report = repository.mirror.with(move |objects| {
                 let harness = |reference: &HarnessRef| match located.get(reference)? {
                     harness::Located { refusal: Some(why), .. } => Some(Err(Refusal::Unfit(why.clone()))),
-                    harness::Located { source, .. } => Some(harness::read(objects, source.as_ref()?)),
+                    harness::Located { source, .. } => harness::read(objects, source.as_ref()?).ok(),
                 };
+                let files: Vec<_> =
+                    objects.leaves(objects.tree_of(policy)?)?.into_iter().map(|(path, _)| path).collect();
                 Ok(LanesReport::new(
                     &lanes,
                     Some(&engine.settings.ceiling),
                     only.as_deref(),
                     &labels,
                     harness,
+                    Some(&files),
                 ))
             });
             Ok::<_, Error>(report.await?)
         };
         report.await.unwrap_or_else(LanesReport::failed)
     }
+}
+
+pub fn prefix_taken(prefix: &str) -> String {
+    format!(
+        "the repository has a branch named `{prefix}`, so git can make none below `{prefix}/`; rename that branch, \
+         or set another `coordinator.prefix`"
+    )
 }
 
 /// For an item that is recorded but cannot run.
@@ -208,6 +248,7 @@ pub(super) async fn untouched(repository: &Repository, at: &Branch, branch: Stri
         pack,
         branch,
         branch_exists: false,
+        replaces: None,
         fork,
     })
 }

@@ -1,6 +1,6 @@
 //! Runs each item's due tasks under a claim. Picking up after a dead coordinator is the same path.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,32 +8,45 @@ use futures::StreamExt;
 use gantry_proto::trace;
 use opentelemetry::trace::FutureExt;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::metrics::METRICS;
 use super::{Engine, Error, Result, Tidings};
-use crate::flow::{Event, Item, JobEvent, Task};
+use crate::flow::{Event, Item, JobEvent, PhaseTask, Task};
 use crate::ids::ItemId;
 use crate::lock;
-use crate::store::{CLAIM_TERM, Claim, Guard, Lease, Signal};
+use crate::store::{CLAIM_TERM, Claim, Guard, Lease, Signal, complain};
 
 /// The longest that a lost signal can delay anything.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
-/// Past this many running tasks, due items are left for later or for another coordinator.
+/// Past this many running tasks, due items are left for later or for another coordinator. A task that has run for
+/// a whole tick is waiting on some remote, and counts only towards the second limit.
 const MOST_TASKS: usize = 256;
+const MOST_WAITING_TASKS: usize = 16_384;
+
+const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
 pub struct Scheduler {
-    claims: Mutex<HashSet<(ItemId, Claim)>>,
+    /// Each with when it was made.
+    claims: Mutex<HashMap<(ItemId, Claim), Instant>>,
     nudge: Notify,
+}
+
+impl Scheduler {
+    fn room(&self) -> usize {
+        let (claims, now) = (lock(&self.claims), Instant::now());
+        let busy = claims.values().filter(|made| now - **made < TICK).count();
+        MOST_TASKS.saturating_sub(busy).min(MOST_WAITING_TASKS.saturating_sub(claims.len()))
+    }
 }
 
 impl Engine {
     pub(super) async fn tick(self: Arc<Self>) {
         let mut failing = false;
         loop {
-            let room = MOST_TASKS.saturating_sub(lock(&self.scheduler.claims).len());
+            let room = self.scheduler.room();
             let claim = Claim::fresh();
             let mut pause = TICK;
             match self.store.tick(&claim, room, self.settings.lease.0).await {
@@ -45,7 +58,7 @@ impl Engine {
                         .into_iter()
                         .for_each(|lease| self.lose(lease, "its worker stopped renewing the lease"));
                     let until_due = tick.next_due.map_or(TICK, |due| due.since(self.store.now()));
-                    pause = until_due.clamp(Duration::from_millis(5), TICK);
+                    pause = until_due.clamp(Duration::from_millis(if room == 0 { 25 } else { 5 }), TICK);
                 }
                 Err(error) if !std::mem::replace(&mut failing, true) => {
                     tracing::warn!("Redis is unavailable: {error:#}")
@@ -59,11 +72,23 @@ impl Engine {
     pub(super) async fn keep_claims(self: Arc<Self>) {
         loop {
             sleep(CLAIM_TERM / 4).await;
-            let claims: Vec<_> = lock(&self.scheduler.claims).iter().cloned().collect();
+            let claims: Vec<_> = lock(&self.scheduler.claims).keys().cloned().collect();
             if !claims.is_empty() {
                 // If this fails the claims lapse, and their tasks' results are fenced off.
                 let _ = self.store.keep_claims(&claims).await;
             }
+        }
+    }
+
+    pub(super) async fn remove_unused_mirrors(self: Arc<Self>) {
+        loop {
+            let engine = self.clone();
+            let removed =
+                tokio::task::spawn_blocking(move || engine.repositories.mirrors.remove_unused()).await;
+            if let Ok(Err(error)) = removed {
+                tracing::warn!("cannot remove unused mirrors: {error:#}");
+            }
+            sleep(DAY).await;
         }
     }
 
@@ -109,7 +134,10 @@ impl Engine {
         self.spawn(async move {
             match held.engine.until_nothing_is_due(id, committed, &held.claim.1).await {
                 Ok(()) | Err(Error::Fenced) => {}
-                Err(error) => tracing::warn!(item = %id, "a task will be tried again: {error}"),
+                Err(error) => complain(
+                    &format!("gantry:item:{id}"),
+                    &anyhow::anyhow!("a task will be tried again: {error}"),
+                ),
             }
         });
     }
@@ -134,6 +162,15 @@ impl Engine {
             let span = |name| trace::span(name, &trace::parent(&item.request.traceparent), []);
             let event = match item.task(self.store.now(), std::mem::take(&mut woken)) {
                 None => Event::Nothing,
+                // Looking at a pull request frees its place among the open ones, and neither spends nor pushes.
+                Some(Task::Phase(task)) if task != PhaseTask::Observe && !self.focus.has(id) => return Ok(()),
+                Some(Task::Abandon) => match Box::pin(self.abandon(&item, claim)).await? {
+                    (next, true) => {
+                        item = next;
+                        continue;
+                    }
+                    (_, false) => return Ok(()),
+                },
                 Some(Task::Announce) => Event::Announced(
                     Box::pin(self.announce(&item, from_timers)).with_context(span("announce")).await,
                 ),
@@ -160,7 +197,7 @@ struct Held {
 
 impl Held {
     fn new(engine: Arc<Engine>, id: ItemId, claim: Claim) -> Self {
-        lock(&engine.scheduler.claims).insert((id, claim.clone()));
+        lock(&engine.scheduler.claims).insert((id, claim.clone()), Instant::now());
         Self { engine, claim: (id, claim) }
     }
 }

@@ -53,7 +53,7 @@ type Candidate = (String, Result<(Ticket, ObjectId)>);
 
 impl Engine {
     pub async fn start_shadow(self: &Arc<Self>, wanted: ShadowRequest, by: String) -> Result<ShadowRun> {
-        let repository = self.repository(&wanted.repository).await?;
+        let repository = self.repository_as(&wanted.repository, &by).await?;
         let default = repository.default_branch().await?;
         let lanes = self.lanes(&repository, default.commit, wanted.inline_lanes.as_deref()).await?;
         let lane = lanes.lane(choose_lane(&lanes, wanted.lane.as_deref()).map_err(Error::Invalid)?)?;
@@ -90,7 +90,9 @@ impl Engine {
             match prepare.await {
                 Ok((resolution, request)) => match &resolution.obstacle {
                     Some(Obstacle::Misconfigured(why)) => return Err(Error::Invalid(why.clone())),
-                    Some(Obstacle::Ineligible(why)) => skipped.push(format!("{name}: {why}")),
+                    Some(Obstacle::Ineligible(why) | Obstacle::Disabled(why)) => {
+                        skipped.push(format!("{name}: {why}"))
+                    }
                     None => attempts.push((request, resolution)),
                 },
                 Err(error @ Error::Unavailable(_)) => return Err(error),

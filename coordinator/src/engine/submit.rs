@@ -7,7 +7,7 @@ use opentelemetry::KeyValue;
 use serde::Serialize;
 
 use super::{Engine, Error, Repository, Result};
-use crate::flow::{self, Item, Purpose, Request, Resolution, Ticket, ticket_key};
+use crate::flow::{self, Ask, Command, Event, Item, Phase, Purpose, Request, Resolution, Ticket, ticket_key};
 use crate::forge::{self, Admission};
 use crate::ids::{self, ItemId};
 use crate::offline::choose_lane;
@@ -19,7 +19,7 @@ const MOST_BODY_BYTES: usize = 256 << 10;
 const MOST_LABELS: usize = 100;
 const MOST_CRITERIA: usize = 20;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Submission {
     pub repository: String,
     pub lane: Option<String>,
@@ -31,7 +31,7 @@ pub struct Submission {
     pub traceparent: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub enum TicketSource {
     Forge(u64),
     Text { title: String, body: String, labels: Vec<String> },
@@ -53,6 +53,39 @@ impl Engine {
         key: Option<String>,
         by: String,
     ) -> Result<Arc<Item>> {
+        let submitted = self.submit_once(submission.clone(), key.clone(), by.clone()).await;
+        // A commit whose answer was lost may have made the item, so only a damaged mirror earns a second try.
+        if matches!(&submitted, Err(Error::Unavailable(error)) if !error.is::<redis::RedisError>())
+            && let Ok(repository) = self.open_repository(&submission.repository, &by).await
+            && self.mend(&repository).await?
+        {
+            return Box::pin(self.submit_once(submission, key, by)).await;
+        }
+        submitted
+    }
+
+    /// A person who starts an item again means its ticket as it is now.
+    pub async fn command(self: &Arc<Self>, item: &Item, by: String, command: Command) -> Result<Arc<Item>> {
+        let starts_again = match (&item.phase, &command) {
+            (Phase::Waiting { ask: Ask::Publish { .. }, .. }, command) if command.only_repeats() => false,
+            (Phase::Waiting { .. }, Command::Retry | Command::Resume { .. }) => true,
+            _ => false,
+        };
+        if let Some(number) = item.request.ticket.number.filter(|_| starts_again) {
+            let admission =
+                self.repository_for(&item.request).await?.require_forge()?.admission(number, &[]).await?;
+            self.apply(item.id, Event::TicketRead(ticket_again(item, admission)?), &Guard::Anyone).await?;
+        }
+        self.focus.add(item.id);
+        self.apply(item.id, Event::Command { by, command }, &Guard::Anyone).await
+    }
+
+    async fn submit_once(
+        self: &Arc<Self>,
+        submission: Submission,
+        key: Option<String>,
+        by: String,
+    ) -> Result<Arc<Item>> {
         let key = key.map(|key| ids::digest(format!("{by} {key}")));
         let fingerprint =
             ids::digest(serde_json::to_vec(&submission).map_err(anyhow::Error::from)?)[..16].to_owned();
@@ -61,7 +94,7 @@ impl Engine {
         {
             return same_request(self.item(first).await?, &fingerprint);
         }
-        let repository = self.repository(&submission.repository).await?;
+        let repository = self.repository_as(&submission.repository, &by).await?;
         let mut identity = Identity { key, ..Identity::default() };
         let (ticket, is_pull) = match submission.ticket {
             TicketSource::Text { title, body, labels } => {
@@ -157,6 +190,7 @@ impl Engine {
             && (!self.limits(&request, plan).is_empty()
                 || plan.pacing.yield_floor.is_some()
                 || self.store.is_paused(&flow::lane_key(&request.repository, &request.lane)).await?);
+        self.focus.add(id);
         let transition = flow::create(id, request, resolution, paced, self.store.now());
         let (guard, claim) = (
             Guard::Create { key: identity.key, ticket: identity.ticket, after: identity.after },
@@ -243,6 +277,19 @@ pub(super) fn forge_ticket(admission: Admission, criteria: Vec<String>) -> Resul
         outsider: !admission.author_can_write,
         ..ticket(read.title, read.body, read.labels, criteria)?
     })
+}
+
+/// Gantry's own changes of labels are undone, and criteria that came with the submission stay.
+fn ticket_again(item: &Item, mut admission: Admission) -> Result<Ticket> {
+    let (old, changes) = (&item.request.ticket, item.basis.plan.labels.values());
+    let is_among = |names: &[String], label: &str| names.iter().any(|name| forge::same_name(name, label));
+    let is_ours =
+        |label: &str| changes.clone().any(|it| is_among(&it.add, label) || is_among(&it.remove, label));
+    let labels = &mut admission.ticket.labels;
+    labels.retain(|label| !is_ours(label));
+    labels.extend(old.labels.iter().filter(|label| is_ours(label)).cloned());
+    let from_checklist = ticket(old.title.clone(), old.body.clone(), Vec::new(), Vec::new())?.criteria;
+    forge_ticket(admission, if old.criteria == from_checklist { Vec::new() } else { old.criteria.clone() })
 }
 
 pub(super) fn ticket(

@@ -1,14 +1,19 @@
 //! The coordinator's own work on an item. Each task reads the world and returns what it found.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 
 use super::layout::check_trees;
 use super::{Engine, Error, Result};
-use crate::flow::{Gated, Item, PhaseTask, TaskResult};
+use crate::flow::{Event, Gated, Item, PhaseTask, TaskResult};
 use crate::gate::{Globs, display_path};
-use crate::ids::JobId;
+use crate::store::{Claim, Guard};
+
+/// Longer than any one transfer may take.
+const DEADLINE: Duration = Duration::from_secs(40 * 60);
 
 impl Engine {
     pub(super) async fn run_task(self: &Arc<Self>, task: PhaseTask, item: &Arc<Item>) -> TaskResult {
@@ -24,23 +29,29 @@ impl Engine {
             PhaseTask::Couple => self.couple(item).boxed(),
             PhaseTask::Land => self.land_next(item).boxed(),
         };
-        let result = work.await;
-        if result.is_err() {
-            gantry_proto::trace::mark_failed(&opentelemetry::Context::current(), "task");
-        }
-        result.unwrap_or_else(|error| match error {
-            Error::Unavailable(_) => {
-                TaskResult::Postponed { until: error.retry_at(), reason: error.to_string() }
+        let error = match tokio::time::timeout(DEADLINE, AssertUnwindSafe(work).catch_unwind()).await {
+            Ok(Ok(Ok(result))) => return result,
+            Ok(Ok(Err(error))) => error,
+            Ok(Err(_)) => Error::Refused(format!(
+                "the coordinator crashed in its {} task; its log says where",
+                task.name()
+            )),
+            Err(_) => anyhow::anyhow!("the {} task took too long", task.name()).into(),
+        };
+        gantry_proto::trace::mark_failed(&opentelemetry::Context::current(), "task");
+        match (&error, error.retry_at()) {
+            (Error::Unavailable(_), None) if self.is_archived(item).await => {
+                TaskResult::Failed(super::archived(&item.request.repository))
             }
+            (Error::Unavailable(_), until) => TaskResult::Postponed { until, reason: error.to_string() },
             _ => TaskResult::Failed(error.to_string()),
-        })
+        }
     }
 
-    async fn audit(&self, item: &Item) -> Result<TaskResult> {
-        let jobs: Vec<_> =
-            item.jobs().iter().map(|job| JobId { item: item.id, number: job.number }).collect();
-        let missing = self.store.missing_jobs(&jobs).await?;
-        Ok(TaskResult::Audited { missing: missing.iter().map(|job| job.number).collect() })
+    /// A forge says only that access is denied. Asking also finds a renamed repository for the next try.
+    async fn is_archived(&self, item: &Item) -> bool {
+        let Some(forge) = self.forges.get(&item.request.repository) else { return false };
+        forge.locate().await.is_ok_and(|location| location.archived)
     }
 
     async fn gate(&self, item: &Arc<Item>) -> Result<TaskResult> {
@@ -70,6 +81,20 @@ impl Engine {
             })
         });
         Ok(TaskResult::Gated(gated.await?))
+    }
+
+    /// The blobs are listed first, so none goes that a person's resume makes meanwhile.
+    pub(super) async fn abandon(&self, item: &Item, claim: &Claim) -> Result<(Arc<Item>, bool)> {
+        let blobs = self.blobs.list(item.id).await?;
+        let (next, claimed) = self.advance(item.id, Event::Abandoned, &Guard::Claim, claim).await?;
+        if next.epoch == item.epoch && next.task_at.is_none() {
+            let packs: Vec<_> =
+                next.restart_from.iter().chain([&next.lineage]).flat_map(|it| &it.pack).collect();
+            for blob in blobs.iter().filter(|blob| !packs.contains(blob)) {
+                self.blobs.discard(item.id, blob).await?;
+            }
+        }
+        Ok((next, claimed))
     }
 
     pub(super) async fn expire(&self, item: &Item) -> Result<()> {

@@ -3,9 +3,11 @@
 use anyhow::Context;
 use bstr::{BString, ByteSlice};
 
+use super::reach::{Reached, Referrer};
 use super::{Engine, Error, Repository, Result, lfs};
 use crate::ids::ObjectId;
-use crate::repo::{Edit, Kind, Node, Objects, Remote, is_local};
+use crate::lock;
+use crate::repo::{Edit, Kind, Node, Objects, is_local};
 
 const MOST_NESTED_SUBMODULES: usize = 5;
 
@@ -18,13 +20,15 @@ struct Submodule {
 impl Engine {
     /// The edits that put the real content where `commit` has gitlinks and LFS pointers.
     pub(super) async fn vendored(&self, repository: &Repository, commit: ObjectId) -> Result<Vec<Edit>> {
-        self.vendored_from(repository, &repository.remote(None).await?, commit, 0).await
+        let url = repository.remote(None).await?.url;
+        self.vendored_from(repository, &self.reach(repository, &url, Referrer::File(&url)).await?, commit, 0)
+            .await
     }
 
     async fn vendored_from(
         &self,
         repository: &Repository,
-        remote: &Remote,
+        source: &Reached,
         commit: ObjectId,
         depth: usize,
     ) -> Result<Vec<Edit>> {
@@ -33,29 +37,45 @@ impl Engine {
                 "submodules are nested more than {MOST_NESTED_SUBMODULES} deep"
             )));
         }
-        let mirror = &repository.mirror;
+        let (mirror, without_lfs) = (&repository.mirror, *lock(&repository.without_lfs));
         let found = mirror.with(move |objects| {
             let tree = objects.tree_of(commit)?;
-            Ok((submodules(objects, tree)?, lfs::pointers(objects, tree)?))
+            let uses_lfs = lfs::is_used(objects, tree, without_lfs)?;
+            let pointers = if uses_lfs { lfs::pointers(objects, tree)? } else { Vec::new() };
+            let server = if pointers.is_empty() { Ok(None) } else { lfs::server(objects, tree) };
+            Ok(((!uses_lfs).then_some(tree), submodules(objects, tree)?, pointers, server))
         });
-        let (submodules, pointers) = found.await?;
+        let ((without_lfs, submodules, pointers, server), here) = (found.await?, &source.remote.url);
+        if depth == 0 && without_lfs.is_some() {
+            *lock(&repository.without_lfs) = without_lfs;
+        }
         let mut edits = Vec::new();
-        for Submodule { path, url, commit } in submodules {
-            let remote = self.remote_at(&submodule_url(&remote.url, &url)?).await?;
+        for Submodule { path, url, commit } in
+            submodules.map_err(|error| Error::Invalid(format!("{error:#}")))?
+        {
+            let other = self.reach(repository, &submodule_url(here, &url), Referrer::File(here)).await?;
             if !mirror.has(commit).await? {
-                let fetched = mirror.fetch(&remote, &commit.to_string()).await;
-                fetched.with_context(|| {
-                    format!("cannot fetch the submodule {path}; if it is private, enrol it")
-                })?;
+                let fetched = mirror.fetch(&other.remote, &commit.to_string()).await;
+                fetched.map_err(|error| other.failure(&format!("the submodule {path}"), error))?;
             }
-            let inner = Box::pin(self.vendored_from(repository, &remote, commit, depth + 1)).await?;
+            let inner = Box::pin(self.vendored_from(repository, &other, commit, depth + 1)).await?;
             let id = mirror.with(move |objects| objects.edit(objects.tree_of(commit)?, &inner)).await?;
             edits.push((path, Some(Node { kind: Kind::Folder, id })));
         }
+        let named = match server.map_err(|error| Error::Invalid(format!("{error:#}")))? {
+            Some(url) => Some((
+                self.reach(repository, url.trim_end_matches("/info/lfs"), Referrer::File(here)).await?,
+                url,
+            )),
+            None => None,
+        };
+        let (store, endpoint) =
+            named.as_ref().map_or((source, None), |(store, url)| (store, Some(url.as_str())));
         for pointer in pointers {
             let fetch = || async {
-                let kept = mirror.keep_blob(&pointer.sha256, lfs::object(remote, &pointer)).await;
-                Ok(kept.with_context(|| format!("cannot fetch {} from Git LFS", pointer.path))?)
+                let kept =
+                    mirror.keep_blob(&pointer.sha256, lfs::object(&store.remote, endpoint, &pointer)).await;
+                kept.map_err(|error| store.failure(&format!("{} from Git LFS", pointer.path), error))
             };
             let id = repository.lfs.get(pointer.sha256.clone(), fetch).await?;
             edits.push((pointer.path, Some(Node { kind: pointer.kind, id })));
@@ -64,25 +84,36 @@ impl Engine {
     }
 }
 
-fn submodules(objects: &Objects, tree: ObjectId) -> anyhow::Result<Vec<Submodule>> {
-    let Some(text) = objects.file(tree, ".gitmodules")? else { return Ok(Vec::new()) };
-    let config = git2::Config::create_from_str(&text.to_str_lossy()).context("cannot read .gitmodules")?;
+/// The inner error is a mistake in `.gitmodules`.
+fn submodules(objects: &Objects, tree: ObjectId) -> anyhow::Result<anyhow::Result<Vec<Submodule>>> {
+    let Some(text) = objects.file(tree, ".gitmodules")? else { return Ok(Ok(Vec::new())) };
+    let declared = match declared(&text.to_str_lossy()).context("cannot read .gitmodules") {
+        Ok(declared) => declared,
+        Err(mistake) => return Ok(Err(mistake)),
+    };
+    let mut found = Vec::new();
+    for (path, url) in declared {
+        if let Some(Node { kind: Kind::Submodule, id }) = objects.find(tree, path.as_str().into())? {
+            found.push(Submodule { path: path.into(), url, commit: id });
+        }
+    }
+    Ok(Ok(found))
+}
+
+/// The path and URL of each submodule that `git submodule update` would fetch.
+fn declared(gitmodules: &str) -> anyhow::Result<Vec<(String, String)>> {
+    let config = git2::Config::create_from_str(gitmodules)?;
     let (mut entries, mut found) = (config.entries(Some(r"^submodule\..*\.path$"))?, Vec::new());
     while let Some(entry) = entries.next().transpose()? {
-        let (section, path) = (entry.name()?.strip_suffix(".path").unwrap_or_default(), entry.value()?);
-        if let Some(Node { kind: Kind::Submodule, id }) = objects.find(tree, path.into())? {
-            found.push(Submodule {
-                path: path.into(),
-                url: config.get_string(&format!("{section}.url"))?,
-                commit: id,
-            });
-        }
+        let section = entry.name()?.strip_suffix(".path").unwrap_or_default();
+        let get = |key: &str| config.get_string(&format!("{section}.{key}")).ok();
+        let url = get("url").filter(|_| get("update").as_deref() != Some("none"));
+        found.extend(url.zip(Some(entry.value()?.to_owned())).map(|(url, path)| (path, url)));
     }
     Ok(found)
 }
 
-/// Only a repository that is itself on this machine may name one that is.
-fn submodule_url(parent: &str, url: &str) -> Result<String> {
+fn submodule_url(parent: &str, url: &str) -> String {
     // In `host:path`, no slash marks where the path starts.
     let (host, path) = match parent.split_once(':') {
         Some((host, path)) if !is_local(parent) && !path.starts_with('/') => (Some(host), path),
@@ -92,36 +123,28 @@ fn submodule_url(parent: &str, url: &str) -> Result<String> {
     while let Some(further) = rest.strip_prefix("../") {
         (base, rest) = (base.rsplit_once('/').map_or("", |(folder, _)| folder), further);
     }
-    let resolved = match host {
+    match host {
         _ if rest == url => url.to_owned(),
         Some(host) if base.is_empty() => format!("{host}:{rest}"),
         Some(host) => format!("{host}:{base}/{rest}"),
         None => format!("{base}/{rest}"),
-    };
-    if is_local(&resolved) && !is_local(parent) {
-        return Err(Error::Invalid(format!(
-            "the submodule URL `{url}` names a local path; give it a remote URL"
-        )));
     }
-    Ok(resolved)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn submodule_urls_resolve_and_stay_off_the_coordinators_disk() {
+    fn submodule_urls_resolve_as_in_git() {
         for (parent, url, expected) in [
-            ("https://forge.test/a/b.git", "../c.git", Some("https://forge.test/a/c.git")),
-            ("https://forge.test/a/b.git", "../../d/c", Some("https://forge.test/d/c")),
-            ("https://forge.test/a/b.git", "git@other.test:x/y", Some("git@other.test:x/y")),
-            ("git@forge.test:a/b.git", "../c.git", Some("git@forge.test:a/c.git")),
-            ("git@forge.test:a/b.git", "../../d/c.git", Some("git@forge.test:d/c.git")),
-            ("/srv/git/b", "../c", Some("/srv/git/c")),
-            ("https://forge.test/a/b.git", "/srv/git/private", None),
-            ("https://forge.test/a/b.git", "file:///srv/git/private", None),
-            ("https://forge.test/a/b.git", "../../../../../srv/private", None),
+            ("https://forge.test/a/b.git", "../c.git", "https://forge.test/a/c.git"),
+            ("https://forge.test/a/b.git", "../../d/c", "https://forge.test/d/c"),
+            ("https://forge.test/a/b.git", "git@other.test:x/y", "git@other.test:x/y"),
+            ("git@forge.test:a/b.git", "../c.git", "git@forge.test:a/c.git"),
+            ("git@forge.test:a/b.git", "../../d/c.git", "git@forge.test:d/c.git"),
+            ("/srv/git/b", "../c", "/srv/git/c"),
+            ("https://forge.test/a/b.git", "../../../../../srv/private", "/srv/private"),
         ] {
-            assert_eq!(super::submodule_url(parent, url).ok().as_deref(), expected, "{url}");
+            assert_eq!(super::submodule_url(parent, url), expected, "{url}");
         }
     }
 }

@@ -52,6 +52,14 @@ impl Step {
             if !to_run.is_empty() {
                 return self.work(Stage::Checks, to_run);
             }
+            let is_blocking = |check: usize| {
+                basis.plan.checks.get(check).is_some_and(|check| check.tolerance == Tolerance::Blocking)
+            };
+            let is_broken = |run: &&Checked| run.status == CheckStatus::CouldNotRun && is_blocking(run.check);
+            let broken: Vec<_> = judged.checks.iter().filter(is_broken).collect();
+            if !broken.is_empty() {
+                return self.assign_blame(&broken);
+            }
             let failed: Vec<_> = judged.checks.iter().filter(|run| run.status == CheckStatus::Fail).collect();
             if failed.iter().any(|run| !judged.fails_only_with_base_tests(run)) {
                 return self.checks_failed(&judged, &failed);
@@ -67,59 +75,87 @@ impl Step {
         }
     }
 
+    /// A check that gave no verdict is the change's fault, unless it breaks down in the same way without it.
+    fn assign_blame(&mut self, broken: &[&Checked]) {
+        let at_base = &self.item.run.base_breakdowns;
+        if let Some(run) = broken.iter().find(|run| at_base.get(&run.check) == Some(&run.breakdown)) {
+            let name = self.item.basis.plan.checks.get(run.check).map_or("", |check| &check.name);
+            let fix = match run.breakdown {
+                Some(Breakdown::Hung) => "Mend the check, or raise its `timeout`, `max_wall` or `max_idle`.",
+                Some(Breakdown::OutOfResources) => "Mend the check, or raise the worker's limit.",
+                Some(Breakdown::Missing) | None => MEND_IMAGE,
+            };
+            let output = prompt::quote(&prompt::last_lines(&run.findings, 10));
+            let reason = format!("check {name} could not run, with or without the change:\n{output}\n{fix}");
+            return self.fail(Outcome::OperatorError, reason);
+        }
+        let unknown = broken.iter().filter(|run| !at_base.contains_key(&run.check));
+        let mut roles: Vec<_> = unknown.map(|run| Role::BaseCheck { check: run.check }).collect();
+        roles.dedup();
+        if !roles.is_empty() {
+            return self.work(Stage::Checks, roles);
+        }
+        let runs = self.item.judged.iter_mut().flat_map(|judged| &mut judged.checks);
+        runs.filter(|run| broken.contains(&&**run)).for_each(|run| run.status = CheckStatus::Fail);
+        self.run_checks();
+    }
+
     pub(super) fn check_ended(&mut self, job: &Job, check: usize, report: Report) {
         let what = job.role.describe(&self.item);
         let mut data = report.record(job);
         let run = &mut self.item.run;
         run.wall_ms = run.wall_ms.saturating_add(run.checking.add(report.wall_ms, self.now));
-        let stopped = report.trouble().unwrap_or_default();
-        let (tree, status, findings, digest) = match (job.role, report.reading) {
-            (_, Some(Reading::Tampered(why))) => return self.fail(Outcome::Tamper, why),
-            (Role::Check { tree, .. }, Some(Reading::Judged { status, findings, digest })) => {
-                (tree, status, findings, digest)
-            }
-            _ if report.ending == Ending::Tampered => {
+        let breakdown = match (&report.ending, &report.reading) {
+            (_, Some(Reading::Tampered(why))) => return self.fail(Outcome::Tamper, why.clone()),
+            (Ending::Tampered, _) => {
                 return self.fail(Outcome::Tamper, format!("the harness was altered while {what} ran"));
             }
-            (Role::Check { .. }, _) if report.ending == Ending::OutOfTime => {
+            (Ending::OutOfTime, _) if self.item.wall_left().is_zero() => {
                 return self.over_budget("wall", &format!("{what} had not finished"));
             }
-            (Role::Check { .. }, _) => {
-                return self.fail(Outcome::Error, format!("{what} could not finish: {stopped}"));
-            }
-            (_, reading) => {
-                let known = if let Some(Reading::AtBase(known)) = reading { known } else { None };
-                self.log("sensor_result", format!("{what} ran"), data);
+            (Ending::OutOfTime | Ending::Idle, _) => Some(Breakdown::Hung),
+            (_, None) => Some(Breakdown::OutOfResources),
+            (_, Some(Reading::AtBase { could_run: false, .. }))
+            | (_, Some(Reading::Judged { status: CheckStatus::CouldNotRun, .. })) => Some(Breakdown::Missing),
+            (_, Some(_)) => None,
+        };
+        let Role::Check { tree, .. } = job.role else {
+            let known =
+                if let Some(Reading::AtBase { findings, .. }) = report.reading { findings } else { None };
+            self.log("sensor_result", format!("{what} ran"), data);
+            self.item.run.base_breakdowns.insert(check, breakdown);
+            if self.item.basis.plan.forgive_base_failures {
                 self.item.run.at_base.insert(check, known);
-                return self.when_all_checked();
+            }
+            return self.when_all_checked();
+        };
+        let (status, findings, digest) = match report.reading {
+            Some(Reading::Judged { status, findings, digest }) => (status, findings, digest),
+            _ => {
+                let why = report.trouble().unwrap_or_default();
+                let output = prompt::last_lines(&report.tail, 40);
+                let findings = format!("{output}\n(stopped after {} s: {why})", report.wall_ms / 1000);
+                (CheckStatus::CouldNotRun, findings.trim_start().into(), why)
             }
         };
         data["candidate"] = json!(self.item.lineage.tree);
         data["tree"] = json!(tree);
         data["status"] = json!(status);
         self.log("sensor_result", format!("{what}: {}", status.name()), data);
-        let blocks =
-            job.role.check(&self.item.basis.plan).is_some_and(|check| check.tolerance == Tolerance::Blocking);
-        let broken = (status == CheckStatus::CouldNotRun && blocks).then(|| {
-            format!(
-                "{what} could not run:\n{}\n{MEND_IMAGE}",
-                prompt::quote(&prompt::last_lines(&report.tail, 10))
-            )
-        });
         if let Some(judged) = &mut self.item.judged {
-            judged.checks.push(Checked { check, tree, status, findings, digest });
+            judged.checks.push(Checked { check, tree, status, findings, digest, breakdown });
             judged.checks.sort_by_key(|run| (run.check, run.tree == judged.tree));
         }
-        match broken {
-            Some(reason) => self.fail(Outcome::OperatorError, reason),
-            None => self.when_all_checked(),
-        }
+        self.when_all_checked();
     }
 
     fn when_all_checked(&mut self) {
         if self.item.jobs().is_empty() {
             self.item.run.checking = Default::default();
             self.run_checks();
+        } else if let Phase::Working { jobs, .. } = &mut self.item.phase {
+            // The slot that has come free may be for one of them.
+            jobs.iter_mut().filter_map(|job| job.parked.as_mut()).for_each(|delay| delay.until = self.now);
         }
     }
 

@@ -1,9 +1,12 @@
 //! How items start, and what people can do to them.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use super::step::Step;
 use super::*;
+use crate::policy::Runner;
 
 impl Step {
     pub(super) fn submitted(&mut self, resolution: Resolution, paced: bool) {
@@ -17,32 +20,62 @@ impl Step {
         );
         self.count("items", 1);
         self.announce_state();
-        if self.adopt_basis(&resolution) {
-            if paced { self.queue_for_room(false) } else { self.start() }
+        self.adopt_basis(resolution.basis);
+        match resolution.obstacle {
+            Some(Obstacle::Disabled(reason)) => self.end(End::Ignored, reason),
+            Some(obstacle) => self.obstructed(obstacle),
+            None if paced => self.queue_for_room(false, None),
+            None => self.start(),
         }
     }
 
-    /// Takes on the rules, and says whether work can start under them.
-    fn adopt_basis(&mut self, resolution: &Resolution) -> bool {
-        let Resolution { basis, obstacle, .. } = resolution;
-        self.item.basis = basis.clone();
+    fn adopt_basis(&mut self, basis: Arc<Basis>) {
+        let Lineage { base, parent, target, branch, branch_exists, .. } = &self.item.lineage;
         let harness = basis.harness.as_ref().map(|harness| harness.commit);
-        let data = json!({ "policy": basis.policy, "base": self.item.lineage.base, "harness": harness });
-        self.log("resolved", format!("policy from {}", basis.policy.short()), data);
-        match obstacle.clone() {
-            Some(Obstacle::Ineligible(reason)) => self.end(End::Ignored, reason),
-            Some(Obstacle::Misconfigured(reason)) => {
+        let data = json!({ "policy": basis.policy, "base": base, "harness": harness });
+        let start = format!("{} at {}", if *branch_exists { branch } else { target }, parent.short());
+        self.log("resolved", format!("starts from {start}, with policy from {}", basis.policy.short()), data);
+        self.item.basis = basis;
+    }
+
+    fn obstructed(&mut self, obstacle: Obstacle) {
+        match obstacle {
+            Obstacle::Ineligible(reason) if !self.item.has_change() => self.end(End::Ignored, reason),
+            Obstacle::Ineligible(reason) | Obstacle::Disabled(reason) => self.withdrawn(reason),
+            Obstacle::Misconfigured(reason) => {
                 self.signature("outcome/operator_error");
                 self.escalate(Outcome::OperatorError, reason);
             }
-            None => return true,
         }
-        false
     }
 
-    fn queue_for_room(&mut self, keep_work: bool) {
+    /// A lane that is gone or disabled may be back in a minute, so its items keep all that they have.
+    pub(super) fn withdrawn(&mut self, reason: String) {
+        match self.item.phase {
+            Phase::Publishing { .. } => self.publishing_failed(reason),
+            _ => self.wait(Ask::Help, reason),
+        }
+    }
+
+    fn queue_for_room(&mut self, keep_work: bool, then: Option<FollowUp>) {
         self.item.ledger.paced = true;
-        self.enter(Phase::Paced { blocked: None, keep_work });
+        self.enter(Phase::Paced { blocked: None, keep_work, then });
+    }
+
+    /// Work that may lead to a turn counts against the lane's `concurrency`, and waits while that is paused.
+    pub(super) fn follow_up(&mut self, work: FollowUp) {
+        if self.item.ledger.paced || self.item.pull().is_some() {
+            self.queue_for_room(true, Some(work));
+        } else {
+            self.take_up(work);
+        }
+    }
+
+    fn take_up(&mut self, work: FollowUp) {
+        match work {
+            FollowUp::Merge { base } => self.enter(Phase::Merging { base }),
+            FollowUp::Checks => self.run_checks(),
+        }
     }
 
     pub(super) fn blocked(&mut self, reason: String) {
@@ -51,24 +84,49 @@ impl Step {
             self.log("paced", format!("waiting for {reason}"), json!({}));
         }
         // Room wakes it. The timer is for a wake-up that a failover lost.
-        self.item.task_at = Some(self.now + jobs::AUDIT_QUEUED);
+        self.item.task_at = Some(self.now + parking::AUDIT_QUEUED);
     }
 
     pub(super) fn admitted(&mut self) {
         match self.item.phase {
+            Phase::Paced { then: Some(work), .. } => self.take_up(work),
             Phase::Paced { blocked: None, .. } if self.item.epoch == 1 => self.start(),
             Phase::Paced { keep_work, .. } => self.enter(Phase::Resolving { keep_work }),
             _ => {}
         }
     }
 
-    pub(super) fn resolved(&mut self, resolution: Resolution) {
-        if self.item.phase != (Phase::Resolving { keep_work: true }) {
-            self.item.lineage = self.item.restart_from.clone().unwrap_or_else(|| resolution.lineage.clone());
+    pub(super) fn resolved(&mut self, Resolution { basis, lineage, obstacle }: Resolution) {
+        let has_run = self.item.ledger.jobs > 0;
+        if let Some(obstacle) = obstacle {
+            if !has_run {
+                self.adopt_basis(basis);
+            }
+            return self.obstructed(obstacle);
         }
+        // What was made on one branch is no start for another, as when the lane has come to adopt.
+        let is_same_work = has_run && self.item.lineage.branch == lineage.branch;
+        if !is_same_work {
+            (self.item.lineage, self.item.run.conversation) = (lineage, None);
+        } else if self.item.phase != (Phase::Resolving { keep_work: true }) {
+            self.item.lineage = self.item.restart_from.clone().unwrap_or(lineage);
+        }
+        let vendor = |basis: &Basis| match &basis.plan.runner {
+            Runner::Agent(agent) => Some(agent.vendor),
+            Runner::Command(_) => None,
+        };
+        self.item.run.conversation.take_if(|_| vendor(&basis) != vendor(&self.item.basis));
         self.item.judged = None;
-        if self.adopt_basis(&resolution) {
-            self.start();
+        self.adopt_basis(basis);
+        self.start();
+    }
+
+    pub(super) fn ticket_read(&mut self, ticket: Ticket) {
+        let known = &self.item.request.ticket;
+        if matches!(self.item.phase, Phase::Waiting { .. }) && *known != ticket {
+            self.item.run.ticket_changed |= (&known.title, &known.body) != (&ticket.title, &ticket.body);
+            self.log("ticket_read", "the ticket has changed", json!({ "labels": ticket.labels }));
+            Arc::make_mut(&mut self.item.request).ticket = ticket;
         }
     }
 
@@ -77,7 +135,10 @@ impl Step {
         if let Purpose::Land(cars) = &self.item.request.clone().purpose {
             self.depart(cars);
         } else if plan.require_criteria && ticket.criteria.is_empty() {
-            let fix = "add a checklist to the ticket, cancel this item and submit it again";
+            let fix = match ticket.number {
+                Some(_) => "add a checklist to the ticket, and retry",
+                None => "add a checklist to the ticket, cancel this item and submit it again",
+            };
             self.wait(Ask::Help, format!("the lane requires acceptance criteria; {fix}"));
         } else if self.needs_triage() {
             self.work(Stage::Triage, [Role::Triage { again: false }]);
@@ -153,7 +214,8 @@ impl Step {
         ledger.reactions.clear();
         ledger.merges = 0;
         self.item.outcome = None;
-        self.queue_for_room(keep_work);
+
+        self.queue_for_room(keep_work, None);
     }
 
     fn approved(&mut self, by: &str, what: Approvable) {
@@ -169,7 +231,7 @@ impl Step {
             });
         }
         match what {
-            Approvable::ChangedTests => self.run_checks(),
+            Approvable::ChangedTests => self.follow_up(FollowUp::Checks),
             Approvable::FailedReview => self.converged(),
             Approvable::OutsiderTicket => self.propose(),
         }

@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Arrival, Basis, CheckStatus, Conversation, Coupled, Granted, Lineage, Proposal, Usage};
+use super::named::named;
+use super::{
+    Arrival, Basis, CheckStatus, Conversation, Coupled, Granted, ImagePin, Lineage, Proposal, Push, Ticket,
+    Usage,
+};
 use crate::forge;
 use crate::gate::{Rules, Verdict};
 use crate::ids::{BlobName, ObjectId, Time};
@@ -36,6 +40,15 @@ pub enum Event {
         result: TaskResult,
     },
     Announced(Announced),
+    /// The ticket as it is now, read for a person's retry or resume.
+    TicketRead(Ticket),
+    /// The publishing task of `epoch` has got this far, and goes on only if this is accepted.
+    Pushing {
+        epoch: u32,
+        push: Push,
+    },
+    /// The item has waited for a person for the lane's whole `retention`.
+    Abandoned,
     /// A coordinator looked and found nothing due.
     Nothing,
 }
@@ -55,7 +68,7 @@ pub enum Command {
 
 impl Command {
     /// Whether it asks for another try, and has nothing new to say.
-    pub(super) fn only_repeats(&self) -> bool {
+    pub fn only_repeats(&self) -> bool {
         matches!(self, Self::Retry) || matches!(self, Self::Resume { guidance } if guidance.is_empty())
     }
 }
@@ -69,6 +82,13 @@ pub enum JobEvent {
     Lost(String),
     /// The lane has nothing left to spend today.
     OverDailyCap,
+    /// It could not be handed to its worker, for this reason.
+    Deferred(String),
+    /// Its report cannot be stored. Its worker may send it again for this long in all.
+    Unstored {
+        reason: String,
+        patience: Duration,
+    },
     Reported(Box<Report>),
 }
 
@@ -81,6 +101,7 @@ pub struct Report {
     pub usage: Usage,
     pub model: String,
     pub image: String,
+    pub pins: BTreeMap<String, ImagePin>,
     pub wall_ms: u64,
     pub versions: BTreeMap<String, String>,
     pub denied_hosts: Vec<String>,
@@ -102,13 +123,30 @@ pub enum Ending {
     OutOfAllowance,
     Idle,
     Tampered,
-    ProviderLimit(Duration),
+    /// The provider serves nothing for now.
+    Refused(ProviderTrouble),
+    /// Something else that the job needs is down.
+    Unavailable(String),
     /// The work failed in a way that says nothing of the change.
     Failed(String),
     /// An operator must mend something, such as an image or a key.
     Misconfigured(String),
     /// Another worker, or another try, may do better.
     WorkerFault(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProviderTrouble {
+    pub cause: Cause,
+    /// With the provider's own words.
+    pub reason: String,
+    /// How soon the provider said to come back.
+    pub reset: Option<Duration>,
+}
+
+named! {
+    /// Why a provider serves nothing.
+    Cause { RateLimit = "rate_limit", Outage = "outage", NoCredit = "no_credit" }
 }
 
 impl Default for Ending {
@@ -134,7 +172,10 @@ pub enum Reading {
         findings: String,
         digest: String,
     },
-    AtBase(Option<sensor::Findings>),
+    AtBase {
+        findings: Option<sensor::Findings>,
+        could_run: bool,
+    },
     /// The committed baseline cannot be read.
     Tampered(String),
 }
@@ -151,6 +192,8 @@ pub struct Resolution {
 pub enum Obstacle {
     /// The lane does not want this ticket.
     Ineligible(String),
+    /// The lane takes no tickets for now.
+    Disabled(String),
     Misconfigured(String),
 }
 
@@ -159,9 +202,9 @@ pub enum TaskResult {
     Admitted,
     Blocked(String),
     Resolved(Box<Resolution>),
-    Audited {
-        missing: Vec<u32>,
-    },
+    Audited(Audit),
+    /// The jobs' source cannot be had until a person mends something.
+    Misconfigured(String),
     Gated(Gated),
     Merged {
         lineage: Lineage,
@@ -174,6 +217,10 @@ pub enum TaskResult {
     },
     /// The lane is gone or disabled.
     Withdrawn(String),
+    /// The branch that the change is meant for now has this name.
+    Retargeted(String),
+    /// The target branch no longer holds the commit that the change stands on.
+    BaseDropped,
     Published(Proposal),
     BranchMoved(Option<ObjectId>),
     PushRejected(String),
@@ -186,6 +233,26 @@ pub enum TaskResult {
         until: Option<Time>,
     },
     Failed(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Audit {
+    /// Jobs that the store should have, and has not.
+    pub missing: Vec<u32>,
+    /// Parked jobs whose time has come, and whose source is ready.
+    pub ready: Vec<u32>,
+    /// The most slots that the item may use, while other items wait for one.
+    pub share: Option<usize>,
+    /// Read again if the item's own daily caps are used up.
+    pub daily: Option<DailyBudget>,
+}
+
+/// The lane's daily caps as they are now.
+#[derive(Clone, Copy, Debug)]
+pub struct DailyBudget {
+    pub tokens: Option<u64>,
+    pub cost_micros: Option<u64>,
+    pub spent: Usage,
 }
 
 #[derive(Clone, Debug)]
@@ -219,6 +286,8 @@ pub struct Observation {
     /// The reviews that ask for changes, written out.
     pub objections: String,
     pub conflicts: bool,
+    /// The head holds a commit that has been taken off the target branch.
+    pub base_dropped: bool,
     /// How long to wait before looking again, when CI has not finished.
     pub poll_every: Duration,
 }

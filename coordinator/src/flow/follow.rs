@@ -80,7 +80,9 @@ impl Step {
             }
             PullState::Open => {}
         }
-        if seen.conflicts {
+        if seen.base_dropped {
+            return self.base_dropped();
+        } else if seen.conflicts {
             return self.merge(true, format!("the change conflicts with {}", self.item.lineage.target));
         }
         let Phase::Following(following) = &mut self.item.phase else { return };

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allowance, Basis, Judged, Lineage, Notice, Outcome, Phase, Purpose, Request, Resolution, Run, Shadow,
-    Train, Trial, Usage, lane_key,
+    Allowance, Basis, Judged, Lineage, Need, Notice, Outcome, Phase, Purpose, Request, Resolution, Run,
+    Shadow, Train, Trial, Usage, lane_key,
 };
 use crate::ids::{BlobName, ItemId, ObjectId, Time};
 use crate::is_default;
-use crate::policy::Trigger;
+use crate::policy::{DEFAULT_COST_MICROS, Trigger};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
@@ -41,6 +41,9 @@ pub struct Item {
     /// What is known of `lineage.tree`. It is dropped whenever that tree changes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub judged: Option<Judged>,
+    /// How far an attempt to publish got, until its result is known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub push: Option<Push>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub proposal: Option<Proposal>,
     pub ledger: Ledger,
@@ -56,6 +59,14 @@ pub struct Item {
 pub struct Trouble {
     pub failures: u32,
     pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Push {
+    /// The remote may or may not have the commit.
+    Begun,
+    Done,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +138,7 @@ impl Item {
             restart_from: None,
             run: Run::default(),
             judged: None,
+            push: None,
             proposal: None,
             ledger: Ledger::default(),
             notice: Notice::default(),
@@ -148,20 +160,33 @@ impl Item {
         lane_key(&self.request.repository, &self.request.lane)
     }
 
+    /// Whether ending it would throw work away.
+    pub fn has_change(&self) -> bool {
+        self.lineage.tree != self.lineage.origin || self.proposal.is_some()
+    }
+
+    /// The commit of the target branch that the pushed branch stands on.
+    pub fn published_base(&self) -> ObjectId {
+        self.restart_from.as_ref().unwrap_or(&self.lineage).base
+    }
+
     /// What is left of the item's own caps.
     pub fn allowance(&self) -> Allowance {
         let budgets = &self.basis.plan.budgets;
-        Allowance { tokens: budgets.tokens, cost_micros: budgets.cost_micros }
+        Allowance { tokens: budgets.tokens, cost_micros: budgets.cost_micros.or(Some(DEFAULT_COST_MICROS)) }
             .after(self.ledger.usage.minus(self.ledger.written_off))
     }
 
     /// The lane's caps for one day, if it has any.
     pub fn daily_caps(&self) -> Option<Allowance> {
         let budgets = &self.basis.plan.budgets;
-        budgets.daily_tokens.or(budgets.daily_cost_micros).map(|_| Allowance {
-            tokens: budgets.daily_tokens.unwrap_or(u64::MAX),
-            cost_micros: budgets.daily_cost_micros,
-        })
+        Allowance::of_caps(budgets.daily_tokens, budgets.daily_cost_micros)
+    }
+
+    /// Items of one lane with other caps have queues of their own, so a raised cap waits behind no old one.
+    pub fn daily_need(&self) -> Option<Need> {
+        let Allowance { tokens, cost_micros } = self.daily_caps()?;
+        Some(Need::DailyBudget(format!("{} {tokens} {}", self.lane_key(), cost_micros.unwrap_or(u64::MAX))))
     }
 
     /// Why a person must read the change before it lands.

@@ -1,67 +1,101 @@
 //! Queueing jobs, and what becomes of them whatever their role.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use super::step::Step;
 use super::*;
 
-/// How often to make sure that the store still has an item's jobs.
-const AUDIT_RUNNING: Duration = Duration::from_secs(120);
-pub(super) const AUDIT_QUEUED: Duration = Duration::from_secs(3600);
+enum Withdrawal {
+    Ended,
+    /// Its worker may still be running it.
+    Kill,
+}
 
 impl Step {
     pub(super) fn work(&mut self, stage: Stage, roles: impl IntoIterator<Item = Role>) {
         self.enter(Phase::Working { stage, jobs: Vec::new() });
-        self.item.task_at = Some(self.now + AUDIT_QUEUED);
         roles.into_iter().for_each(|role| self.enqueue(role));
+        self.schedule_audit();
     }
 
     pub(super) fn enqueue(&mut self, role: Role) {
-        self.item.ledger.jobs += 1;
-        let number = self.item.ledger.jobs;
+        let number = self.add_job(role, None);
         self.effect(Effect::Enqueue { number, needs: role.needs(&self.item), starts_item: number == 1 });
+    }
+
+    pub(super) fn add_job(&mut self, role: Role, parked: Option<Delay>) -> u32 {
+        self.item.ledger.jobs += 1;
+        let (number, usage) = (self.item.ledger.jobs, Usage::default());
         if let Phase::Working { jobs, .. } = &mut self.item.phase {
-            jobs.push(Job { number, role, queued_at: self.now, grant: None, usage: Usage::default() });
+            jobs.push(Job { number, role, queued_at: self.now, grant: None, usage, parked, unstored: None });
         }
+        number
+    }
+
+    pub(super) fn job_mut(&mut self, number: u32) -> Option<&mut Job> {
+        let Phase::Working { jobs, .. } = &mut self.item.phase else { return None };
+        jobs.iter_mut().find(|job| job.number == number)
+    }
+
+    pub(super) fn take_job(&mut self, number: u32) -> Option<Job> {
+        let Phase::Working { jobs, .. } = &mut self.item.phase else { return None };
+        jobs.extract_if(.., |job| job.number == number).next()
     }
 
     pub(super) fn job_event(&mut self, number: u32, event: JobEvent) -> Result<(), Rejected> {
-        let Phase::Working { jobs, .. } = &mut self.item.phase else { return Err(Rejected::NoSuchJob) };
-        let place = jobs.iter().position(|job| job.number == number).ok_or(Rejected::NoSuchJob)?;
+        let now = self.now;
+        let job = self.job_mut(number).filter(|job| job.parked.is_none()).ok_or(Rejected::NoSuchJob)?;
+        let role = job.role;
         match event {
             JobEvent::Granted(grant) => {
-                jobs[place].grant = Some(grant.clone());
-                let role = jobs[place].role;
+                job.grant = Some(grant.clone());
                 self.granted(number, role, &grant);
             }
             JobEvent::Spent(total) => {
-                let more = total.minus(jobs[place].usage);
-                jobs[place].usage = jobs[place].usage.plus(more);
+                let more = total.minus(job.usage);
+                job.usage = job.usage.plus(more);
                 self.spend(more);
+                return Ok(());
+            }
+            JobEvent::Unstored { reason, patience } => {
+                let earlier = job.unstored.take();
+                let until = earlier.as_ref().map_or(now + patience, |delay| delay.until);
+                job.unstored = Some(Delay { reason: reason.clone(), until });
+                let why = format!("the result of {} cannot be stored: {reason}", role.describe(&self.item));
+                if now >= until {
+                    self.escalate(Outcome::Error, why);
+                } else if earlier.is_none() {
+                    self.log("postponed", format!("will try again: {why}"), json!({ "reason": why }));
+                }
             }
             JobEvent::Lost(reason) => {
-                let job = jobs.remove(place);
-                self.effect(Effect::Withdraw { number, kill: true });
-                self.lost(job.role, &reason);
+                self.withdraw(number, Withdrawal::Kill);
+                self.lost(role, &reason);
+            }
+            JobEvent::Deferred(reason) => {
+                self.withdraw(number, Withdrawal::Kill);
+                self.wait_out(role, &reason);
             }
             JobEvent::OverDailyCap => {
-                let job = jobs.remove(place);
-                self.effect(Effect::Withdraw { number, kill: false });
-                self.out_of_allowance(job.role);
+                self.withdraw(number, Withdrawal::Ended);
+                self.out_of_allowance(role);
             }
             JobEvent::Reported(report) => {
-                let job = jobs.remove(place);
-                self.effect(Effect::Withdraw { number, kill: false });
+                let job = job.clone();
+                self.withdraw(number, Withdrawal::Ended);
                 self.reported(&job, *report);
             }
         }
+        self.schedule_audit();
         Ok(())
     }
 
+    fn withdraw(&mut self, number: u32, how: Withdrawal) {
+        self.take_job(number);
+        self.effect(Effect::Withdraw { number, kill: matches!(how, Withdrawal::Kill) });
+    }
+
     fn granted(&mut self, number: u32, role: Role, grant: &Granted) {
-        self.item.task_at = Some(self.now + AUDIT_RUNNING);
         let mut data = json!({ "job": number, "worker": grant.worker });
         if role == Role::Turn && role.grant(&self.item.basis.plan).is_some() {
             data["prompt"] = prompt::turn(&self.item).into();
@@ -78,15 +112,6 @@ impl Step {
         if !more.is_zero() {
             self.item.ledger.usage = self.item.ledger.usage.plus(more);
             self.effect(Effect::Spend(more));
-        }
-    }
-
-    pub(super) fn audited(&mut self, missing: &[u32]) {
-        let running = self.item.jobs().iter().any(|job| job.grant.is_some());
-        self.item.task_at = Some(self.now + if running { AUDIT_RUNNING } else { AUDIT_QUEUED });
-        for &number in missing {
-            // It may have reported since the audit looked, and then there is nothing to mend.
-            let _ = self.job_event(number, JobEvent::Lost("it vanished from the store".into()));
         }
     }
 
@@ -116,28 +141,31 @@ impl Step {
         for host in report.denied_hosts.iter().take(10) {
             self.signature(&format!("egress/denied/{host}"));
         }
-        let provider = job.role.grant(&self.item.basis.plan).map(|grant| grant.provider);
-        match (&report.ending, provider) {
-            (Ending::WorkerFault(reason), _) => return self.lost(job.role, reason),
-            (Ending::ProviderLimit(_), None) => {
+        match &report.ending {
+            Ending::WorkerFault(reason) => return self.lost(job.role, reason),
+            Ending::Unavailable(reason) => return self.wait_out(job.role, reason),
+            Ending::Refused(_) if job.role.grant(&self.item.basis.plan).is_none() => {
                 return self.lost(job.role, "it reported a provider's limit, and had no provider");
             }
             _ => {}
         }
-        self.item.run.lost = 0;
+        let run = &mut self.item.run;
+        run.lost = 0;
+        run.stalled_since.take_if(|_| !report.got_no_answer());
+        for (name, pin) in &report.pins {
+            run.pins.entry(name.clone()).or_insert_with(|| pin.clone());
+        }
         let what = job.role.describe(&self.item);
         if job.role == Role::Turn {
             self.keep_work(job, &report);
         }
-        match (&report.ending, provider) {
-            (Ending::Misconfigured(reason), _) => self.fail(
+        match &report.ending {
+            Ending::Misconfigured(reason) => self.fail(
                 Outcome::OperatorError,
                 format!("{what} could not run: {}", prompt::with_output(reason)),
             ),
-            (Ending::ProviderLimit(reset), Some(provider)) => {
-                self.hold(job.role, Need::Provider(provider), self.now + *reset)
-            }
-            (Ending::OutOfAllowance, _) => self.out_of_allowance(job.role),
+            Ending::Refused(trouble) => self.refused_by_provider(job.role, trouble),
+            Ending::OutOfAllowance => self.out_of_allowance(job.role),
             _ => match job.role {
                 Role::Turn => self.turn_ended(&report),
                 Role::BaseCheck { check } | Role::Check { check, .. } => self.check_ended(job, check, report),
@@ -149,27 +177,18 @@ impl Step {
     }
 
     fn out_of_allowance(&mut self, role: Role) {
-        match (self.item.allowance().exhausted(), self.item.daily_caps()) {
-            (None, Some(_)) => {
-                self.hold(role, Need::DailyBudget(self.item.lane_key()), Time::start_of(self.now.day() + 1));
-            }
+        match (self.item.allowance().exhausted(), self.item.daily_need()) {
+            (None, Some(need)) => self.over_daily_cap(role, need),
             (cap, _) => self.over_budget(cap.unwrap_or("tokens"), ""),
         }
-    }
-
-    /// Queues the job again behind a hold. No attempt is spent.
-    fn hold(&mut self, role: Role, need: Need, until: Time) {
-        self.log(
-            "held",
-            format!("{need} is used up until {until}"),
-            json!({ "need": need, "until": until.to_string() }),
-        );
-        self.effect(Effect::Hold { need, until });
-        self.enqueue(role);
     }
 }
 
 impl Report {
+    /// Whether the provider turned the job away before the model had written anything.
+    pub fn got_no_answer(&self) -> bool {
+        matches!(self.ending, Ending::Refused(_)) && self.usage.output_tokens == 0
+    }
     /// What the log keeps of every job.
     pub(super) fn record(&self, job: &Job) -> serde_json::Value {
         let worker = job.grant.as_ref().map(|grant| &grant.worker);
@@ -194,12 +213,13 @@ impl Report {
             }
             Ending::OutOfTime => Some("it ran out of time".into()),
             Ending::OutOfAllowance => Some("it reached a spending cap".into()),
-            Ending::Idle => Some("it showed no model traffic, output or file activity for too long".into()),
+            Ending::Idle => Some("it showed no traffic, output or file activity for too long".into()),
             Ending::Tampered => Some("it altered the harness".into()),
-            Ending::ProviderLimit(_) => Some("it met the provider's usage limit".into()),
-            Ending::Failed(why) | Ending::Misconfigured(why) | Ending::WorkerFault(why) => {
-                Some(prompt::with_output(why))
-            }
+            Ending::Refused(ProviderTrouble { reason: why, .. })
+            | Ending::Unavailable(why)
+            | Ending::Failed(why)
+            | Ending::Misconfigured(why)
+            | Ending::WorkerFault(why) => Some(prompt::with_output(why)),
         }
         .map(|why| why.trim_end().to_owned())
     }

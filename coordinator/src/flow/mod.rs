@@ -12,6 +12,7 @@ mod item;
 mod jobs;
 mod named;
 mod notice;
+mod parking;
 mod phase;
 pub mod prompt;
 pub mod proposal;
@@ -31,6 +32,7 @@ mod work;
 pub use event::*;
 pub use item::*;
 pub use notice::Notice;
+pub use parking::daily_wait;
 pub use phase::*;
 pub use request::*;
 pub use review::{Assessment, criteria_in};
@@ -67,6 +69,9 @@ pub fn step(item: &Item, event: Event, now: Time) -> Result<Transition, Rejected
         Event::Bounced { head, findings } => step.bounced(head, findings)?,
         Event::Job { number, event } => step.job_event(number, event)?,
         Event::Announced(announced) => step.announced(announced),
+        Event::TicketRead(ticket) => step.ticket_read(ticket),
+        Event::Pushing { epoch, push } => step.pushing(epoch, push)?,
+        Event::Abandoned => step.abandoned(),
         Event::Task { epoch, result } if epoch == item.epoch => step.task_done(result),
         // The item was cancelled while its push was under way, and the push cannot be taken back.
         Event::Task { result: TaskResult::Published(proposal), .. } => step.record_proposal(proposal),
@@ -80,18 +85,26 @@ impl Step {
         if !matches!(result, TaskResult::Postponed { .. }) {
             self.item.trouble = None;
         }
+        // Any other result of publishing has settled whether the commit was pushed.
+        if !matches!(result, TaskResult::Postponed { .. } | TaskResult::Failed(_) | TaskResult::Retargeted(_))
+        {
+            self.item.push = None;
+        }
         match result {
             TaskResult::Admitted => self.admitted(),
             TaskResult::Blocked(reason) => self.blocked(reason),
             TaskResult::Resolved(resolution) => self.resolved(*resolution),
-            TaskResult::Audited { missing } => self.audited(&missing),
+            TaskResult::Audited(audit) => self.audited(audit),
+            TaskResult::Misconfigured(reason) => self.fail(Outcome::OperatorError, reason),
             TaskResult::Gated(gated) => self.gated(gated),
             TaskResult::Merged { lineage, conflicts } => self.merged(lineage, conflicts),
             TaskResult::RulesChanged { rules, verdict } => self.rules_changed(rules, verdict),
-            TaskResult::Withdrawn(reason) => self.end(End::Ignored, reason),
+            TaskResult::Withdrawn(reason) => self.withdrawn(reason),
+            TaskResult::Retargeted(target) => self.retargeted(target),
+            TaskResult::BaseDropped => self.base_dropped(),
             TaskResult::Published(proposal) => self.published(proposal),
             TaskResult::BranchMoved(head) => self.branch_moved(head),
-            TaskResult::PushRejected(reason) => self.publishing_failed(reason, true),
+            TaskResult::PushRejected(reason) => self.publishing_failed(reason),
             TaskResult::Observed(observation) => self.observed(*observation),
             TaskResult::Coupled(coupled) => self.coupled(coupled),
             TaskResult::Arrived(arrival) => self.arrived(arrival),

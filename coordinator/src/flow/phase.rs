@@ -14,6 +14,9 @@ pub enum Phase {
     Paced {
         blocked: Option<String>,
         keep_work: bool,
+        /// For a follow-up, which goes on under the policy that it has.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        then: Option<FollowUp>,
     },
     /// Reads policy again, after a wait or for a person's retry.
     Resolving {
@@ -48,6 +51,14 @@ pub enum Phase {
     },
 }
 
+/// Work that an item takes up after it has given back its place among the lane's running items.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FollowUp {
+    Merge { base: bool },
+    Checks,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Following {
     /// The pull request's head, and when it was first seen.
@@ -75,7 +86,7 @@ pub enum Ask {
     Publish {
         message: String,
         time: Time,
-        /// The remote turned the commit down, so it holds nothing of it.
+        /// The remote is known to hold nothing of the commit.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         rejected: bool,
     },
@@ -122,11 +133,13 @@ pub enum Task {
     Phase(PhaseTask),
     /// Brings the ticket's labels and comment up to date.
     Announce,
+    /// Lets go of what an item that nobody has come back to does not need.
+    Abandon,
     Expire,
 }
 
 named! {
-    /// An audit finds jobs that have vanished from the store. The others do what their phase says.
+    /// An audit looks after the item's jobs: lost, parked or too many. The others do what their phase says.
     PhaseTask {
         Admit = "admit", Resolve = "resolve", Audit = "audit", Gate = "gate", Merge = "merge", Publish = "publish",
         Observe = "observe", Couple = "couple", Land = "land",
@@ -182,7 +195,7 @@ impl Item {
         let task = match self.phase {
             Phase::Finished { .. } => return announce.or(is_due(self.task_at).then_some(Task::Expire)),
             Phase::Waiting { ask: Ask::Ci, .. } => PhaseTask::Observe,
-            Phase::Waiting { .. } => return announce,
+            Phase::Waiting { .. } => return announce.or(is_due(self.task_at).then_some(Task::Abandon)),
             Phase::Paced { .. } => PhaseTask::Admit,
             Phase::Resolving { .. } => PhaseTask::Resolve,
             Phase::Working { .. } => PhaseTask::Audit,

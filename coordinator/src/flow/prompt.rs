@@ -11,7 +11,9 @@ const MOST_BULLETS: usize = 40;
 pub fn turn(item: &Item) -> String {
     let feedback = &item.run.feedback;
     if item.run.conversation.is_some() {
-        return if feedback.is_empty() { "You were interrupted. Carry on.".into() } else { feedback.clone() };
+        let news = item.run.ticket_changed.then(|| format!("The ticket has changed. {}", ticket(item)));
+        let feedback = if feedback.is_empty() { "You were interrupted. Carry on." } else { feedback };
+        return paragraphs([feedback, &news.unwrap_or_default()]);
     }
     let plan = &item.basis.plan;
     let how = "Make the change that this ticket asks for by editing the files in the current folder. There is no \

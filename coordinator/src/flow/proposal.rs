@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Ask, End, Item, Phase, prompt};
+use super::{Ask, Delay, End, Item, Job, Phase, prompt};
 use crate::forge::inert;
 use crate::policy::Provider;
 
@@ -11,7 +11,7 @@ pub(super) fn commit_message(item: &Item) -> String {
     let title = inert::commit_message(&inert::title(&request.ticket.title));
     let subject: String = format!("gantry({}): {}", request.lane, title.trim()).chars().take(72).collect();
     let summary = inert::commit_message(&inert::clip(&item.run.reply, 4000));
-    let mut trailers = format!("Gantry-Item: {}\nGantry-Policy: {}\n", item.id, item.basis.policy);
+    let mut trailers = format!("{}\nGantry-Policy: {}\n", trailer(item), item.basis.policy);
     if let Some(harness) = &item.basis.harness {
         let _ = writeln!(trailers, "Gantry-Harness: {}", harness.commit);
     }
@@ -26,6 +26,11 @@ pub(super) fn commit_message(item: &Item) -> String {
     }
     let parts = [subject.trim_end(), summary.trim(), &trailers];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// The line by which a commit is known as the item's, even after a rebase.
+pub fn trailer(item: &Item) -> String {
+    format!("Gantry-Item: {}", item.id)
 }
 
 pub fn pull_title(item: &Item) -> String {
@@ -154,9 +159,13 @@ pub fn next_step(item: &Item) -> String {
         Phase::Paced { blocked, .. } => blocked.clone().unwrap_or_else(|| "room to start".into()),
         Phase::Resolving { .. } => "the coordinator to read policy".into(),
         Phase::Working { jobs, .. } => {
-            let jobs = jobs.iter().map(|job| match &job.grant {
-                Some(grant) => format!("{} on {}", job.role.describe(item), grant.worker),
-                None => format!("a worker to take {}", job.role.describe(item)),
+            let jobs = jobs.iter().map(|job| match (job.role.describe(item), job) {
+                (what, Job { unstored: Some(Delay { reason, until }), .. }) => {
+                    format!("the result of {what} to be stored, until {until}: {reason}")
+                }
+                (_, Job { parked: Some(delay), .. }) => delay.reason.clone(),
+                (what, Job { grant: Some(grant), .. }) => format!("{what} on {}", grant.worker),
+                (what, _) => format!("a worker to take {what}"),
             });
             jobs.collect::<Vec<_>>().join("; ")
         }

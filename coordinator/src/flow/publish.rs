@@ -21,7 +21,35 @@ impl Step {
         self.enter(Phase::Publishing { message: proposal::commit_message(item), time: self.now });
     }
 
-    /// The phase stays, since an earlier attempt may already have pushed its commit.
+    /// A person's cancel comes either before this, and nothing is pushed, or after the push has begun.
+    pub(super) fn pushing(&mut self, epoch: u32, push: Push) -> Result<(), Rejected> {
+        if epoch != self.item.epoch || !matches!(self.item.phase, Phase::Publishing { .. }) {
+            return Err(Rejected::NotNow("the item is no longer being published".into()));
+        }
+        self.item.push = self.item.push.max(Some(push));
+        Ok(())
+    }
+
+    pub(super) fn retargeted(&mut self, target: String) {
+        let before = &self.item.lineage.target;
+        self.log(
+            "retargeted",
+            format!("{target} has taken the place of {before}"),
+            json!({ "target": target }),
+        );
+        for lineage in self.item.restart_from.iter_mut().chain([&mut self.item.lineage]) {
+            lineage.target.clone_from(&target);
+        }
+        self.item.task_at = Some(self.now);
+    }
+
+    /// Publishing would bring back commits that someone took away, and that no gate has judged.
+    pub(super) fn base_dropped(&mut self) {
+        self.merge(
+            true,
+            format!("{} no longer holds the commit that the change stands on", self.item.lineage.target),
+        );
+    }
     pub(super) fn rules_changed(&mut self, rules: Rules, verdict: Verdict) {
         let refusals = verdict.reasons(Decision::Refused);
         let data =
@@ -40,9 +68,9 @@ impl Step {
         }
     }
 
-    pub(super) fn publishing_failed(&mut self, reason: String, rejected: bool) {
+    pub(super) fn publishing_failed(&mut self, reason: String) {
         if let Phase::Publishing { message, time } = self.item.phase.clone() {
-            self.wait(Ask::Publish { message, time, rejected }, reason);
+            self.wait(Ask::Publish { message, time, rejected: self.item.push.is_none() }, reason);
         }
     }
 
@@ -71,7 +99,8 @@ impl Step {
         // Someone else's later edit of a held file would take it out of what the gate sees.
         self.item.ledger.holds = self.item.holds();
         let lineage = &mut self.item.lineage;
-        (lineage.parent, lineage.merged, lineage.branch_exists) = (commit, None, true);
+        (lineage.parent, lineage.merged, lineage.replaces, lineage.branch_exists) =
+            (commit, None, None, true);
         let Some(pull) = pull else {
             return self
                 .end(End::Pushed, format!("the branch {} is ready for review", self.item.lineage.branch));
@@ -108,8 +137,13 @@ impl Step {
             return self.wait(Ask::Help, format!("{why}, and that has now happened {merges} times"));
         }
         self.log("merging", why, json!({}));
+        // Until the first push, only the run has what the agent said of its change.
+        let reply = std::mem::take(&mut self.item.run.reply);
         self.new_run_with(String::new());
-        self.enter(Phase::Merging { base });
+        if self.item.proposal.is_none() {
+            self.item.run.reply = reply;
+        }
+        self.follow_up(FollowUp::Merge { base });
     }
 
     pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<Conflict>) {
@@ -117,10 +151,11 @@ impl Step {
             self.hold_proposal(format!("{path} conflicted with newer commits, whose version may be lost"));
         }
         let conflicts: Vec<_> = conflicts.into_iter().map(|conflict| conflict.path).collect();
-        self.item.ledger.shares_branch |= lineage.parent != self.item.lineage.parent;
+        self.item.ledger.shares_branch |= lineage.branch_head() != self.item.lineage.branch_head();
         self.item.lineage = lineage;
         self.item.judged = None;
         self.item.run.at_base.clear();
+        self.item.run.base_breakdowns.clear();
         let feedback = std::mem::take(&mut self.item.run.feedback);
         self.item.run.conflicts.extend(conflicts.iter().cloned());
         if !conflicts.is_empty() {

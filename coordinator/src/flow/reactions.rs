@@ -90,7 +90,7 @@ impl Step {
         if self.needs_triage() {
             self.work(Stage::Triage, [Role::Triage { again: false }]);
         } else if self.item.lineage.branch_exists {
-            self.enter(Phase::Merging { base: false });
+            self.follow_up(FollowUp::Merge { base: false });
         } else {
             self.work(Stage::Turn, [Role::Turn]);
         }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Car, Shadow};
 use crate::is_default;
 
-/// What was asked. It never changes.
+/// What was asked. Only its ticket changes, when a person starts the item again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     /// `owner/name` on a forge, else a path or URL.
@@ -50,6 +50,9 @@ pub struct Ticket {
     #[serde(skip_serializing_if = "is_default")]
     pub outsider: bool,
 }
+
+/// The name of the caller on the coordinator's private socket.
+pub const LOCAL_ADMINISTRATOR: &str = "local";
 
 pub fn lane_key(repository: &str, lane: &str) -> String {
     format!("{repository}#{lane}")

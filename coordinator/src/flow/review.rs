@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::step::Step;
 use super::*;
-use crate::gate::Globs;
+use crate::gate::Restriction;
 use crate::policy::{self, Runner};
 
 /// One reviewer's verdict: a finding for each criterion, in order.
@@ -128,11 +128,12 @@ impl Step {
     pub(super) fn run_reviews(&mut self) {
         let paths = || self.item.judged.iter().flat_map(|judged| &judged.verdict.paths);
         // A name that had to be quoted may match no glob as it is written, so it concerns everyone.
-        let concerns =
-            |globs: &Globs| paths().any(|it| it.path.starts_with('"') || globs.matches(it.path.as_bytes()));
+        let concerns = |globs: &Restriction| {
+            paths().any(|it| it.path.starts_with('"') || globs.covers(it.path.as_bytes()))
+        };
         let reviewers = self.item.basis.plan.review.reviewers.iter().enumerate();
-        let concerned =
-            reviewers.filter(|(_, stage)| stage.paths.is_empty() || concerns(&Globs::new(&stage.paths)));
+        let concerned = reviewers
+            .filter(|(_, stage)| stage.paths.is_empty() || concerns(&Restriction::new(&stage.paths)));
         let roles: Vec<_> = concerned.map(|(reviewer, _)| Role::Review { reviewer, again: false }).collect();
         if roles.is_empty() || self.item.run.changed_nothing {
             self.converged()

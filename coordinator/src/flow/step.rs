@@ -28,6 +28,12 @@ pub struct Entry {
     pub data: Value,
 }
 
+impl Entry {
+    pub fn unreadable(why: &impl ToString) -> Self {
+        Self { time: Time(0), kind: "unreadable".into(), turn: 0, message: why.to_string(), data: json!({}) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     /// Jobs of items that have started go before any new item's.
@@ -45,6 +51,7 @@ pub enum Effect {
         need: Need,
         until: Time,
     },
+    Lift(Need),
     Release(Slot),
     /// News of this pull request or commit should wake the item.
     Alias(String),
@@ -117,7 +124,8 @@ impl Step {
     /// Changes phase, stops the jobs of the old one, and makes the new one's task due.
     pub fn enter(&mut self, phase: Phase) {
         if let Phase::Working { jobs, .. } = std::mem::replace(&mut self.item.phase, phase) {
-            self.effects.extend(jobs.iter().map(|job| Effect::Withdraw { number: job.number, kill: true }));
+            let stored = jobs.iter().filter(|job| job.parked.is_none());
+            self.effects.extend(stored.map(|job| Effect::Withdraw { number: job.number, kill: true }));
         }
         self.item.epoch += 1;
         self.item.task_at = Some(self.now);
@@ -139,7 +147,7 @@ impl Step {
 
     pub fn task_failed(&mut self, reason: String) {
         match self.item.phase {
-            Phase::Publishing { .. } => self.publishing_failed(reason, false),
+            Phase::Publishing { .. } => self.publishing_failed(reason),
             // The pull request is as good as it was, and the forge may come back.
             Phase::Following(Following { closing: false, .. }) => self.wait(Ask::Ci, reason),
             Phase::Waiting { ask: Ask::Ci, .. } => self.item.task_at = Some(self.now + RERUN_LOOK),
@@ -172,12 +180,27 @@ impl Step {
             Purpose::Shadow(shadow) => return self.grade(shadow, false, reason),
             Purpose::Land(_) => return self.end(End::Closed, reason),
         }
-        let look_again = (ask == Ask::Ci).then(|| self.now + RERUN_LOOK);
+        let look_again = if ask == Ask::Ci { RERUN_LOOK } else { self.item.basis.plan.retention.into() };
         let in_flight = matches!(ask, Ask::Approval(_) | Ask::Publish { .. }) || self.item.pull().is_some();
         self.enter(Phase::Waiting { ask, reason: reason.clone() });
-        self.item.task_at = look_again;
+        self.item.task_at = Some(self.now + look_again);
         self.release_slots(!in_flight);
         self.log_stop(&reason);
+    }
+
+    /// Only a person ends an item that has a change, so that keeps its diff and can still be resumed.
+    pub fn abandoned(&mut self) {
+        if self.item.task(self.now, false) != Some(super::Task::Abandon) {
+            return;
+        }
+        let why = format!("nobody came back to it for {}", self.item.basis.plan.retention);
+        if !self.item.has_change() {
+            return self.end(End::Closed, why);
+        }
+        self.log("abandoned", format!("{why}; its change is kept, without its output"), json!({}));
+        self.item.ledger.transcripts.clear();
+        self.item.run.conversation = None;
+        self.item.task_at = None;
     }
 
     pub fn end(&mut self, end: End, reason: String) {

@@ -20,10 +20,13 @@ impl Step {
             item.run.dependencies = false;
         }
         item.judged = None;
-        item.run.conversation = report.conversation.clone().or(item.run.conversation.take());
         item.run.uncarried = report.uncarried.clone();
         item.run.reply = report.reply.clone();
-        item.run.wall_ms = item.run.wall_ms.saturating_add(report.wall_ms);
+        // Waiting for a provider costs no time, and the next try is asked what this one was.
+        if !report.got_no_answer() {
+            item.run.conversation = report.conversation.clone().or(item.run.conversation.take());
+            item.run.wall_ms = item.run.wall_ms.saturating_add(report.wall_ms);
+        }
         let claimed_model = report.claim.as_ref().map(|claim| &claim.model);
         if let Some(model) =
             [Some(&report.model), claimed_model].into_iter().flatten().find(|name| !name.is_empty())
@@ -31,7 +34,7 @@ impl Step {
             item.ledger.model = inert::clip(model, LONGEST_MODEL_NAME);
         }
         let will_go_on = match report.ending {
-            Ending::ProviderLimit(_) | Ending::Misconfigured(_) => true,
+            Ending::Refused(_) | Ending::Misconfigured(_) => true,
             Ending::OutOfAllowance => item.allowance().exhausted().is_none() && item.daily_caps().is_some(),
             _ => false,
         };
@@ -40,6 +43,7 @@ impl Step {
             item.run.turns += 1;
             item.ledger.turns += 1;
             item.run.feedback.clear();
+            item.run.ticket_changed = false;
             self.count("turns", 1);
         }
         let mut data = report.record(job);
@@ -179,12 +183,23 @@ impl Step {
 
     /// New turn and time budgets, with the work and the conversation kept.
     pub(super) fn new_run_with(&mut self, feedback: String) {
-        let Run { conversation, conflicts, dependencies, .. } = std::mem::take(&mut self.item.run);
-        self.item.run = Run { conversation, conflicts, dependencies, feedback, ..Run::default() };
+        let Run { conversation, conflicts, dependencies, ticket_changed, .. } =
+            std::mem::take(&mut self.item.run);
+        self.item.run =
+            Run { conversation, conflicts, dependencies, ticket_changed, feedback, ..Run::default() };
     }
 }
 
 impl Item {
+    /// How long a job may run. A check that hangs must leave time for the turn that mends it.
+    pub fn time_for(&self, role: Role) -> std::time::Duration {
+        let left = self.wall_left();
+        match role.check(&self.basis.plan).map(|check| check.timeout) {
+            Some(Some(timeout)) => timeout.0.min(left),
+            Some(None) => left / 2,
+            None => left,
+        }
+    }
     pub fn wall_left(&self) -> std::time::Duration {
         self.basis.plan.budgets.wall.0.saturating_sub(std::time::Duration::from_millis(self.run.wall_ms))
     }

@@ -16,9 +16,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// What a token budget counts.
+    /// What a token budget counts: all but what was read from the cache.
     pub fn tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
+        self.input_tokens.saturating_add(self.output_tokens).saturating_add(self.cache_write_tokens)
     }
 
     /// Unknown if any request went to a model with no price.
@@ -75,6 +75,11 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    /// `None` with neither cap.
+    pub fn of_caps(tokens: Option<u64>, cost_micros: Option<u64>) -> Option<Self> {
+        tokens.or(cost_micros).map(|_| Self { tokens: tokens.unwrap_or(u64::MAX), cost_micros })
+    }
+
     pub fn after(self, spent: Usage) -> Self {
         Self {
             tokens: self.tokens.saturating_sub(spent.tokens()),

@@ -55,11 +55,21 @@ pub struct Lineage {
     #[serde(default, skip_serializing_if = "is_default")]
     pub pack: Option<BlobName>,
     pub branch: String,
-    /// Whether `branch` exists, in which case `parent` is its head.
+    /// Whether `branch` exists, in which case `parent` or `replaces` is its head.
     pub branch_exists: bool,
+    /// A head of Gantry's own that the next push overwrites, since its base has left the target branch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<ObjectId>,
     /// The repository that holds `branch`, when it is a fork.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fork: Option<String>,
+}
+
+impl Lineage {
+    /// Where the next push expects to find the branch.
+    pub fn branch_head(&self) -> Option<ObjectId> {
+        self.branch_exists.then(|| self.replaces.unwrap_or(self.parent))
+    }
 }
 
 /// One attempt to converge. Turns and time are budgeted by the run.
@@ -100,8 +110,38 @@ pub struct Run {
     /// What each check finds at the base, where the lane forgives that.
     #[serde(skip_serializing_if = "is_default")]
     pub at_base: BTreeMap<usize, Option<sensor::Findings>>,
+    /// How each check ended at the base, where it has run there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub base_breakdowns: BTreeMap<usize, Option<Breakdown>>,
     #[serde(skip_serializing_if = "is_default")]
     pub failed_reviews: u32,
+    /// By name, the images of the run's first job. A tag that moves later changes nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pins: BTreeMap<String, ImagePin>,
+    /// Since when every job has met something that was down.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stalled_since: Option<Time>,
+    /// The conversation knows an older ticket.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ticket_changed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImagePin {
+    pub id: String,
+    /// Its manifest in a registry, or empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digest: String,
+}
+
+/// How a check came to no verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Breakdown {
+    /// A program or a dependency is missing.
+    Missing,
+    Hung,
+    OutOfResources,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,6 +217,8 @@ pub struct Checked {
     /// Equal for failures that differ only in line numbers and timings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub digest: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub breakdown: Option<Breakdown>,
 }
 
 named! {
@@ -202,6 +244,19 @@ pub struct Job {
     pub grant: Option<Granted>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
+    /// It is in no queue, and holds no slot, until an audit lets it go on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parked: Option<Delay>,
+    /// Its report cannot be stored. It is given up at the delay's end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unstored: Option<Delay>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delay {
+    /// Completes "waiting for".
+    pub reason: String,
+    pub until: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -218,7 +273,7 @@ pub enum Role {
         again: bool,
     },
     Turn,
-    /// Learns what a check already finds before the change.
+    /// Learns what a check finds, and whether it runs at all, before the change.
     BaseCheck {
         check: usize,
     },
@@ -294,7 +349,7 @@ impl Role {
         let mut needs: Vec<_> = plan.environment.worker_labels.iter().cloned().map(Need::Label).collect();
         if let Some(grant) = self.grant(plan) {
             needs.push(Need::Provider(grant.provider));
-            needs.extend(item.daily_caps().map(|_| Need::DailyBudget(item.lane_key())));
+            needs.extend(item.daily_need());
         }
         needs
     }

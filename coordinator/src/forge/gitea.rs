@@ -77,7 +77,8 @@ pub async fn can_write(repository: &Repository, login: &str) -> Result<bool> {
         Some(team) => Err(Error::Denied(format!(
             "writers of {} cannot be told from members of the team {:?}; make the token's user an administrator \
              of the repository",
-            repository.name, team.name
+            repository.current_name(),
+            team.name
         ))),
     }
 }
@@ -105,7 +106,7 @@ pub async fn closer(repository: &Repository, number: u64) -> Result<Option<u64>>
     let events = repository.list::<Event>(&format!("issues/{number}/timeline")).await?;
     let merged = (events.into_iter().filter(|event| event.ref_action == "closes"))
         .filter_map(|event| event.ref_issue)
-        .filter(|pull| same_name(&pull.repository.full_name, &repository.name))
+        .filter(|pull| same_name(&pull.repository.full_name, &repository.current_name()))
         .filter_map(|pull| Some((pull.pull_request?.merged_at?.0, pull.number)));
     Ok(merged.max().map(|(_, number)| number))
 }
@@ -118,10 +119,11 @@ pub async fn pulls_from(
     let path = format!("pulls/{}/{}", escape(&new.base), escape(&format!("{source}:{}", new.branch)));
     match repository.get(&path).await?.json::<wire::PullRequest>() {
         Err(Error::NotFound(_)) => Ok(Vec::new()),
-        // That call gives the oldest, which may hide an open one.
+        // That call gives the oldest, which may hide an open one, or one that has just been closed.
         Ok(closed) if !closed.is_open() => {
             let mut pulls = repository.list("pulls?state=open").await?;
-            pulls.push(closed);
+            let recent = repository.pages("pulls?state=closed&sort=recentupdate")?.next().await?;
+            pulls.extend(recent.into_iter().flatten().chain([closed]));
             Ok(pulls)
         }
         open => Ok(vec![open?]),

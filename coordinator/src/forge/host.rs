@@ -1,5 +1,6 @@
 //! The connection to one forge: its credential, its rate limit and what it last answered.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
@@ -35,6 +36,8 @@ pub struct Host {
     pub login: OnceCell<String>,
     /// Gitea allows two labels of one name, so they are created one at a time.
     pub creating_labels: tokio::sync::Mutex<()>,
+    /// The new names of repositories that have been renamed, by their old ones in lower case.
+    renamed: Mutex<HashMap<String, String>>,
     client: OnceCell<reqwest::Client>,
     calls: Semaphore,
     limit: Mutex<Limit>,
@@ -63,11 +66,23 @@ impl Host {
             credential: Credential::new(config)?,
             login: OnceCell::new(),
             creating_labels: tokio::sync::Mutex::default(),
+            renamed: Mutex::default(),
             client: OnceCell::new(),
             calls: Semaphore::new(MAX_CALLS_AT_ONCE),
             limit: Mutex::default(),
             cache: Mutex::new(Cache { replies: LruCache::unbounded(), bytes: 0 }),
         })
+    }
+
+    pub fn current_name(&self, repository: &str) -> String {
+        lock(&self.renamed).get(&repository.to_lowercase()).cloned().unwrap_or_else(|| repository.into())
+    }
+
+    pub fn note_name(&self, repository: &str, now: &str) {
+        if !super::same_name(&self.current_name(repository), now) {
+            tracing::warn!(repository, "the repository is now named {now}");
+            lock(&self.renamed).insert(repository.to_lowercase(), now.into());
+        }
     }
 
     pub fn quota(&self) -> Option<Quota> {

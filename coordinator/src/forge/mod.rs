@@ -43,6 +43,9 @@ pub trait Forge: Send + Sync {
     /// The value of git's `Authorization` header for [`Forge::clone_url`]. Ask again for each transfer.
     async fn git_authorization(&self) -> Result<SecretString>;
 
+    /// Asks what has become of the repository. After a rename, every later call and transfer uses its new name.
+    async fn locate(&self) -> Result<Location>;
+
     /// Another repository (`owner/name`) on the same host, to push a proposal to.
     fn fork(&self, name: &str) -> Result<std::sync::Arc<dyn Forge>>;
 
@@ -60,7 +63,7 @@ pub trait Forge: Send + Sync {
     /// Up to `limit` tickets that match, newest first.
     async fn search(&self, query: &Query, limit: usize) -> Result<Vec<Ticket>>;
 
-    /// The open pull request from `new.branch`, else the latest closed one, else a new draft.
+    /// The open pull request from `new.branch`, else a closed one that has `new.marker`, else a new draft.
     async fn open_pull(&self, new: &NewPull) -> Result<Pull>;
 
     async fn set_pull_body(&self, number: u64, body: &str) -> Result<()>;

@@ -82,13 +82,40 @@ impl Forges {
         let url = Url::parse(name_or_url).ok();
         self.0.iter().find_map(|entry| {
             let name = url.as_ref().map_or(Some(name_or_url), |url| entry.name_in(url))?;
-            match entry.enrolled.get(&name.to_lowercase()) {
+            let enrolled = |name: &str| entry.enrolled.get(&name.to_lowercase());
+            match enrolled(name).or_else(|| enrolled(&entry.host.current_name(name))) {
                 None if entry.serves_any => {
                     Some(Arc::new(Repository::new(entry.host.clone(), name).ok()?) as _)
                 }
                 enrolled => enrolled.cloned(),
             }
         })
+    }
+
+    /// Any repository on a configured forge, enrolled or not, by an address of git's in any protocol.
+    pub fn at(&self, address: &str) -> Option<Arc<dyn Forge>> {
+        let (url, is_web) = (crate::repo::web_address(address)?, address.starts_with("http"));
+        let found = self.0.iter().filter_map(|entry| {
+            // An ssh address has neither the port nor the leading folders of the web's.
+            let by_ssh = || url.path().trim_matches('/').trim_end_matches(".git");
+            let name = if is_web {
+                entry.name_in(&url)
+            } else {
+                (url.host() == entry.host.url.host()).then(by_ssh)
+            }?;
+            let is_enrolled = entry.enrolled.contains_key(&name.to_lowercase());
+            Some((!is_enrolled, Repository::new(entry.host.clone(), name).ok()?))
+        });
+        Some(Arc::new(found.min_by_key(|(is_stranger, _)| *is_stranger)?.1))
+    }
+
+    /// Asks whether a name that is no longer enrolled has become one that is. If so, [`Forges::get`] then finds it.
+    pub async fn follow_rename(&self, name: &str) {
+        for repository in self.0.iter().filter_map(|entry| Repository::new(entry.host.clone(), name).ok()) {
+            if let Err(error) = repository.locate().await {
+                tracing::debug!(repository = name, "not found under another name: {error}");
+            }
+        }
     }
 
     /// The repositories to poll.
@@ -102,7 +129,11 @@ impl Forges {
         for entry in &self.0 {
             let Some(Ok(secret)) = entry.webhook_secret.as_ref().map(Secret::read) else { continue };
             match webhook::verify(&secret, headers, body) {
-                Ok(delivery) => match entry.enrolled.get(&delivery.repository.to_lowercase()) {
+                Ok(delivery) => match entry.enrolled.values().find(|forge| {
+                    [forge.name(), &entry.host.current_name(forge.name())]
+                        .iter()
+                        .any(|name| same_name(name, &delivery.repository))
+                }) {
                     Some(forge) => return Ok(Delivery { repository: forge.name().into(), ..delivery }),
                     None => refusal = Refusal::NotEnrolled,
                 },

@@ -59,6 +59,8 @@ pub struct Changes {
 /// The title and body are sent as they are: pass untrusted text through `inert` first.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NewPull {
+    /// Text in `body` that no earlier pull request from a branch of this name has.
+    pub marker: String,
     pub branch: String,
     /// The `owner/name` that holds the branch, when it is not this repository.
     pub fork: Option<String>,
@@ -197,4 +199,11 @@ pub enum MergeMethod {
 pub struct Quota {
     pub remaining: u64,
     pub limit: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// Its `owner/name` today.
+    pub name: String,
+    pub archived: bool,
 }

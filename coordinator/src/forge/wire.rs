@@ -158,6 +158,8 @@ pub struct PullRequest {
     merge_commit_sha: Option<String>,
     #[serde(default)]
     draft: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    pub body: String,
     pub head: Side,
     base: Side,
 }

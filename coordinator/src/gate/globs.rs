@@ -24,6 +24,7 @@ enum Matcher {
     Exact(String),
     Under(String),
     Named(String),
+    UnderNamed(String),
     Compiled(Arc<GlobSet>),
     Broken,
 }
@@ -43,6 +44,9 @@ impl Globs {
                 "{pattern:?}: globs cannot be negated; write \\! for a name that starts with it"
             ));
         }
+        if pattern.contains("[:") {
+            return Err(format!("{pattern:?}: named classes are not read; write a range such as [0-9]"));
+        }
         GlobBuilder::new(pattern).build().map(drop).map_err(|error| format!("{pattern:?}: {}", error.kind()))
     }
 
@@ -51,17 +55,24 @@ impl Globs {
     }
 }
 
-/// Globs that restrict, and so match in every doubtful case: another spelling, or a pattern that is broken.
-pub(super) struct Restriction<'a>(Vec<(&'a str, Matcher, String, Matcher)>);
+/// Globs that restrict, and so match in every doubtful case: all that they would in `.gitignore`, another
+/// spelling, or a pattern that is broken.
+pub struct Restriction<'a>(Vec<(&'a str, Matcher, String, Matcher)>);
 
 impl<'a> Restriction<'a> {
-    pub(super) fn new(patterns: &'a [String]) -> Self {
+    pub fn new(patterns: &'a [String]) -> Self {
         let compile = |pattern: &'a String| {
-            let folded = fold(tidy(pattern).as_bytes());
-            let folded_matcher = Matcher::new(&folded);
-            (pattern.as_str(), Matcher::new(pattern), folded, folded_matcher)
+            readings(pattern).into_iter().map(|reading| {
+                let folded = fold(reading.as_bytes());
+                let folded_matcher = Matcher::new(&folded);
+                (pattern.as_str(), Matcher::new(&reading), folded, folded_matcher)
+            })
         };
-        Self(patterns.iter().map(compile).collect())
+        Self(patterns.iter().flat_map(compile).collect())
+    }
+
+    pub fn covers(&self, path: &[u8]) -> bool {
+        self.find(path, &fold(path), false).is_some()
     }
 
     /// The first pattern that covers a path. A link also stands for all that could be reached through it.
@@ -76,6 +87,19 @@ impl<'a> Restriction<'a> {
         });
         found.map(|(pattern, ..)| *pattern)
     }
+}
+
+/// The globs that a restricting pattern stands for. As in `.gitignore`, one that names a folder covers what is in
+/// it, and one with no slash before its end applies at any depth. Brackets may also be part of a name.
+fn readings(pattern: &str) -> Vec<String> {
+    let pattern = if pattern.ends_with("\\ ") { pattern } else { pattern.trim_end() };
+    let is_anchored = pattern.trim_end_matches('/').contains('/');
+    let literally = pattern.contains(['[', '{']).then(|| globset::escape(pattern).replace("[*]", "*"));
+    let spellings = literally.as_deref().into_iter().chain([pattern]).map(tidy);
+    let placed = spellings.map(|glob| if is_anchored { glob } else { format!("**/{glob}") });
+    placed
+        .flat_map(|glob| (!glob.ends_with("/**")).then(|| format!("{glob}/**")).into_iter().chain([glob]))
+        .collect()
 }
 
 /// Reads `/docs/`, `./docs/` and `docs/` as `docs/**`: taken literally they would match nothing.
@@ -94,6 +118,10 @@ impl Matcher {
             Self::Under(format!("{folder}/"))
         } else if let Some(name) = pattern.strip_prefix("**/").filter(literal) {
             Self::Named(format!("/{name}"))
+        } else if let Some(name) =
+            pattern.strip_prefix("**/").and_then(|it| it.strip_suffix("/**")).filter(literal)
+        {
+            Self::UnderNamed(format!("/{name}/"))
         } else {
             lock(&COMPILED).get_or_insert_ref(&pattern, || Self::compile(&pattern)).clone()
         }
@@ -109,6 +137,10 @@ impl Matcher {
             Self::Exact(whole) => path == whole.as_bytes(),
             Self::Under(folder) => path.starts_with(folder.as_bytes()),
             Self::Named(name) => path.ends_with(name.as_bytes()) || path == &name.as_bytes()[1..],
+            Self::UnderNamed(name) => {
+                path.starts_with(&name.as_bytes()[1..])
+                    || memchr::memmem::find(path, name.as_bytes()).is_some()
+            }
             Self::Compiled(set) => set.is_match_candidate(&Candidate::from_bytes(path)),
             Self::Broken => return None,
         })

@@ -16,7 +16,7 @@ mod verdict;
 use bstr::BString;
 
 use crate::compact::compact;
-pub use globs::Globs;
+pub use globs::{Globs, Restriction};
 pub use judge::judge;
 pub use paths::{Class, classify, dependency_globs};
 pub use verdict::{Decision, Finding, Judged, Rule, Status, Verdict, display_path};

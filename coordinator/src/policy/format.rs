@@ -282,6 +282,8 @@ sections! {
         #[serde(default)]
         pub ratchet: Ratchet,
         pub version_command: Option<Shell>,
+        /// How long one run may take. Half of what is left of `max_wall` by default.
+        pub timeout: Option<Period>,
     }
 
     /// Only behaviour checks take their tests from the base.
@@ -342,7 +344,7 @@ sections! {
         pub vendor: Option<VendorName>,
         pub model: Option<Model>,
         pub effort: Option<Effort>,
-        /// Run by `/bin/sh -c`.
+        /// A script, run as a check is.
         pub command: Option<Shell>,
         /// A reviewer runs only when a changed path matches.
         pub paths: Vec<Glob>,

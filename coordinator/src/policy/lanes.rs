@@ -17,8 +17,16 @@ use crate::forge::Query;
 use crate::gate::Rules;
 
 /// Where a lanes file is looked for on the default branch. The first that exists is used.
-pub const LANES_PATHS: [&str; 4] =
-    [".agents/factory/lanes.yaml", ".ynh/ynf/lanes.yaml", ".ynm/ynf/lanes.yaml", ".ynf/lanes.yaml"];
+pub const LANES_PATHS: [&str; 8] = [
+    ".agents/factory/lanes.yaml",
+    ".agents/factory/lanes.yml",
+    ".ynh/ynf/lanes.yaml",
+    ".ynh/ynf/lanes.yml",
+    ".ynm/ynf/lanes.yaml",
+    ".ynm/ynf/lanes.yml",
+    ".ynf/lanes.yaml",
+    ".ynf/lanes.yml",
+];
 
 #[derive(Debug)]
 pub struct Lanes {

@@ -1,10 +1,11 @@
 //! Everything that is wrong with a set of lanes, and every key in them that has no effect.
 
+use bstr::BString;
 use serde::Serialize;
 
 use super::Refusal;
 use super::document::{Node, Problem};
-use super::format::Action as Written;
+use super::format::{Action as Written, Pr};
 use super::harness::{Harness, HarnessRef};
 use super::lanes::{Lane, Lanes};
 use super::operator::Ceiling;
@@ -12,7 +13,8 @@ use super::plan::{Action, Plan, Runner};
 use super::resolve::environment::GATEWAY_NAMES;
 use super::resolve::reactions::{MOST_RESUMES, action};
 use super::resolve::{Misfit, Resolver};
-use super::values::Either;
+use super::values::{Either, Glob};
+use crate::gate::{Globs, Restriction};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Lint {
@@ -80,6 +82,45 @@ pub fn lint(
         problems.dedup();
     }
     lint
+}
+
+/// The path patterns that match none of the repository's `files`, which is how a misspelt one looks.
+pub fn unmatched_patterns(lanes: &Lanes, files: &[BString]) -> Vec<Problem> {
+    let unmatched = |key: &str, list: &[Glob]| -> Vec<(String, String)> {
+        let matches_any = |pattern: &[String]| {
+            let (allowed, restricted) = (Globs::new(pattern), Restriction::new(pattern));
+            files.iter().any(|file| {
+                if key == "pr.allowed_paths" { allowed.matches(file) } else { restricted.covers(file) }
+            })
+        };
+        let unused = list.iter().enumerate().filter(|(_, glob)| !matches_any(std::slice::from_ref(&glob.0)));
+        unused
+            .map(|(at, glob)| {
+                (format!("{key}.{at}"), format!("`{}` matches no file in the repository", glob.0))
+            })
+            .collect()
+    };
+    let in_rules = |pr: &Pr| {
+        let lists = [
+            ("pr.protected_paths", &pr.protected_paths),
+            ("pr.allowed_paths", &pr.allowed_paths),
+            ("pr.append_only_paths", &pr.append_only_paths),
+            ("pr.review_paths", &pr.review_paths),
+        ];
+        lists.map(|(key, list)| unmatched(key, list.as_deref().unwrap_or_default())).concat()
+    };
+    let of_defaults = in_rules(&lanes.shared.defaults.pr).into_iter();
+    let mut notes: Vec<_> = of_defaults
+        .map(|(path, why)| lanes.shared.root.problem("", &format!("defaults.{path}"), why))
+        .collect();
+    for lane in lanes.lanes.values().flatten() {
+        let reviewers = lane.written.review.reviewers.iter();
+        let of_reviewers = reviewers
+            .flat_map(|(name, it)| unmatched(&format!("review.reviewers.{}.paths", name.0), &it.paths));
+        let found = in_rules(&lane.written.pr).into_iter().chain(of_reviewers);
+        notes.extend(found.map(|(path, why)| lane.problem(&path, why)));
+    }
+    notes
 }
 
 impl Lint {

@@ -25,7 +25,7 @@ mod values;
 pub use document::{File, Problem, Problems};
 pub use harness::{Harness, HarnessRef, MANIFEST_PATHS};
 pub use lanes::{Intake, LANES_PATHS, Lane, Lanes};
-pub use lint::{Lint, lint};
+pub use lint::{Lint, lint, unmatched_patterns};
 pub use operator::{Ceiling, RepositoryDefaults};
 pub use plan::*;
 pub use presets::DEFAULT_IMAGE;

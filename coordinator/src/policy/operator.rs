@@ -1,6 +1,7 @@
 //! The operator's part of policy: the limits over every lane, and the defaults under them.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use super::Refusal;
 use super::document::Embedded;
@@ -21,7 +22,8 @@ sections! {
         pub(super) images: Option<Vec<Glob>>,
         /// The default is all.
         pub(super) providers: Option<Vec<Provider>>,
-        /// Globs for the addresses that harnesses may be pinned to. The default is any.
+        /// Globs for the addresses that harnesses may be pinned to, which are then read with the coordinator's
+        /// credentials. The default is any that needs none.
         pub(super) harnesses: Option<Vec<Glob>>,
         /// The variables that lanes may copy from a worker's environment. The default is none.
         pub(super) env: Vec<EnvName>,
@@ -46,6 +48,9 @@ sections! {
         /// A lanes document that lies under the repository's own.
         #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
         pub(super) lanes: Option<Embedded>,
+        /// Globs for the other repositories that these may read with the coordinator's credentials or from its
+        /// disk: `owner/name` on a configured forge, a URL, or an absolute path. Every entry that matches counts.
+        may_read: Vec<Glob>,
     }
 }
 
@@ -67,6 +72,11 @@ impl Ceiling {
         }
     }
 
+    /// The globs with which the operator has named harnesses.
+    pub fn named_harnesses(&self) -> Vec<String> {
+        texts(self.harnesses.as_deref().unwrap_or_default())
+    }
+
     /// Those of `hosts` that the operator does not allow.
     pub(super) fn hosts_beyond<'a>(&self, hosts: &'a [String]) -> Vec<&'a str> {
         let presets = || Egress { presets: Preset::ALL.to_vec(), allow: Vec::new() }.hosts();
@@ -83,12 +93,25 @@ impl Ceiling {
 }
 
 impl RepositoryDefaults {
-    /// The first entry that matches the repository's name, whatever its case.
+    /// The first entry for the repository that has more than a `may_read`.
     pub fn for_repository<'a>(entries: &'a [Self], name: &str) -> &'a Self {
-        static NONE: RepositoryDefaults =
-            RepositoryDefaults { repositories: None, image: None, setup: None, egress: None, lanes: None };
+        static NONE: LazyLock<RepositoryDefaults> = LazyLock::new(RepositoryDefaults::default);
+        entries.iter().find(|entry| entry.is_for(name) && !entry.only_lets_read()).unwrap_or(&NONE)
+    }
+
+    /// The globs of all the entries for the repository.
+    pub fn may_read(entries: &[Self], name: &str) -> Vec<String> {
+        entries.iter().filter(|entry| entry.is_for(name)).flat_map(|entry| texts(&entry.may_read)).collect()
+    }
+
+    /// Whatever the name's case.
+    fn is_for(&self, name: &str) -> bool {
         let lower = |globs: &Vec<Glob>| globs.iter().map(|glob| Glob(glob.0.to_lowercase())).collect();
-        let matches = |entry: &&Self| admits(&entry.repositories.as_ref().map(lower), &name.to_lowercase());
-        entries.iter().find(matches).unwrap_or(&NONE)
+        admits(&self.repositories.as_ref().map(lower), &name.to_lowercase())
+    }
+
+    fn only_lets_read(&self) -> bool {
+        let Self { repositories: _, image, setup, egress, lanes, may_read } = self;
+        !may_read.is_empty() && image.is_none() && setup.is_none() && egress.is_none() && lanes.is_none()
     }
 }

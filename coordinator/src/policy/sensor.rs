@@ -50,6 +50,8 @@ pub struct Findings {
     total: usize,
     truncated: bool,
     fingerprints: BTreeSet<String>,
+    /// How often each fingerprint came, if more than once. A baseline knows only its `total`.
+    repeats: Option<BTreeMap<String, usize>>,
 }
 
 impl Findings {
@@ -59,14 +61,23 @@ impl Findings {
     }
 
     fn from_lines(lines: &[(String, String)]) -> Self {
-        let fingerprints: BTreeSet<_> = lines.iter().map(|(fingerprint, _)| fingerprint.clone()).collect();
-        let (count, truncated) = (fingerprints.len(), fingerprints.len() > MOST_FINGERPRINTS);
-        Self {
-            count,
-            total: lines.len(),
-            truncated,
-            fingerprints: if truncated { BTreeSet::new() } else { fingerprints },
-        }
+        let mut times = BTreeMap::<String, usize>::new();
+        lines.iter().for_each(|(fingerprint, _)| *times.entry(fingerprint.clone()).or_default() += 1);
+        let (count, truncated) = (times.len(), times.len() > MOST_FINGERPRINTS);
+        times.retain(|_, _| !truncated);
+        let fingerprints = times.keys().cloned().collect();
+        times.retain(|_, times| *times > 1);
+        Self { count, total: lines.len(), truncated, fingerprints, repeats: Some(times) }
+    }
+
+    /// Whether it accounts for every finding of `found` that has this fingerprint.
+    fn forgives(&self, fingerprint: &String, found: &Self) -> bool {
+        let times = |findings: &Self| findings.repeats.as_ref()?.get(fingerprint).copied();
+        self.fingerprints.contains(fingerprint)
+            && match self.repeats {
+                Some(_) => times(found) <= times(self),
+                None => times(found).is_none() || found.total <= self.total,
+            }
     }
 }
 
@@ -84,10 +95,12 @@ pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
         return fail(Vec::new());
     };
     let found = Findings::from_lines(&lines);
-    lines.retain(|(fingerprint, _)| !forgiven.truncated && !forgiven.fingerprints.contains(fingerprint));
+    lines.retain(|(fingerprint, _)| !forgiven.truncated && !forgiven.forgives(fingerprint, &found));
     let known = match check.ratchet {
         Ratchet::Count => found.total <= forgiven.total,
-        Ratchet::Fingerprint if forgiven.truncated => found.count <= forgiven.count,
+        Ratchet::Fingerprint if forgiven.truncated => {
+            found.count <= forgiven.count && found.total <= forgiven.total
+        }
         Ratchet::Fingerprint => lines.is_empty(),
     };
     if known { Status::Known } else { fail(lines.into_iter().map(|(_, line)| line).collect()) }
@@ -201,7 +214,7 @@ pub fn baseline<'a>(
             let fingerprints = entry.fingerprints.unwrap_or_default();
             let count = entry.count.unwrap_or(fingerprints.len());
             let (total, truncated) = (entry.total.unwrap_or(count), entry.truncated.unwrap_or(false));
-            forgiven.insert(entry.sensor, Findings { count, total, truncated, fingerprints });
+            forgiven.insert(entry.sensor, Findings { count, total, truncated, fingerprints, repeats: None });
         }
     }
     Ok(forgiven)

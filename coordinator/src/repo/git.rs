@@ -23,11 +23,53 @@ const NO_GIT: &str = "cannot run git; install it and put it on PATH";
 
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
-/// Another repository, and the `Authorization` header that its host takes.
+/// How git says that a remote answered, and will not give what was asked for.
+const REFUSALS: [&str; 10] = [
+    "Authentication failed",
+    "could not read Username",
+    "denied",
+    "not found",
+    "returned error: 401",
+    "returned error: 403",
+    "not our ref",
+    "unadvertised object",
+    "couldn't find remote ref",
+    "does not appear to be a git repository",
+];
+
 #[derive(Clone)]
 pub struct Remote {
     pub url: String,
-    pub credential: Option<SecretString>,
+    pub access: Access,
+}
+
+#[derive(Clone)]
+pub enum Access {
+    /// What anyone on the network could read.
+    Anonymous,
+    /// Whatever the coordinator's user has: its disk, git's configuration and ssh keys.
+    Ambient,
+    /// The `Authorization` header that a forge takes.
+    Token(SecretString),
+}
+
+/// A failure that another try will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Lasting(pub String);
+
+/// A repository that git reaches by ssh or its own protocol is served over HTTPS by the same host.
+pub fn web_address(remote: &str) -> Option<url::Url> {
+    let with_scheme = if remote.contains("://") {
+        remote.to_owned()
+    } else {
+        format!("ssh://{}", remote.replacen(':', "/", 1))
+    };
+    let url = url::Url::parse(&with_scheme).ok().filter(|_| !is_local(remote))?;
+    match url.scheme() {
+        "http" | "https" => Some(url),
+        _ => format!("https://{}/{}", url.host_str()?, url.path().trim_start_matches('/')).parse().ok(),
+    }
 }
 
 /// Whether git would read this address from our own disk.
@@ -72,13 +114,22 @@ impl Git {
 
     /// Adds the remote's URL. Its credential stays out of the process list and follows no redirect.
     pub fn remote(mut self, remote: &Remote) -> Self {
-        if let Some(credential) = &remote.credential {
-            self.0
+        match &remote.access {
+            Access::Ambient => &mut self.0,
+            Access::Token(header) => self
+                .0
                 .env("GIT_CONFIG_COUNT", "2")
                 .env("GIT_CONFIG_KEY_0", format!("http.{}.extraHeader", remote.url))
-                .env("GIT_CONFIG_VALUE_0", format!("Authorization: {}", credential.expose_secret()))
-                .envs([("GIT_CONFIG_KEY_1", "http.followRedirects"), ("GIT_CONFIG_VALUE_1", "false")]);
-        }
+                .env("GIT_CONFIG_VALUE_0", format!("Authorization: {}", header.expose_secret()))
+                .envs([("GIT_CONFIG_KEY_1", "http.followRedirects"), ("GIT_CONFIG_VALUE_1", "false")]),
+            // Helpers, headers and rewritten addresses come from git's configuration, and `.netrc` from HOME.
+            Access::Anonymous => ["GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS", "GIT_ASKPASS", "SSH_ASKPASS"]
+                .into_iter()
+                .chain(["GIT_SSL_CERT", "GIT_SSL_KEY", "NETRC"])
+                .fold(&mut self.0, |command, name| command.env_remove(name))
+                .envs(["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"].map(|name| (name, "/dev/null")))
+                .envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ALLOW_PROTOCOL", "git:http:https")]),
+        };
         self.args(["--", &remote.url])
     }
 
@@ -132,7 +183,12 @@ impl Git {
 
 pub(super) fn succeeded(output: std::process::Output) -> Result<String> {
     if !output.status.success() {
-        bail!("git: {}", output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" "));
+        let said =
+            format!("git: {}", output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" "));
+        if REFUSALS.iter().any(|words| said.contains(words)) {
+            bail!(Lasting(said));
+        }
+        bail!(said);
     }
     Ok(output.stdout.to_str_lossy().into_owned())
 }

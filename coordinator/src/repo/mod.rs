@@ -2,6 +2,7 @@
 
 mod git;
 mod judge;
+mod local;
 mod merge;
 mod mirror;
 mod mirrors;
@@ -9,11 +10,14 @@ mod objects;
 mod pack;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod tree;
 
-pub use git::{Chunks, Remote, is_local};
-pub use mirror::{Branch, Mirror, Push};
+pub use git::{Access, Chunks, Lasting, Remote, is_local, web_address};
+pub use local::DETACHED;
+pub use mirror::Mirror;
 pub use mirrors::Mirrors;
 pub use objects::{Kind, NewCommit, Node, Objects};
 pub use pack::once;
+pub use transfer::{Branch, Push};
 pub use tree::{Difference, Edit};

@@ -92,6 +92,11 @@ impl Objects {
         Some(format!("{owner}/{name}"))
     }
 
+    /// The paths in a work tree's index.
+    pub fn tracked_files(&self) -> Result<Vec<BString>> {
+        Ok(self.git.index()?.iter().map(|entry| entry.path.into()).collect())
+    }
+
     pub fn has(&self, id: ObjectId) -> bool {
         self.git.odb().is_ok_and(|odb| oid(id).is_ok_and(|id| odb.exists(id)))
     }
@@ -128,6 +133,19 @@ impl Objects {
     /// Whether `commit` is `ancestor` or descends from it.
     pub fn contains(&self, commit: ObjectId, ancestor: ObjectId) -> Result<bool> {
         Ok(commit == ancestor || self.git.graph_descendant_of(oid(commit)?, oid(ancestor)?)?)
+    }
+
+    /// Whether a commit that `head` has and `other` lacks has this line in its message.
+    pub fn says(&self, head: ObjectId, other: ObjectId, line: &str) -> Result<bool> {
+        let mut walk = self.git.revwalk()?;
+        walk.push(oid(head)?)?;
+        walk.hide(oid(other)?)?;
+        for commit in walk {
+            if self.git.find_commit(commit?)?.message_bytes().contains_str(line) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn size(&self, id: ObjectId) -> Result<u64> {

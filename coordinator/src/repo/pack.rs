@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -39,7 +40,7 @@ impl Mirror {
         let list: String = missing.iter().map(|id| format!("{id}\n")).collect();
         let arguments =
             ["pack-objects", "--quiet", "--stdout", "--window=0", "--compression=1", "--delta-base-offset"];
-        self.git().args(arguments).stream(once(list))
+        self.stream(self.git().args(arguments), once(list))
     }
 
     /// Everything reachable from `commit` but not from `haves`.
@@ -48,11 +49,11 @@ impl Mirror {
             .git()
             .args(["rev-list", "--objects", "--no-object-names", "--ignore-missing", &commit.to_string()])
             .args(haves.iter().map(|have| format!("^{have}")));
-        Ok(list.text().await?.lines().map(str::parse).collect::<Result<_, _>>()?)
+        Ok(self.watch(list.text().await)?.lines().map(str::parse).collect::<Result<_, _>>()?)
     }
 
     pub async fn unpack(&self, pack: Chunks) -> Result<()> {
-        self.git().args(["unpack-objects", "-q"]).stream(pack)?.try_for_each(|_| async { Ok(()) }).await
+        self.stream(self.git().args(["unpack-objects", "-q"]), pack)?.try_for_each(|_| async { Ok(()) }).await
     }
 
     /// The difference between two trees, as a patch that `git apply` takes.
@@ -65,7 +66,13 @@ impl Mirror {
             "--no-ext-diff",
             "--no-textconv",
         ]);
-        diff.args([old.to_string(), new.to_string()]).stream(stream::empty().boxed())
+        self.stream(diff.args([old.to_string(), new.to_string()]), stream::empty().boxed())
+    }
+
+    /// No remote has a part in these, so any failure may be the mirror's.
+    fn stream(&self, git: Git, input: Chunks) -> Result<Chunks> {
+        let suspect = self.suspect.clone();
+        Ok(git.stream(input)?.inspect_err(move |_| suspect.store(true, Ordering::Relaxed)).boxed())
     }
 }
 

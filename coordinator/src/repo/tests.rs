@@ -56,8 +56,9 @@ fn the_gate_sees_what_git_diff_lists_and_edits_rebuild_gits_tree() {
 async fn each_pack_completes_its_snapshot() {
     let (repo, random, root) =
         (Repo::new(&[]), &mut fastrand::Rng::with_seed(11), tempfile::tempdir().unwrap());
-    let mirrors = Mirrors::new(root.path().into());
-    let [sender, receiver] = [repo.name(), "https://unused.invalid"].map(|url| mirrors.open(url).unwrap());
+    let mirrors = Mirrors::new(root.path().into(), "gantry");
+    let [sender, receiver] =
+        [repo.name(), "https://unused.invalid"].map(|url| mirrors.open(url, "").unwrap());
     // Enough files for the first pack to come from the git program.
     repo.shell("for n in $(seq 300); do echo $n > file$n; done");
     let mut haves = Vec::new();
@@ -74,9 +75,9 @@ async fn each_pack_completes_its_snapshot() {
 #[tokio::test]
 async fn what_was_fetched_outlasts_a_mirror_and_what_was_written_does_not() {
     let (repo, root) = (Repo::new(&[("file", "text")]), tempfile::tempdir().unwrap());
-    let remote = Remote { url: format!("file://{}", repo.name()), credential: None };
-    let mirrors = Mirrors::new(root.path().into());
-    let mirror = mirrors.open(&remote.url).unwrap();
+    let remote = Remote { url: format!("file://{}", repo.name()), access: super::Access::Ambient };
+    let mirrors = Mirrors::new(root.path().into(), "gantry");
+    let mirror = mirrors.open(&remote.url, "").unwrap();
     let fetched = mirror.default_branch(&remote).await.unwrap().commit;
     let large = mirror.keep_blob("large", async { Ok(b"large".into()) }).await.unwrap();
     let draft = mirror.with(|objects| objects.write_blob(b"draft")).await.unwrap();
@@ -86,7 +87,7 @@ async fn what_was_fetched_outlasts_a_mirror_and_what_was_written_does_not() {
     assert!(patch.concat().ends_with(b"+text\n\\ No newline at end of file\n"));
     assert_eq!(root.path().join("drafts").read_dir().unwrap().count(), 0);
 
-    let mirror = mirrors.open(&remote.url).unwrap();
+    let mirror = mirrors.open(&remote.url, "").unwrap();
     assert_eq!(mirror.keep_blob("large", async { anyhow::bail!("fetched twice") }).await.unwrap(), large);
     for (id, is_kept) in [(fetched, true), (large, true), (draft, false)] {
         assert_eq!(mirror.has(id).await.unwrap(), is_kept);

@@ -32,7 +32,8 @@ impl Objects {
         Ok(all.into_iter().filter_map(|leaf| Some((leaf.path, leaf.new?))).collect())
     }
 
-    fn differences(&self, old: Option<ObjectId>, new: Option<ObjectId>) -> Result<Vec<Difference>> {
+    /// As `diff`, where a missing tree is an empty one.
+    pub fn differences(&self, old: Option<ObjectId>, new: Option<ObjectId>) -> Result<Vec<Difference>> {
         let mut found = Vec::new();
         let mut folders = vec![(BString::default(), old, new)];
         while let Some((prefix, old, new)) = folders.pop() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{Store, bucket::Bucket, folder::Folder};
 use crate::Settings;
@@ -56,12 +56,29 @@ impl Blobs {
             Self::Bucket(bucket) => bucket.put(item, content).await,
         }
         .map(BlobName)
+        .context("cannot write to the blob store")
     }
 
     pub async fn get(&self, item: ItemId, BlobName(name): &BlobName) -> Result<Chunks> {
         match self {
             Self::Folder(folder) => folder.get(item, name).await,
             Self::Bucket(bucket) => bucket.get(item, name).await,
+        }
+    }
+
+    pub async fn list(&self, item: ItemId) -> Result<Vec<BlobName>> {
+        let names = match self {
+            Self::Folder(folder) => folder.list(item),
+            Self::Bucket(bucket) => bucket.list(item).await?,
+        };
+        Ok(names.into_iter().map(BlobName).collect())
+    }
+
+    /// Frees the room of a blob that nothing names.
+    pub async fn discard(&self, item: ItemId, BlobName(name): &BlobName) -> Result<()> {
+        match self {
+            Self::Folder(folder) => folder.discard(item, name).await,
+            Self::Bucket(bucket) => bucket.discard(item, name).await,
         }
     }
 

@@ -74,6 +74,15 @@ impl Bucket {
         Ok(found.into_stream().map_err(anyhow::Error::from).boxed())
     }
 
+    pub(super) async fn list(&self, item: ItemId) -> Result<Vec<String>> {
+        let found: Vec<_> = self.store.list(Some(&self.path(item))).try_collect().await?;
+        Ok(found.iter().filter_map(|blob| blob.location.filename().map(String::from)).collect())
+    }
+
+    pub(super) async fn discard(&self, item: ItemId, name: &str) -> Result<()> {
+        Ok(self.store.delete(&self.path(format!("{item}/{name}"))).await?)
+    }
+
     pub(super) async fn remove_all(&self, item: ItemId) -> Result<()> {
         let paths = self.store.list(Some(&self.path(item))).map_ok(|found| found.location).boxed();
         Ok(self.store.delete_stream(paths).try_for_each(|_| async { Ok(()) }).await?)

@@ -105,6 +105,9 @@ enum Write {
         need: String,
         ends: Time,
     },
+    Lift {
+        need: String,
+    },
     Release {
         slot: String,
     },
@@ -201,6 +204,7 @@ fn writes(item: &Item, effects: &[Effect], now: Time) -> Result<Vec<Write>> {
             Effect::Hold { ref need, until } => {
                 writes.push(Write::Hold { need: serde_json::to_string(need)?, ends: until })
             }
+            Effect::Lift(ref need) => writes.push(Write::Lift { need: serde_json::to_string(need)? }),
             Effect::Release(ref slot) => writes.push(Write::Release { slot: slot_name(slot) }),
             Effect::Alias(ref name) => writes.push(Write::Alias { name: name.clone() }),
             Effect::Count { ref name, by } => stat(name, by),

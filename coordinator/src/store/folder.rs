@@ -45,12 +45,28 @@ impl Folder {
         let (root, folder) = (self.0.clone(), self.of(item));
         let (name, file) = spawn_blocking(move || create_next(&root, &folder, item)).await??;
         let (mut file, folder) = (tokio::fs::File::from_std(file), self.of(item));
-        while let Some(chunk) = content.try_next().await? {
-            file.write_all(&chunk).await?;
+        let write = async {
+            while let Some(chunk) = content.try_next().await? {
+                file.write_all(&chunk).await?;
+            }
+            file.flush().await?;
+            anyhow::Ok(tokio::try_join!(file.sync_data(), sync_folder(&folder))?)
+        };
+        if let Err(error) = write.await {
+            // The start of a blob would only fill the disk further at each try.
+            self.discard(item, &name).await?;
+            return Err(error.context(folder.display().to_string()));
         }
-        file.flush().await?;
-        tokio::try_join!(file.sync_data(), sync_folder(&folder))?;
         Ok(name)
+    }
+
+    pub(super) fn list(&self, item: ItemId) -> Vec<String> {
+        names(item).take_while(|name| self.of(item).join(name).exists()).collect()
+    }
+
+    /// The file stays, empty, so that the numbers have no gap.
+    pub(super) async fn discard(&self, item: ItemId, name: &str) -> Result<()> {
+        Ok(tokio::fs::write(self.of(item).join(name), "").await?)
     }
 
     pub(super) async fn get(&self, item: ItemId, name: &str) -> Result<Chunks> {
@@ -62,9 +78,8 @@ impl Folder {
 
     pub(super) async fn remove_all(&self, item: ItemId) -> Result<()> {
         let folder = self.of(item);
+        let paths: Vec<_> = self.list(item).iter().map(|name| folder.join(name)).collect();
         let remove = move || {
-            let paths: Vec<_> =
-                names(item).map(|name| folder.join(name)).take_while(|path| path.exists()).collect();
             // From the last, so that a crash leaves no gap.
             paths.iter().rev().try_for_each(fs::remove_file)?;
             // This fails, as it should, while other items have blobs there.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use redis::AsyncCommands;
 
-use super::{Store, decode, script};
+use super::{Store, complain, decode, script};
 use crate::flow::{Entry, Item, State, ticket_key};
 use crate::ids::ItemId;
 
@@ -61,7 +61,10 @@ impl Store {
             pipe.hmget(item_key(id), &PARTS);
         }
         let found: Vec<Vec<Option<String>>> = pipe.query_async(&mut self.redis()).await?;
-        found.iter().filter_map(|parts| assemble(parts).transpose()).collect()
+        let read = |(id, parts): (_, &Vec<_>)| {
+            assemble(parts).inspect_err(|error| complain(&item_key(id), error)).ok()?
+        };
+        Ok(ids.iter().zip(&found).filter_map(read).collect())
     }
 
     /// The newest items in any of `states`, or of all items, that are older than `before`.
@@ -87,7 +90,9 @@ impl Store {
         let found: Option<(Vec<Option<String>>, Vec<String>)> =
             script!("watch").arg(id.to_string()).arg(skip).invoke_async(&mut self.redis()).await?;
         let (parts, log) = found.unwrap_or_default();
-        let log = log.iter().map(|entry| decode(entry)).collect::<Result<_>>()?;
+        // Followers count the entries, so one that cannot be read keeps its place.
+        let log =
+            log.iter().map(|entry| decode(entry).unwrap_or_else(|error| Entry::unreadable(&error))).collect();
         Ok(assemble(&parts)?.map(|item| (item, log)))
     }
 

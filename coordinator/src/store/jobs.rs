@@ -3,9 +3,9 @@
 use anyhow::Result;
 use redis::AsyncCommands;
 
-use super::{Guard, Store, decode, script};
+use super::{AccountPause, Guard, Store, complain, readable, script};
 use crate::flow::Need;
-use crate::ids::{JobId, Time};
+use crate::ids::JobId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -24,40 +24,67 @@ pub struct Queued {
     pub needs: Vec<Need>,
 }
 
+impl Queued {
+    fn queue(&self) -> Result<String> {
+        Ok(format!("gantry:queue:{}", serde_json::to_string(&self.needs)?))
+    }
+}
+
+/// Only a daily budget is held for a whole queue. A provider's limit belongs to one account.
+fn held_need(json: &str) -> Option<Need> {
+    readable("gantry:holds", json).filter(|need| matches!(need, Need::DailyBudget(_)))
+}
+
 impl Store {
-    /// The first `most` jobs of each queue that is not on hold, in the order to grant them.
-    pub async fn peek(&self, most: usize) -> Result<Vec<Queued>> {
+    /// The first `most` jobs of each queue that is not on hold, in the order to grant them, and the accounts that
+    /// must get none.
+    pub async fn peek(&self, most: usize) -> Result<(Vec<Queued>, Vec<AccountPause>)> {
         type Queues = Vec<(String, Vec<(String, f64)>)>;
-        let (queues, held): (Queues, Vec<String>) =
+        let (queues, held, pauses): (Queues, Vec<String>, Vec<String>) =
             script!("peek").arg(most).invoke_async(&mut self.glance()).await?;
-        let held: Vec<Need> = held.iter().map(|need| decode(need)).collect::<Result<_>>()?;
+        let held: Vec<_> = held.iter().filter_map(|need| held_need(need)).collect();
         let mut found = Vec::new();
-        for (needs, jobs) in queues {
-            let needs: Vec<Need> = decode(&needs)?;
+        for (queue, jobs) in queues {
+            let key = format!("gantry:queue:{queue}");
+            let Some(needs): Option<Vec<Need>> = readable(&key, &queue) else { continue };
             for (job, place) in jobs.into_iter().filter(|_| !needs.iter().any(|need| held.contains(need))) {
-                found.push((place, Queued { job: job.parse()?, needs: needs.clone() }));
+                match job.parse() {
+                    Ok(job) => found.push((place, Queued { job, needs: needs.clone() })),
+                    Err(error) => {
+                        complain(&key, &anyhow::Error::from(error));
+                        let () = self.glance().zrem(&key, job).await?;
+                    }
+                }
             }
         }
         found.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(found.into_iter().map(|(_, queued)| queued).collect())
+        let pauses = pauses.iter().filter_map(|pause| readable("gantry:account_pauses", pause));
+        let in_force = pauses.filter(|pause: &AccountPause| pause.until > self.now()).collect();
+        Ok((found.into_iter().map(|(_, queued)| queued).collect(), in_force))
     }
 
     /// Takes a job that no item wants off its queue.
     pub async fn discard(&self, queued: &Queued) -> Result<()> {
-        let queue = format!("gantry:queue:{}", serde_json::to_string(&queued.needs)?);
         let job = queued.job.to_string();
         Ok(redis::pipe()
-            .zrem(queue, &job)
+            .zrem(queued.queue()?, &job)
             .del(format!("gantry:job:{job}"))
             .exec_async(&mut self.redis())
             .await?)
     }
 
-    /// The needs that are on hold, each with the hold's end.
-    pub async fn holds(&self) -> Result<Vec<(Need, Time)>> {
-        let holds: Vec<(String, f64)> =
-            self.glance().zrangebyscore_withscores("gantry:holds", self.now().0, "+inf").await?;
-        holds.into_iter().map(|(need, until)| Ok((decode(&need)?, Time(until as u64)))).collect()
+    /// Moves a job behind all others, where a coordinator that can read its item still finds it. False if it was
+    /// there already.
+    pub async fn set_aside(&self, queued: &Queued) -> Result<bool> {
+        let mut demote = redis::cmd("ZADD");
+        demote.arg(queued.queue()?).arg(&["XX", "CH", "+inf"]).arg(queued.job.to_string());
+        Ok(demote.query_async(&mut self.glance()).await?)
+    }
+
+    /// The needs that are on hold.
+    pub async fn holds(&self) -> Result<Vec<Need>> {
+        let holds: Vec<String> = self.glance().zrangebyscore("gantry:holds", self.now().0, "+inf").await?;
+        Ok(holds.iter().filter_map(|need| held_need(need)).collect())
     }
 
     /// The worker that holds a lease, unless the lease is lost.

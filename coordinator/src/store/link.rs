@@ -145,11 +145,26 @@ impl Line {
             Ok(reply)
         };
         let reply = primary.deposed.run_until_cancelled(exchange).await;
-        reply.unwrap_or_else(|| Err(trouble("it is failing over"))).inspect_err(|error: &RedisError| {
-            if error.is_io_error() || error.is_unrecoverable_error() || error.code() == Some("READONLY") {
-                primary.retired.cancel();
-            }
-        })
+        reply
+            .unwrap_or_else(|| Err(trouble("it is failing over")))
+            .inspect_err(|error: &RedisError| {
+                if error.is_io_error() || error.is_unrecoverable_error() || error.code() == Some("READONLY") {
+                    primary.retired.cancel();
+                }
+            })
+            .map_err(with_fix)
+    }
+}
+
+/// Redis has two codes for being full, which a script's failure holds only as text.
+fn with_fix(error: RedisError) -> RedisError {
+    let said = error.to_string();
+    if said.contains("MISCONF") {
+        trouble(format!("it cannot write to its disk, which may be full; make room there ({said:.200})"))
+    } else if said.contains("OOM") {
+        trouble("its memory is full; raise its `maxmemory`, or shorten `retention`")
+    } else {
+        error
     }
 }
 

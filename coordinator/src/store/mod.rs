@@ -2,6 +2,7 @@
 //!
 //! The scripts compare, count and write. What becomes of an item is decided in [`crate::flow`].
 
+mod accounts;
 mod blobs;
 mod bucket;
 mod commit;
@@ -20,12 +21,12 @@ mod workers;
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
 use lru::LruCache;
 
+pub use accounts::{Account, AccountPause};
 pub use blobs::Blobs;
 pub use commit::{Claim, Committed, Guard, QueueFull, STATS_KEPT_DAYS};
 pub use items::Stored;
@@ -164,6 +165,26 @@ fn refuse_unfit(info: &redis::InfoDict, format: u32) -> Result<(), String> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a record in Redis cannot be read ({0}); if a newer Gantry wrote it, upgrade this one")]
+pub struct Unreadable(serde_json::Error);
+
 fn decode<T: serde::de::DeserializeOwned>(json: &str) -> anyhow::Result<T> {
-    serde_json::from_str(json).context("a record in Redis cannot be read")
+    Ok(serde_json::from_str(json).map_err(Unreadable)?)
+}
+
+/// One record among many, which must not keep the others from being read.
+fn readable<T: serde::de::DeserializeOwned>(key: &str, json: &str) -> Option<T> {
+    decode(json).inspect_err(|error| complain(key, error)).ok()
+}
+
+/// Logs a record's trouble, once a minute however often it is met.
+pub fn complain(key: &str, error: &anyhow::Error) {
+    static LOGGED: LazyLock<Mutex<LruCache<String, Instant>>> =
+        LazyLock::new(|| Mutex::new(LruCache::sparse(CACHED_ITEMS)));
+    let mut logged = crate::lock(&LOGGED);
+    if logged.get(key).is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+        logged.put(key.into(), Instant::now());
+        tracing::error!(record = key, "{error:#}");
+    }
 }

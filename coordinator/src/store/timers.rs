@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
 
-use super::{Claim, Lease, Store, script};
+use super::{Claim, Lease, Store, complain, script};
 use crate::ids::{ItemId, Time};
 
 /// How long a dead coordinator's items wait before another takes them over.
@@ -29,7 +29,12 @@ impl Store {
             Some(Lease { job: pair.first()?.parse().ok()?, token: pair.get(1)?.clone() })
         };
         Ok(Tick {
-            claimed: claimed.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
+            claimed: claimed
+                .iter()
+                .filter_map(|id| {
+                    id.parse::<ItemId>().map_err(|error| complain("gantry:due", &error.into())).ok()
+                })
+                .collect(),
             expired: expired.iter().filter_map(lease).collect(),
             next_due: next_due.map(Time),
         })

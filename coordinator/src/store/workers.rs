@@ -7,7 +7,7 @@ use anyhow::Result;
 use redis::AsyncCommands;
 use serde::{Deserialize, Serialize};
 
-use super::{Lease, Store, decode, script};
+use super::{Account, AccountPause, Lease, Store, readable, script};
 use crate::flow::Need;
 use crate::ids::Time;
 
@@ -22,6 +22,8 @@ const QUARANTINE: Duration = Duration::from_secs(600);
 pub struct WorkerRecord {
     pub name: String,
     pub offers: Vec<Need>,
+    #[serde(default)]
+    pub accounts: Vec<Account>,
     pub slots: u32,
     /// Why it takes no new jobs. Empty when it does.
     pub paused: String,
@@ -30,6 +32,26 @@ pub struct WorkerRecord {
 impl WorkerRecord {
     pub fn fits(&self, needs: &[Need]) -> bool {
         needs.iter().all(|need| matches!(need, Need::DailyBudget(_)) || self.offers.contains(need))
+    }
+
+    /// The account that a job with these needs would use here. One that the worker did not name is its own.
+    pub fn account_for(&self, needs: &[Need]) -> Option<Account> {
+        let provider =
+            needs.iter().find_map(|need| if let Need::Provider(it) = need { Some(*it) } else { None })?;
+        let named = self.accounts.iter().find(|account| account.provider == provider).cloned();
+        Some(named.unwrap_or_else(|| Account {
+            provider,
+            id: self.name.clone(),
+            upstream: "its upstream".into(),
+        }))
+    }
+
+    pub fn pause_among<'a>(&self, pauses: &'a [AccountPause], needs: &[Need]) -> Option<&'a AccountPause> {
+        pauses.iter().find(|pause| self.account_for(needs).as_ref() == Some(&pause.account))
+    }
+
+    pub fn can_run(&self, needs: &[Need], pauses: &[AccountPause]) -> bool {
+        self.fits(needs) && self.pause_among(pauses, needs).is_none()
     }
 }
 
@@ -114,10 +136,12 @@ impl Store {
             .await?;
         let mut known = Vec::new();
         for (name, seen) in seen {
-            let Some(record) = records.get(&name) else { continue };
-            let bar: Option<Bar> = bars.get(&name).map(|bar| decode(bar)).transpose()?;
+            let Some(record) = records.get(&name).and_then(|it| readable("gantry:workers", it)) else {
+                continue;
+            };
+            let bar: Option<Bar> = bars.get(&name).and_then(|bar| readable("gantry:bars", bar));
             let bar = bar.filter(|bar| bar.ends.is_none_or(|ends| ends > self.now()));
-            known.push(KnownWorker { record: decode(record)?, seen: Time(seen as u64), bar });
+            known.push(KnownWorker { record, seen: Time(seen as u64), bar });
         }
         Ok(known)
     }

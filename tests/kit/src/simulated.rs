@@ -92,7 +92,19 @@ impl SimulatedWorker {
     }
 
     pub async fn next_job(&mut self) -> v1::Job {
-        self.try_next_job().await.unwrap()
+        crate::in_time("a job", self.try_next_job()).await.unwrap()
+    }
+
+    /// Takes the next job, reports that it wrote `files`, and asks for another.
+    pub async fn work(&mut self, files: &[(&str, &str)]) -> v1::Job {
+        let job = self.next_job().await;
+        self.finish(&job, files).await;
+        job
+    }
+
+    pub async fn finish(&mut self, job: &v1::Job, files: &[(&str, &str)]) {
+        self.report(job, files).await.unwrap();
+        self.credit();
     }
 
     /// Reports a clean exit that wrote `files`.

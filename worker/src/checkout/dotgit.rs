@@ -105,7 +105,7 @@ impl Index {
         self.path.extend_from_slice(name);
         match (mode, node) {
             (Mode::Folder, _) if self.path.len() > 4096 => {
-                return Err(io::Error::other("a path is too long"));
+                return Err(io::Error::new(io::ErrorKind::InvalidFilename, "a path is too long"));
             }
             (Mode::Folder, node) => {
                 self.path.push(b'/');

@@ -79,7 +79,8 @@ impl Sync<'_> {
     fn folder<'t>(&self, reader: &mut Reader, task: Task<'t>, more: &mut Vec<Task<'t>>) -> io::Result<()> {
         let Task { path, folder, want } = task;
         if path.iter().filter(|byte| **byte == b'/').count() >= disk::MAX_DEPTH {
-            return Err(io::Error::other(format!("the tree is nested more than {} deep", disk::MAX_DEPTH)));
+            let why = format!("the tree is nested more than {} deep", disk::MAX_DEPTH);
+            return Err(io::Error::new(io::ErrorKind::InvalidFilename, why));
         }
         let here = disk::open_folder(self.root, or_dot(&path))?;
         let here = here.as_fd();

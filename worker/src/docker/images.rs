@@ -14,7 +14,7 @@ use bollard::{
     query_parameters::{CreateImageOptions, EventsOptions, InspectImageOptions},
 };
 use futures::{StreamExt, TryStreamExt};
-use gantry_proto::v1::FaultKind;
+use gantry_proto::v1::{FaultKind, ImagePin};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{filters, found, login};
@@ -25,6 +25,8 @@ const BUILT_HERE: &str = "gantry/";
 
 pub struct Image {
     pub id: String,
+    /// Each is `name@digest`, for a registry that it came from.
+    sources: Vec<String>,
     pub size: u64,
     pub config: ImageConfig,
 }
@@ -34,9 +36,17 @@ impl Image {
         let image = found(docker.inspect_image(name, None::<InspectImageOptions>).await)?;
         Ok(image.map(|image| Self {
             id: image.id.unwrap_or_default(),
+            sources: image.repo_digests.unwrap_or_default(),
             size: image.size.unwrap_or(0) as u64,
             config: image.config.unwrap_or_default(),
         }))
+    }
+
+    /// What finds this image again after `name` has moved.
+    pub fn pin(&self, name: &str) -> ImagePin {
+        let source = format!("{}@", without_tag(name));
+        let digest = self.sources.iter().find_map(|known| known.strip_prefix(&source));
+        ImagePin { id: self.id.clone(), digest: digest.unwrap_or_default().into() }
     }
 }
 
@@ -69,6 +79,27 @@ impl Images {
         }
     }
 
+    /// The pinned image. Where that cannot be had, as when each worker built its own, it is the named one.
+    pub async fn pinned(
+        &self,
+        name: &str,
+        pin: Option<&ImagePin>,
+        progress: impl Fn(String),
+    ) -> Result<Arc<Image>, Failure> {
+        if let Some(ImagePin { id, digest }) = pin {
+            if let Some(image) = self.local(id).await? {
+                return Ok(image);
+            }
+            if !digest.is_empty() {
+                match self.get(&format!("{}@{digest}", without_tag(name)), &progress).await {
+                    Err(refused) if refused.0.kind() == FaultKind::Image => {}
+                    pulled => return pulled,
+                }
+            }
+        }
+        self.get(name, progress).await
+    }
+
     /// The image, pulled if need be.
     pub async fn get(&self, name: &str, progress: impl Fn(String)) -> Result<Arc<Image>, Failure> {
         let unusable = |why| Failure::new(FaultKind::Image, format!("the image `{name}` {why}"));
@@ -87,8 +118,7 @@ impl Images {
             return Err(unusable("is not on this worker; build it there with `gantry image`, or `make images` in the source tree".into()));
         }
         // Without a tag the engine would pull every tag.
-        let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
-        let tag = (!has_tag).then(|| "latest".into());
+        let tag = (without_tag(name) == name).then(|| "latest".into());
         let options = CreateImageOptions { from_image: Some(name.into()), tag, ..Default::default() };
         let pull = || async {
             progress(format!("pulling {name}"));
@@ -101,9 +131,15 @@ impl Images {
             let why = pulled.err().unwrap_or_default();
             let fix = format!("correct its name, or run `docker pull {name}` on the worker");
             let failure = unusable(format!("could not be pulled ({why}); {fix}"));
-            if is_refusal(&why) { failure } else { Failure::worker(failure.0.detail) }
+            if is_refusal(&why) { failure } else { Failure::new(FaultKind::Unavailable, failure.0.detail) }
         })
     }
+}
+
+/// A name without its tag or digest.
+fn without_tag(name: &str) -> &str {
+    let name = name.split_once('@').map_or(name, |(name, _)| name);
+    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)
 }
 
 /// Whether asking the registry again is pointless. The engine passes on only its words.

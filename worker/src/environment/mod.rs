@@ -54,6 +54,7 @@ pub struct Recipe<'a> {
     pub user: &'a User,
     pub setup: &'a Setup,
     pub commit: Id,
+    pub idle: Option<std::time::Duration>,
 }
 
 impl Recipe<'_> {
@@ -71,6 +72,7 @@ impl Recipe<'_> {
         let (folder, tag) = (runner.state.environments.join(&key), tag(runner, &key));
         let make = |held: Option<Arc<Prepared>>| async move {
             if let Some(held) = held
+                && folder.exists()
                 && runner.images.local(&held.image.id).await?.is_some()
             {
                 return Ok(held);

@@ -27,7 +27,7 @@ use crate::{
     docker::Engine,
     egress,
     fault::Failure,
-    job::{Link, Output, Runner, Watch, follow, printable, shell},
+    job::{Link, Output, Runner, Watch, follow, printable},
     sandbox::{
         Forward, Role, Sandbox,
         frame::{Frame, Kind, Step},
@@ -80,8 +80,9 @@ impl Recipe<'_> {
         let nothing_yet = Arc::new(Snapshot::load(&made.join(FILES), tree, tree_time)?);
         let (mut checkout, repository) =
             (Checkout::new(&site.folder, owner, Some(nothing_yet))?, self.repository.clone());
-        let mut checkout =
-            blocking(move || checkout.lay_out(&repository, &revision).map(|()| checkout)).await?;
+        let mut checkout = blocking(move || checkout.lay_out(&repository, &revision).map(|()| checkout))
+            .await
+            .map_err(Failure::of_checkout)?;
         let since = checkout.expose();
         let sandbox = site
             .sandbox
@@ -94,7 +95,7 @@ impl Recipe<'_> {
             since,
             writable_root: true,
             wall,
-            idle: None,
+            idle: self.idle,
             gateway: None,
         };
         let proxy = runner.egress.session(&self.setup.allow_hosts);
@@ -145,7 +146,7 @@ impl Recipe<'_> {
         let mut forward = Forward::new(sandbox, egress::PORT, move |io| session.clone().serve(io));
         for command in &self.setup.commands {
             let step = Step {
-                argv: shell(command),
+                argv: gantry_proto::script(command),
                 env: env.clone(),
                 folder: paths::CHECKOUT.into(),
                 ..Step::default()

@@ -3,28 +3,29 @@
 use std::collections::BTreeMap;
 
 use gantry_proto::v1::{
-    Allowance, Fault, FaultKind, ModelGrant, Price, Provider, Stop, StopKind, Usage, job_result::End,
+    Allowance, Fault, FaultKind, ModelGrant, Price, Provider, Reservation, Stop, StopKind, Usage,
+    job_result::End,
 };
 
-use super::{failure::ProviderFailure, meter::Tokens, request::Call, settings::Names};
+use super::meter::{Prompt, Tokens};
+use super::{failure::ProviderFailure, prices, request::Call, settings::Names};
 use crate::fault::stop;
 
 /// After this many failures in a row the turn stops. Left alone, the CLIs retry for minutes or for ever.
 const MAX_OUTAGES: u32 = 6;
 
-#[derive(Clone, Copy, Default)]
-pub struct Amount {
-    tokens: u128,
-    cost_micros: u128,
-}
+/// Keeps sums of reservations from overflowing. No cap comes near it.
+const MAX_RESERVED: u64 = 1 << 50;
 
 pub enum Admission {
     /// The amount is held for the call until it is released.
-    Go(Amount),
-    /// The calls in flight could use up the allowance.
+    Go(Reservation),
+    /// The job's own calls in flight could use up the allowance.
     Wait,
-    /// A cap is reached, unless the allowance grows.
-    Spent(End),
+    /// Other jobs' calls could.
+    Crowded,
+    /// Only the ledger can say, since the cap is shared or seems to be reached.
+    Ask,
     Halted(End),
 }
 
@@ -35,8 +36,9 @@ pub struct Account {
     pub usage: Usage,
     /// The cost before rounding, in millionths of `cost_micros`.
     exact_cost: u128,
-    held: Amount,
+    held: Reservation,
     pub in_flight: usize,
+    pub last_prompt: Prompt,
     output_by_model: BTreeMap<String, u64>,
     outages: u32,
     /// Set while the latest call is one that failed.
@@ -52,7 +54,8 @@ impl Account {
             allowance: grant.allowance.unwrap_or_default(),
             usage: Usage::default(),
             exact_cost: 0,
-            held: Amount::default(),
+            held: Reservation::default(),
+            last_prompt: Prompt::default(),
             in_flight: 0,
             output_by_model: BTreeMap::new(),
             outages: 0,
@@ -61,85 +64,100 @@ impl Account {
         }
     }
 
+    /// The most that a call can use. No token is shorter than a byte.
+    pub fn worst_case(&self, call: &Call) -> Reservation {
+        let rates = prices::rates(&self.prices, &call.model, call.body_bytes);
+        let cost = rates.map_or(0, |rates| rates.worst_cost(call.body_bytes, call.max_output));
+        Reservation {
+            tokens: call.body_bytes.saturating_add(call.max_output).min(MAX_RESERVED),
+            cost_micros: micros(cost).min(MAX_RESERVED),
+        }
+    }
+
+    /// Under a shared cap a job has one reservation, and so one call at a time.
+    pub fn has_reservation(&self) -> bool {
+        self.allowance.shared && self.in_flight > 0
+    }
+
     /// A call starts only while the allowance covers the worst case of the others, so at most one passes a cap.
-    pub fn admit(&mut self, call: &Call) -> Admission {
-        let cap = self.allowance;
-        let price = self.price(&call.model);
-        let worst = Amount {
-            tokens: u128::from(call.body_bytes) + u128::from(call.max_output),
-            cost_micros: price.map_or(0, |price| {
-                let input = price.input.max(price.cache_write);
-                cost([(call.body_bytes, input), (call.max_output, price.output)]).div_ceil(1_000_000)
-            }),
-        };
-        if price.is_none() && cap.cost_micros.is_some() {
-            let detail = format!("a cost cap applies but {} has no price: add it to the prices", call.model);
+    /// `asked_at` is the total at which the ledger has just been asked about this call.
+    pub fn admit(&mut self, call: &Call, asked_at: Option<Usage>) -> Admission {
+        if self.allowance.cost_micros.is_some() && prices::rates(&self.prices, &call.model, 0).is_none() {
+            let detail =
+                format!("a cost cap applies but {} has no price: add it to `coordinator.prices`", call.model);
             self.halt.get_or_insert(stop(StopKind::UnknownPrice, detail));
+        }
+        let (spent, is_current) = (self.past_cap(Reservation::default()), asked_at == Some(self.usage));
+        if self.halt.is_none() && is_current {
+            self.halt = spent.clone();
         }
         if let Some(end) = &self.halt {
             return Admission::Halted(end.clone());
-        }
-        if let Some(end) = self.past_cap(Amount::default()) {
-            return Admission::Spent(end);
-        }
-        if self.in_flight > 0 && (cap.shared || self.past_cap(self.held).is_some()) {
+        } else if self.has_reservation() || (self.in_flight > 0 && self.past_cap(self.held).is_some()) {
             return Admission::Wait;
+        } else if !is_current && (self.allowance.shared || spent.is_some()) {
+            return Admission::Ask;
+        } else if is_current && self.allowance.wait {
+            return Admission::Crowded;
         }
+        let worst = self.worst_case(call);
         self.held.tokens += worst.tokens;
         self.held.cost_micros += worst.cost_micros;
         self.in_flight += 1;
         Admission::Go(worst)
     }
 
-    fn past_cap(&self, more: Amount) -> Option<End> {
-        let tokens = u128::from(self.usage.input_tokens) + u128::from(self.usage.output_tokens);
-        if tokens + more.tokens >= self.allowance.tokens.into() {
+    fn past_cap(&self, more: Reservation) -> Option<End> {
+        let Usage { input_tokens, output_tokens, cache_write_tokens, cost_micros: spent, .. } = self.usage;
+        let tokens = input_tokens.saturating_add(output_tokens).saturating_add(cache_write_tokens);
+        if tokens.saturating_add(more.tokens) >= self.allowance.tokens {
             let detail = format!("the turn used {tokens} tokens, and {} were left", self.allowance.tokens);
             return Some(stop(StopKind::Tokens, detail));
         }
-        let (spent, cap) = (self.usage.cost_micros, self.allowance.cost_micros?);
-        (u128::from(spent) + more.cost_micros >= cap.into()).then(|| {
+        let cap = self.allowance.cost_micros.or(self.allowance.default_cost_micros)?;
+        (spent.saturating_add(more.cost_micros) >= cap).then(|| {
             let [spent, cap] = [spent, cap].map(|micros| micros as f64 / 1e6);
             stop(StopKind::Cost, format!("the turn cost ${spent:.4}, and ${cap:.4} was left"))
         })
     }
 
     /// Ends an admitted call.
-    pub fn release(&mut self, held: Amount) {
+    pub fn release(&mut self, held: Reservation) {
         self.held.tokens -= held.tokens;
         self.held.cost_micros -= held.cost_micros;
         self.in_flight -= 1;
     }
 
     /// Notes how a call went. `tokens` is `None` when the provider did no work.
-    pub fn record(&mut self, model: &str, tokens: Option<Tokens>, failure: Option<ProviderFailure>) {
+    pub fn record(&mut self, call: &Call, tokens: Option<Tokens>, failure: Option<ProviderFailure>) {
         if let Some(tokens) = tokens {
-            self.charge(model, tokens);
+            self.charge(&call.model, tokens);
+            if failure.is_none() {
+                self.last_prompt = Prompt { bytes: call.body_bytes, tokens: tokens.prompt() };
+            }
         }
         self.outages = match failure {
-            Some(ProviderFailure::Outage(_) | ProviderFailure::Limit { .. }) => self.outages + 1,
+            Some(ProviderFailure::Unavailable { .. }) => self.outages + 1,
             _ => 0,
         };
         let lasting =
             self.outages >= MAX_OUTAGES || failure.as_ref().is_some_and(ProviderFailure::is_lasting);
         self.last_failure = failure.map(|failure| self.end_for(failure));
-        if lasting && self.halt.is_none() {
-            self.halt = self.last_failure.clone();
+        if lasting {
+            self.give_up();
         }
     }
 
+    /// Stops the turn for its latest failure.
+    pub fn give_up(&mut self) {
+        self.halt = self.verdict();
+    }
+
     fn charge(&mut self, model: &str, tokens: Tokens) {
-        let cost = self.price(model).map(|price| {
-            cost([
-                (tokens.input, price.input),
-                (tokens.output, price.output),
-                (tokens.cache_read, price.cache_read),
-                (tokens.cache_write, price.cache_write),
-            ])
-        });
+        let cost = prices::rates(&self.prices, model, tokens.prompt()).map(|rates| rates.exact_cost(tokens));
         self.exact_cost = self.exact_cost.saturating_add(cost.unwrap_or(0));
         let usage = &mut self.usage;
-        usage.cost_micros = self.exact_cost.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+        usage.cost_micros = micros(self.exact_cost);
         usage.requests += 1;
         usage.unpriced_requests += u32::from(cost.is_none());
         for (total, more) in [
@@ -153,11 +171,6 @@ impl Account {
         }
     }
 
-    fn price(&self, model: &str) -> Option<&Price> {
-        let matching = self.prices.iter().filter(|price| super::matches(&price.model, model));
-        matching.max_by_key(|price| (price.model == model, price.model.len()))
-    }
-
     fn end_for(&self, failure: ProviderFailure) -> End {
         match failure {
             ProviderFailure::KeyRejected => {
@@ -167,14 +180,13 @@ impl Account {
                 );
                 End::Fault(Fault { kind: FaultKind::Credential.into(), detail })
             }
-            ProviderFailure::Limit { detail, reset } => End::Stop(Stop {
+            ProviderFailure::Unavailable { cause, detail, reset } => End::Stop(Stop {
                 kind: StopKind::ProviderLimit.into(),
                 detail,
-                retry_after_ms: reset.as_millis() as u64,
+                retry_after_ms: reset.unwrap_or_default().as_millis() as u64,
+                cause: cause.into(),
             }),
-            ProviderFailure::Outage(detail) | ProviderFailure::Rejected(detail) => {
-                stop(StopKind::ProviderError, detail)
-            }
+            ProviderFailure::Rejected(detail) => stop(StopKind::ProviderError, detail),
         }
     }
 
@@ -196,7 +208,6 @@ impl Account {
     }
 }
 
-fn cost<const N: usize>(tokens_and_rates: [(u64, u64); N]) -> u128 {
-    let products = tokens_and_rates.map(|(tokens, rate)| u128::from(tokens) * u128::from(rate));
-    products.into_iter().fold(0, u128::saturating_add)
+fn micros(exact_cost: u128) -> u64 {
+    exact_cost.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

@@ -5,32 +5,57 @@ use memchr::memmem;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::failure::is_limit;
 use super::request::{Call, Route};
 
 /// The longest event, or answer that is not streamed, that is read for its counts.
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
+/// For text that the provider has not counted.
+const BYTES_PER_TOKEN: u64 = 4;
+
+/// The fields of a streamed delta that hold what the model wrote.
+const WRITTEN: [&str; 7] =
+    ["text", "thinking", "partial_json", "content", "reasoning", "reasoning_content", "arguments"];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tokens {
+    /// Leaves out cache reads and writes.
     pub input: u64,
     pub output: u64,
     pub cache_read: u64,
     pub cache_write: u64,
+    /// The part of `cache_write` that is kept for an hour.
+    pub cache_write_1h: u64,
+}
+
+impl Tokens {
+    pub fn prompt(self) -> u64 {
+        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+    }
+}
+
+/// The size of a request that the provider has answered, and so has cached.
+#[derive(Clone, Copy, Default)]
+pub struct Prompt {
+    pub bytes: u64,
+    pub tokens: u64,
 }
 
 pub struct Meter {
     route: Route,
     streamed: bool,
     hide_usage: bool,
-    request_bytes: u64,
-    answer_bytes: u64,
+    /// The prompt's tokens, for an answer that does not count them.
+    estimate: Tokens,
+    deltas: u64,
+    /// What the model wrote: the text of a stream's deltas, or the whole of another answer.
+    written_bytes: u64,
     /// The unfinished line of a stream, or the whole of another answer.
     pending: Vec<u8>,
     counted: Option<Tokens>,
     /// Whether `counted` is the provider's last word.
     complete: bool,
-    has_output: bool,
+
     error: Option<Value>,
 }
 
@@ -41,9 +66,15 @@ struct Event {
     usage: Option<Counts>,
     message: Option<Nested>,
     response: Option<Box<Event>>,
-    choices: Option<Vec<serde::de::IgnoredAny>>,
+    choices: Option<Vec<Choice>>,
+    delta: Option<Value>,
     error: Option<Value>,
     code: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -61,34 +92,49 @@ struct Counts {
     completion_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
+    cache_creation: Option<Lifetimes>,
     input_tokens_details: Option<Details>,
     prompt_tokens_details: Option<Details>,
 }
 
-#[derive(Deserialize)]
+/// OpenAI says `cache_write_tokens`, and LiteLLM `cache_creation_tokens`.
+#[derive(Default, Deserialize)]
 struct Details {
     cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
+    cache_creation_tokens: Option<u64>,
+    cache_creation_token_details: Option<Lifetimes>,
+}
+
+#[derive(Deserialize)]
+struct Lifetimes {
+    ephemeral_1h_input_tokens: Option<u64>,
 }
 
 impl Meter {
-    pub fn new(call: &Call, streamed: bool) -> Self {
+    /// `previous` is the job's last answered request. An agent's next one repeats it, and adds to it.
+    pub fn new(call: &Call, streamed: bool, previous: Prompt) -> Self {
+        let repeated =
+            Some(previous).filter(|previous| previous.bytes <= call.body_bytes).unwrap_or_default();
+        let input = (call.body_bytes - repeated.bytes).div_ceil(BYTES_PER_TOKEN);
         Self {
             route: call.route,
             streamed,
             hide_usage: call.hide_usage && streamed,
-            request_bytes: call.body_bytes,
-            answer_bytes: 0,
+            estimate: Tokens { input, cache_read: repeated.tokens, ..Tokens::default() },
+            deltas: 0,
+            written_bytes: 0,
             pending: Vec::new(),
             counted: None,
             complete: false,
-            has_output: false,
+
             error: None,
         }
     }
 
     /// Takes the next piece of the answer, and returns what the client gets.
     pub fn push(&mut self, piece: Bytes) -> Bytes {
-        self.answer_bytes += piece.len() as u64;
+        self.written_bytes += if self.streamed { 0 } else { piece.len() as u64 };
         let mut shown = Vec::new();
         let mut rest = &piece[..];
         while let Some(end) = self.streamed.then(|| memchr::memchr(b'\n', rest)).flatten() {
@@ -106,8 +152,8 @@ impl Meter {
         if self.hide_usage { shown.into() } else { piece }
     }
 
-    /// The tokens used, and the error that the answer held. What the provider left uncounted is estimated from
-    /// the bytes, so that only a refusal for a limit is free.
+    /// The tokens used, and the error that the answer held. What the provider left uncounted is estimated, so
+    /// that only its own failure before any output is free.
     pub fn finish(mut self) -> (Tokens, Option<Value>) {
         let rest = std::mem::take(&mut self.pending);
         if self.streamed {
@@ -115,14 +161,12 @@ impl Meter {
         } else if let Ok(answer) = serde_json::from_slice(&rest) {
             self.read(answer);
         }
-        if self.counted.is_none() && !self.has_output && self.error.as_ref().is_some_and(is_limit) {
+        if self.counted.is_none() && self.deltas == 0 && self.error.is_some() {
             return (Tokens::default(), self.error);
         }
-        let mut tokens =
-            self.counted.unwrap_or(Tokens { input: self.request_bytes.div_ceil(4), ..Tokens::default() });
+        let mut tokens = self.counted.unwrap_or(self.estimate);
         if !self.complete {
-            let bytes_per_token = if self.streamed { 32 } else { 4 };
-            tokens.output = tokens.output.max(self.answer_bytes / bytes_per_token);
+            tokens.output = tokens.output.max(self.deltas).max(self.written_bytes / BYTES_PER_TOKEN);
         }
         (tokens, self.error)
     }
@@ -130,8 +174,10 @@ impl Meter {
     /// Returns whether the line is a Chat chunk with nothing but usage.
     fn read_line(&mut self, line: &[u8]) -> bool {
         let Some(data) = line.strip_prefix(b"data:") else { return false };
-        self.has_output = self.has_output || memmem::find(data, b"\"delta\"").is_some();
-        if memmem::find(data, b"\"usage\"").is_none() && memmem::find(data, b"\"error\"").is_none() {
+        if !["\"delta\"", "\"usage\"", "\"error\""]
+            .iter()
+            .any(|key| memmem::find(data, key.as_bytes()).is_some())
+        {
             return false;
         }
         let Ok(event) = serde_json::from_slice::<Event>(data) else { return false };
@@ -141,6 +187,10 @@ impl Meter {
     }
 
     fn read(&mut self, event: Event) {
+        let of_choices = event.choices.iter().flatten().filter_map(|choice| choice.delta.as_ref());
+        for bytes in event.delta.iter().chain(of_choices).map(written).filter(|bytes| *bytes > 0) {
+            (self.deltas, self.written_bytes) = (self.deltas + 1, self.written_bytes + bytes);
+        }
         if let Some(counts) = event.usage {
             self.count(counts);
         }
@@ -164,19 +214,41 @@ impl Meter {
     fn count(&mut self, counts: Counts) {
         let before = self.counted.unwrap_or_default();
         let input = counts.input_tokens.or(counts.prompt_tokens).unwrap_or(0);
-        let (input, cache_read) = if self.route == Route::Messages {
-            (input, counts.cache_read_input_tokens.unwrap_or(0))
-        } else {
-            let details = counts.input_tokens_details.or(counts.prompt_tokens_details);
-            let cached = details.and_then(|details| details.cached_tokens).unwrap_or(0);
-            (input.saturating_sub(cached), cached)
-        };
+        let details = counts.input_tokens_details.or(counts.prompt_tokens_details).unwrap_or_default();
+        let most = |counts: &[Option<u64>]| counts.iter().flatten().copied().max().unwrap_or(0);
+        let cache_read = most(&[counts.cache_read_input_tokens, details.cached_tokens]);
+        let cache_write = most(&[
+            counts.cache_creation_input_tokens,
+            details.cache_write_tokens,
+            details.cache_creation_tokens,
+        ]);
+        let lifetimes = counts.cache_creation.or(details.cache_creation_token_details);
+        // Only Anthropic's count of the input leaves the cache out.
+        let within_input =
+            if self.route == Route::Messages { 0 } else { cache_read.saturating_add(cache_write) };
         self.counted = Some(Tokens {
-            input: before.input.max(input),
+            input: before.input.max(input.saturating_sub(within_input)),
             output: before.output.max(counts.output_tokens.or(counts.completion_tokens).unwrap_or(0)),
             cache_read: before.cache_read.max(cache_read),
-            cache_write: before.cache_write.max(counts.cache_creation_input_tokens.unwrap_or(0)),
+            cache_write: before.cache_write.max(cache_write),
+            cache_write_1h: before
+                .cache_write_1h
+                .max(lifetimes.and_then(|it| it.ephemeral_1h_input_tokens).unwrap_or(0)),
         });
         self.complete = true;
+    }
+}
+
+/// The bytes of text in a delta.
+fn written(delta: &Value) -> u64 {
+    match delta {
+        Value::String(text) => text.len() as u64,
+        Value::Array(parts) => parts.iter().map(written).sum(),
+        Value::Object(fields) => {
+            let holds_text =
+                |(name, value): &(&String, &Value)| !value.is_string() || WRITTEN.contains(&name.as_str());
+            fields.iter().filter(holds_text).map(|(_, value)| written(value)).sum()
+        }
+        _ => 0,
     }
 }

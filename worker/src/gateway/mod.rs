@@ -4,6 +4,7 @@ mod account;
 mod allowed;
 mod failure;
 mod meter;
+mod prices;
 mod relay;
 mod request;
 mod session;
@@ -15,7 +16,7 @@ mod upstream;
 
 use std::sync::Arc;
 
-use gantry_proto::v1::{Allowance, Fault, FaultKind, ModelGrant, Provider, Usage};
+use gantry_proto::v1::{Account, Allowance, Fault, FaultKind, ModelGrant, Provider, Reservation, Usage};
 use http::HeaderMap;
 use secrecy::SecretString;
 pub use session::Session;
@@ -34,8 +35,8 @@ pub const CLAUDE_FAMILIES: [&str; 3] = ["haiku", "sonnet", "opus"];
 /// Where a job reports its spend.
 #[async_trait::async_trait]
 pub trait Ledger: Send + Sync {
-    /// Takes the job's total so far, and returns what it may spend in all.
-    async fn spend(&self, usage: Usage) -> anyhow::Result<Allowance>;
+    /// Takes the job's total so far and what to reserve for it, and returns what it may spend in all.
+    async fn spend(&self, usage: Usage, next: Option<Reservation>) -> anyhow::Result<Allowance>;
 }
 
 /// Shared by all of a worker's jobs. Cheap to clone.
@@ -53,6 +54,10 @@ impl Gateway {
     /// The providers that jobs can be granted.
     pub fn providers(&self) -> Vec<Provider> {
         self.upstreams.iter().map(|upstream| upstream.provider).collect()
+    }
+
+    pub fn accounts(&self) -> Vec<Account> {
+        self.upstreams.iter().map(|upstream| upstream.account()).collect()
     }
 
     /// The keys, to redact and to keep out of containers.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use gantry_proto::trace;
+use gantry_proto::{trace, v1::Reservation};
 use http::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
@@ -16,7 +16,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    account::Amount,
     failure::ProviderFailure,
     meter::{Meter, Tokens},
     request::{Call, Route},
@@ -40,42 +39,60 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 /// How long an answer may go on after the job has ended, for the sake of its token counts.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// How often, and for how long, a request is sent again under a rate limit. The CLIs wait five minutes or more.
+const MAX_TRIES: u32 = 6;
+const MAX_PAUSED: Duration = Duration::from_secs(180);
+
 type Frames = mpsc::Sender<io::Result<Frame<Bytes>>>;
 
 pub struct Relay<'a> {
     pub shared: &'a Shared,
     pub call: Call,
-    pub held: Amount,
+    pub held: Reservation,
     pub started: SystemTime,
 }
 
 impl Relay<'_> {
     pub async fn run(self, head: Parts, body: Bytes, reply: oneshot::Sender<Reply>) {
         let Shared { upstream, ended, .. } = self.shared;
-        let redactor = Redactor::new(upstream.key.as_slice());
-        self.shared.touch();
-        let answer = match ended.run_until_cancelled(upstream.send(self.call.route, &head, body)).await {
-            None => {
-                let (estimate, _) = Meter::new(&self.call, false).finish();
-                return self.settle(Some(estimate), None);
+        let (mut tries, mut paused) = (0, Duration::ZERO);
+        loop {
+            let redactor = Redactor::new(upstream.key.as_slice());
+            self.shared.touch();
+            let answer =
+                match ended.run_until_cancelled(upstream.send(self.call.route, &head, body.clone())).await {
+                    None => {
+                        let (estimate, _) = self.meter(false).finish();
+                        return self.settle(Some(estimate), None);
+                    }
+                    Some(Ok(answer)) => answer,
+                    Some(Err(error)) => {
+                        let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
+                        let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
+                        return self.fail(ProviderFailure::outage(why), error, reply);
+                    }
+                };
+            self.shared.touch();
+            let mut headers = super::only(answer.headers(), &ANSWER_HEADERS);
+            if headers.values().any(|value| redactor.bytes(value.as_bytes()) != value.as_bytes()) {
+                headers = super::only(&headers, &["content-type"]);
             }
-            Some(Ok(answer)) => answer,
-            Some(Err(error)) => {
-                let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
-                let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
-                return self.fail(ProviderFailure::Outage(why), error, reply);
+            if answer.status().is_success() {
+                return self.pass_answer(answer, headers, redactor, reply).await;
             }
-        };
-        self.shared.touch();
-        let mut headers = super::only(answer.headers(), &ANSWER_HEADERS);
-        if headers.values().any(|value| redactor.bytes(value.as_bytes()) != value.as_bytes()) {
-            headers = super::only(&headers, &["content-type"]);
+            let (failure, error) = self.read_error(answer, headers, redactor).await;
+            tries += 1;
+            let pause = failure.pause(tries).filter(|_| self.call.route != Route::CountTokens);
+            paused += pause.unwrap_or_default();
+            match pause.filter(|_| tries < MAX_TRIES && paused <= MAX_PAUSED) {
+                Some(pause) if ended.run_until_cancelled(self.shared.pause(pause)).await.is_some() => {}
+                _ => return self.fail(failure, error, reply),
+            }
         }
-        if answer.status().is_success() {
-            self.pass_answer(answer, headers, redactor, reply).await;
-        } else {
-            self.pass_error(answer, headers, redactor, reply).await;
-        }
+    }
+
+    fn meter(&self, streamed: bool) -> Meter {
+        Meter::new(&self.call, streamed, self.shared.account.borrow().last_prompt)
     }
 
     async fn pass_answer(
@@ -92,7 +109,7 @@ impl Relay<'_> {
         *response.headers_mut() = headers;
         let _ = reply.send(response);
 
-        let mut meter = Meter::new(&self.call, streamed);
+        let mut meter = self.meter(streamed);
         let mut in_answer = Redactor::new(
             self.shared
                 .upstream
@@ -112,7 +129,7 @@ impl Relay<'_> {
                 let why = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
                 Some(ProviderFailure::within_answer(&error, detail(&why)))
             }
-            None => broken.as_deref().map(|why| ProviderFailure::Outage(detail(why))),
+            None => broken.as_deref().map(|why| ProviderFailure::outage(detail(why))),
         };
         self.settle(Some(tokens), failure);
         if broken.is_some() {
@@ -141,13 +158,12 @@ impl Relay<'_> {
         Ok(())
     }
 
-    async fn pass_error(
-        self,
+    async fn read_error(
+        &self,
         mut answer: reqwest::Response,
         headers: HeaderMap,
         mut redactor: Redactor,
-        reply: oneshot::Sender<Reply>,
-    ) {
+    ) -> (ProviderFailure, Reply) {
         let mut body = Vec::new();
         let read = async {
             while body.len() < MAX_ERROR_BYTES {
@@ -163,12 +179,17 @@ impl Relay<'_> {
         let status = if answer.status().is_redirection() { StatusCode::BAD_GATEWAY } else { answer.status() };
         let mut error = wire::reply(status, "application/json", body);
         error.headers_mut().extend(headers);
-        self.fail(failure, error, reply);
+        (failure, error)
     }
 
     fn fail(self, failure: ProviderFailure, error: Reply, reply: oneshot::Sender<Reply>) {
         let account = &self.shared.account;
+        // The gateway has waited for this limit already, so the agent need not.
+        let is_waited_out = failure.pause(0).is_some() && self.call.route != Route::CountTokens;
         self.settle(None, Some(failure));
+        if is_waited_out {
+            account.send_modify(super::account::Account::give_up);
+        }
         let halt = account.borrow().halt.as_ref().map(halt_reply);
         let _ = reply.send(halt.unwrap_or(error));
     }
@@ -182,9 +203,9 @@ impl Relay<'_> {
             KeyValue::new("gen_ai.provider.name", provider),
         ];
         let mut name = "chat".to_owned();
-        if let Some(&Tokens { input, output, cache_read, cache_write }) = tokens {
+        if let Some(&tokens @ Tokens { output, cache_read, cache_write, .. }) = tokens {
             let counts = [
-                ("gen_ai.usage.input_tokens", input.saturating_add(cache_read).saturating_add(cache_write)),
+                ("gen_ai.usage.input_tokens", tokens.prompt()),
                 ("gen_ai.usage.output_tokens", output),
                 ("gen_ai.usage.cache_read.input_tokens", cache_read),
                 ("gen_ai.usage.cache_creation.input_tokens", cache_write),
@@ -211,7 +232,7 @@ impl Relay<'_> {
         self.shared.account.send_modify(|account| {
             account.release(self.held);
             if !free || failure == Some(ProviderFailure::KeyRejected) {
-                account.record(&self.call.model, tokens, failure);
+                account.record(&self.call, tokens, failure);
             }
         });
     }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use gantry_proto::v1::{ModelGrant, Usage, job_result::End};
+use gantry_proto::v1::{ModelGrant, Reservation, Usage, job_result::End};
 use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Ledger,
-    account::{Account, Admission, Amount},
+    account::{Account, Admission},
     relay::Relay,
     request::{self, Call, Route},
     upstream::Upstream,
@@ -145,54 +145,55 @@ impl Shared {
                 .run(head, body, reply)
                 .await;
             drop(permit);
-            self.ended.run_until_cancelled(self.report()).await;
+            self.ended
+                .run_until_cancelled(async { self.report(&**self.ledger.lock().await, None).await })
+                .await;
         });
         replied.await.unwrap_or_else(|_| refusal(StatusCode::GONE, "api_error", "the turn has ended"))
     }
 
-    async fn admit(&self, call: &Call) -> Result<Amount, End> {
-        let mut ask = self.account.borrow().allowance.shared;
+    async fn admit(&self, call: &Call) -> Result<Reservation, End> {
+        // The ledger stays locked from its answer to the decision, so that one answer admits one call.
+        let mut asked = None;
         loop {
-            let reported = if ask { Some(self.report_until_heard().await) } else { None };
-            let mut admission = Admission::Wait;
-            let mut in_flight = 0;
+            let (mut admission, mut in_flight) = (Admission::Wait, 0);
             self.account.send_if_modified(|account| {
-                admission = account.admit(call);
-                if let (Admission::Spent(end), true) = (&admission, reported == Some(account.usage)) {
-                    account.halt = Some(end.clone());
-                    admission = Admission::Halted(end.clone());
-                }
+                admission = account.admit(call, asked.take().map(|(_ledger, usage)| usage));
                 in_flight = account.in_flight;
-                !matches!(admission, Admission::Wait)
+                matches!(admission, Admission::Go(_) | Admission::Halted(_))
             });
             match admission {
                 Admission::Go(held) => return Ok(held),
                 Admission::Halted(end) => return Err(end),
-                Admission::Spent(_) => ask = true,
-                Admission::Wait => {
-                    ask = self
-                        .when(|account| (account.in_flight < in_flight).then_some(account.allowance.shared))
-                        .await;
+                Admission::Wait => self.when(|account| (account.in_flight < in_flight).then_some(())).await,
+                Admission::Crowded => self.pause(LEDGER_RETRY).await,
+                Admission::Ask => {
+                    let ledger = self.ledger.lock().await;
+                    asked = self.report(&**ledger, Some(call)).await.map(|usage| (ledger, usage));
+                    // While the coordinator is away the request waits: the turn neither fails nor spends unchecked.
+                    if asked.is_none() {
+                        self.pause(LEDGER_RETRY).await;
+                    }
                 }
             }
         }
     }
 
-    /// While the coordinator is away the request waits: the turn neither fails nor spends unchecked.
-    async fn report_until_heard(&self) -> Usage {
-        loop {
-            if let Some(usage) = self.report().await {
-                return usage;
-            }
-            tokio::time::sleep(LEDGER_RETRY).await;
-        }
+    /// A wait of the gateway's own, which is no idleness of the agent's.
+    pub async fn pause(&self, span: Duration) {
+        *lock(&self.last_activity) = Instant::now() + span;
+        tokio::time::sleep(span).await;
     }
 
-    /// Returns the total that the ledger accepted.
-    async fn report(&self) -> Option<Usage> {
-        let ledger = self.ledger.lock().await;
-        let usage = self.account.borrow().usage;
-        let allowance = ledger.spend(usage).await;
+    /// Reserves the `next` call, and returns the total that the ledger accepted.
+    async fn report(&self, ledger: &dyn Ledger, next: Option<&Call>) -> Option<Usage> {
+        let (usage, next) = {
+            let account = self.account.borrow();
+            // Any report would replace the reservation of the call in flight.
+            (!account.has_reservation())
+                .then(|| (account.usage, next.map(|call| account.worst_case(call))))?
+        };
+        let allowance = ledger.spend(usage, next).await;
         let allowance =
             allowance.inspect_err(|error| tracing::debug!("cannot report spend: {error:#}")).ok()?;
         self.account.send_modify(|account| account.allowance = allowance);

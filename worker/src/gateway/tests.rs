@@ -27,7 +27,7 @@ struct Coordinator {
 
 #[async_trait::async_trait]
 impl Ledger for Coordinator {
-    async fn spend(&self, _: Usage) -> anyhow::Result<Allowance> {
+    async fn spend(&self, _: Usage, _: Option<Reservation>) -> anyhow::Result<Allowance> {
         let away = self.outages.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
         anyhow::ensure!(away.is_err(), "the coordinator is away");
         Ok(*self.allowance.lock().unwrap())
@@ -46,7 +46,7 @@ fn tokens(tokens: u64) -> Allowance {
     Allowance { tokens, ..Allowance::default() }
 }
 
-/// An answer of the scripted model costs 110 tokens, or 224 millionths of a dollar (184 from OpenAI).
+/// An answer of the scripted model costs 130 tokens, or 224 millionths of a dollar (110 and 184 from OpenAI).
 async fn rig(path: &str, allowance: Allowance, reply: Reply) -> Rig {
     rig_with_key(path, allowance, reply, KEY).await
 }
@@ -59,8 +59,8 @@ async fn rig_with_key(path: &str, allowance: Allowance, reply: Reply, key: &str)
         model: "m*".into(),
         input: 1_000_000,
         output: 8_100_000,
-        cache_read: 100_000,
-        cache_write: 2_000_000,
+        cache_read: Some(100_000),
+        cache_write: Some(2_000_000),
     };
     let grant = ModelGrant {
         provider: if path == MESSAGES { Provider::Anthropic } else { Provider::Openai }.into(),
@@ -223,6 +223,21 @@ async fn the_coordinator_has_the_last_word_even_after_an_outage() {
 }
 
 #[tokio::test]
+async fn cache_writes_count_against_a_token_cap() {
+    let rig = rig(MESSAGES, tokens(120), Reply::text("")).await;
+    assert_eq!((rig.ask().await.0, rig.ask().await.0), (200, 429));
+}
+
+#[tokio::test]
+async fn the_default_cost_cap_binds_a_priced_model_and_lets_another_through() {
+    let rig =
+        rig(MESSAGES, Allowance { default_cost_micros: Some(200), ..tokens(1000) }, Reply::text("")).await;
+    rig.post(json!({ "model": "other" })).await.error_for_status().unwrap().text().await.unwrap();
+    assert_eq!((rig.ask().await.0, rig.ask().await.0), (200, 429));
+    assert_eq!(kind(rig.session.finish().await), "Cost");
+}
+
+#[tokio::test]
 async fn an_unknown_price_is_not_zero() {
     for (cost_micros, end, unpriced) in [(None, "None", 1), (Some(1 << 30), "UnknownPrice", 0)] {
         let rig = rig(MESSAGES, Allowance { cost_micros, ..tokens(1000) }, Reply::text("")).await;
@@ -240,9 +255,9 @@ async fn failures_are_judged_from_outside_and_never_show_the_key() {
     for (status, retry_after, reach_the_provider, end) in [
         (401, "0", 1, "Credential"),
         (429, "3600", 1, "ProviderLimit"),
-        (429, "1", 6, "ProviderLimit"),
-        (500, "0", 6, "ProviderError"),
-        (307, "0", 6, "ProviderError"),
+        (429, "0", 6, "ProviderLimit"),
+        (529, "0", 6, "ProviderLimit"),
+        (307, "0", 8, "ProviderError"),
         (400, "0", 8, "ProviderError"),
     ] {
         let headers = [("retry-after", retry_after), ("request-id", KEY), ("location", MESSAGES)];

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use bytes::Bytes;
-use gantry_proto::v1::Provider;
+use gantry_proto::v1::{Account, Provider};
 use http::{HeaderMap, HeaderValue, header};
+use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
@@ -49,6 +50,13 @@ impl Upstream {
 
     pub fn origin(&self) -> String {
         self.base_url.origin().ascii_serialization()
+    }
+
+    pub fn account(&self) -> Account {
+        let key = self.key.as_ref().map_or("", ExposeSecret::expose_secret);
+        let both = format!("{:?} {} {key}", self.provider, self.base_url);
+        let id = hex::encode(&digest(&SHA256, both.as_bytes()).as_ref()[..4]);
+        Account { provider: self.provider.into(), id, upstream: self.origin() }
     }
 
     fn headers(&self, agent: &HeaderMap) -> anyhow::Result<HeaderMap> {

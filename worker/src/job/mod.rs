@@ -16,7 +16,7 @@ use backon::Retryable;
 use futures::future::try_join_all;
 use gantry_proto::paths::HARNESS;
 use gantry_proto::v1::{
-    Fault, Job, Stop, StopKind, fetch_source_request::Objects, job::Work, job_result::End,
+    Fault, FaultKind, Job, Stop, StopKind, fetch_source_request::Objects, job::Work, job_result::End,
 };
 pub use output::{Output, printable};
 pub use report::Report;
@@ -82,7 +82,19 @@ async fn attempt(
         .map(|setup| setup.commit.parse().map(|commit: Id| (setup, commit)))
         .transpose()?;
 
-    let image = runner.images.get(&wanted.image, |line| link.progress(line)).await?;
+    if runner.state.restore()? {
+        // The waiting containers' checkouts, or what those are filled from, have been deleted.
+        while runner.pool.evict() {}
+    }
+    let mut find_image = async |name: &String| {
+        let image = runner.images.pinned(name, wanted.pins.get(name), |line| link.progress(line)).await?;
+        report.result.pins.insert(name.clone(), image.pin(name));
+        Ok::<_, Failure>(image)
+    };
+    let (image, mut service_images) = (find_image(&wanted.image).await?, Vec::new());
+    for service in &wanted.services {
+        service_images.push(find_image(&service.image).await?);
+    }
     report.result.image_digest = image.id.clone();
     let user = User::choose(&image, wanted.image_user);
     let mut agents = None;
@@ -95,9 +107,13 @@ async fn attempt(
     let others: Vec<_> = harness.into_iter().chain(setup.map(|(_, commit)| commit)).collect();
     let fetch = || async {
         let fetched = retried(|| repository.complete(&revision, &others, |have| link.objects(have))).await;
-        fetched.map_err(|error| Failure::worker(format!("cannot fetch the source: {error}")))
+        fetched.map_err(|error| {
+            let kind =
+                if error.kind() == CONNECTION_LOST { FaultKind::Unavailable } else { FaultKind::Worker };
+            Failure::new(kind, format!("cannot fetch the source: {error}"))
+        })
     };
-    let mut prepared = None;
+    let (mut prepared, idle) = (None, limits.idle_ms.map(Duration::from_millis));
     if let Some((setup, commit)) = setup {
         fetch().await?;
         let recipe = environment::Recipe {
@@ -107,6 +123,7 @@ async fn attempt(
             user: &user,
             setup,
             commit,
+            idle,
         };
         prepared = Some(recipe.prepare(runner, &*link, &mut report.result).await?);
     }
@@ -124,8 +141,8 @@ async fn attempt(
         workplace.sandbox.seal(HARNESS).await?;
     }
     let (container, kit) = (workplace.sandbox.id.clone(), workplace.kit.clone());
-    let start = |service| services::Running::start(runner, &*link, service, &container, kit.clone());
-    let services = try_join_all(wanted.services.iter().map(start)).await?;
+    let start = |(service, image)| services::Running::start(runner, service, image, &container, kit.clone());
+    let services = try_join_all(wanted.services.iter().zip(service_images).map(start)).await?;
 
     let watch = Watch {
         yard: &runner.pool.yard,
@@ -133,7 +150,7 @@ async fn attempt(
         since: workplace.since,
         writable_root: setup.is_some(),
         wall: Duration::from_millis(limits.wall_ms),
-        idle: limits.idle_ms.map(Duration::from_millis),
+        idle,
         gateway: None,
     };
     let done = work::Done { output, result: &mut report.result, conversation: &mut report.conversation };

@@ -7,9 +7,9 @@ use gantry_proto::v1::{FaultKind, Service};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, Runner, output::Capped, shell};
+use super::{Runner, output::Capped, shell};
 use crate::{
-    docker::Kit,
+    docker::{Image, Kit},
     fault::Failure,
     sandbox::{
         Role, Sandbox,
@@ -27,12 +27,11 @@ impl Running {
     /// Returns once the service is ready.
     pub async fn start(
         runner: &Runner,
-        link: &dyn Link,
         service: &Service,
+        image: Arc<Image>,
         beside: &str,
         kit: Arc<Kit>,
     ) -> Result<Self, Failure> {
-        let image = runner.images.get(&service.image, |line| link.progress(line)).await?;
         let config = image.config.clone();
         let command =
             if service.argv.is_empty() { config.cmd.unwrap_or_default() } else { service.argv.clone() };

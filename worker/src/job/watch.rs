@@ -71,7 +71,10 @@ impl Watch<'_> {
                             return Ok(reason.unwrap_or(End::ExitCode(code.into())));
                         }
                         (Kind::Unstarted, why, _) => return Err(unstarted(step, why)),
-                        (.., Some(forward)) => forward.receive(frame).map(|()| None)?,
+                        (.., Some(forward)) => {
+                            *lock(&printed) = Instant::now();
+                            forward.receive(frame).map(|()| None)?
+                        }
                         _ => return Err(malformed().into()),
                     }
                 }
@@ -139,8 +142,10 @@ impl Watch<'_> {
             if self.writable_root && Instant::now() >= next_root {
                 let (started, size) = (Instant::now(), Some(InspectContainerOptions { size: true }));
                 let inspected = self.yard.engine.docker.inspect_container(container, size).await;
-                root_bytes =
-                    inspected.ok().and_then(|found| found.size_rw?.try_into().ok()).unwrap_or(root_bytes);
+                let size = inspected.ok().and_then(|found| found.size_rw?.try_into().ok());
+                if let Some(size) = size.filter(|size| *size != root_bytes) {
+                    (root_bytes, files_changed) = (size, Instant::now());
+                }
                 next_root = Instant::now() + started.elapsed() * 20;
             }
             let (started, path, since) = (Instant::now(), self.checkout.to_owned(), self.since);
@@ -162,8 +167,7 @@ impl Watch<'_> {
             let traffic = self.gateway.map(gateway::Session::last_activity);
             let active = traffic.unwrap_or(files_changed).max(files_changed).max(*lock(printed));
             if let Some(idle) = self.idle.filter(|idle| started.saturating_duration_since(active) >= *idle) {
-                let detail =
-                    format!("no model traffic, output or file activity for {}", format_duration(idle));
+                let detail = format!("no traffic, output or file activity for {}", format_duration(idle));
                 return stop(StopKind::Idle, detail);
             }
         }

@@ -63,7 +63,7 @@ impl Claim {
             Ok((checkout.expose(), Rest { repository, revision }))
         })
         .await
-        .map_err(|error| Failure::worker(format!("cannot lay out the checkout: {error}")))?;
+        .map_err(Failure::of_checkout)?;
         self.rest = Some(rest);
 
         let (pool, place) = (&self.pool, &self.place);

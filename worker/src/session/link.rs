@@ -1,10 +1,14 @@
 //! One job's calls to whichever coordinator the worker is attending.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, TryStreamExt};
 use gantry_proto::v1::{
-    Allowance, FetchSourceRequest, Lease, Progress, ReportPart, SpendRequest, Usage,
+    Allowance, FetchSourceRequest, Lease, Progress, ReportPart, Reservation, SpendRequest, Usage,
     fetch_source_request::{Objects, Want},
     worker_message::Message,
 };
@@ -22,6 +26,9 @@ use crate::{
     threads::blocking,
 };
 
+/// The shortest pause before a whole report is uploaded again.
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
 /// The connection to a coordinator that has welcomed this worker.
 #[derive(Clone)]
 pub struct Line {
@@ -34,6 +41,8 @@ pub struct Remote {
     pub lease: Lease,
     /// Cancelled once the lease is lost, which ends the job.
     pub lost: CancellationToken,
+    /// Cancelled once a coordinator could not store the report, after which the job needs no slot.
+    pub stalled: CancellationToken,
 }
 
 impl Remote {
@@ -58,6 +67,7 @@ impl Remote {
     /// Returns once the report is accepted or the lease is lost. One that cannot be sent gives way to a fault.
     pub async fn report(&self, report: Report) {
         let (mut report, mut backoff, mut replaced) = (Arc::new(report), Backoff::default(), false);
+        let started = Instant::now();
         loop {
             let (mut client, (parts, stream), sent) = (self.client().await, mpsc::channel(4), report.clone());
             let read = blocking(move || {
@@ -80,6 +90,13 @@ impl Remote {
                     Err(status) if status.code() == Code::Aborted => return,
                     Err(status) if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange) => {
                         format!("the coordinator refused the job's results: {}", status.message())
+                    }
+                    // The coordinator ends the lease if this goes on for too long.
+                    Err(status) if status.code() == Code::ResourceExhausted => {
+                        tracing::warn!("the coordinator cannot store the report yet: {}", status.message());
+                        self.stalled.cancel();
+                        tokio::time::sleep((started.elapsed() / 2).clamp(STORE_RETRY, 30 * STORE_RETRY)).await;
+                        continue;
                     }
                     Err(status) => {
                         tracing::warn!(%status, "cannot report yet");
@@ -117,10 +134,10 @@ fn judge(status: &Status, lost: &CancellationToken) -> io::ErrorKind {
 
 #[async_trait::async_trait]
 impl Ledger for Remote {
-    async fn spend(&self, usage: Usage) -> anyhow::Result<Allowance> {
+    async fn spend(&self, usage: Usage, next: Option<Reservation>) -> anyhow::Result<Allowance> {
         let mut backoff = Backoff::default();
         loop {
-            let request = SpendRequest { lease: Some(self.lease.clone()), usage: Some(usage) };
+            let request = SpendRequest { lease: Some(self.lease.clone()), usage: Some(usage), next };
             match self.client().await.spend(request).await {
                 Err(status) if judge(&status, &self.lost) == CONNECTION_LOST => backoff.pause().await,
                 answer => return Ok(answer?.into_inner()),

@@ -2,9 +2,13 @@
 
 mod link;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream, stream::FuturesUnordered};
 use gantry_proto::{
     ConnectError, Connection, PROTOCOL, Target,
     v1::{
@@ -39,6 +43,7 @@ const MAX_FAREWELL: Duration = Duration::from_secs(1);
 const DISK_CHECK: Duration = Duration::from_secs(2);
 /// A job carries its whole task.
 const MAX_JOB_BYTES: usize = 64 << 20;
+const MAX_STALLED: usize = 32;
 const DRAINING: &str = "it is draining";
 /// Answers that no further attempt will change.
 const REFUSALS: [Code; 4] =
@@ -69,8 +74,10 @@ pub struct Session {
     drain: CancellationToken,
     line: watch::Sender<Option<Line>>,
     tasks: JoinSet<Option<()>>,
-    /// Jobs that are running or waiting to report, each with what ends it.
-    jobs: HashMap<Id, (Lease, CancellationToken)>,
+    /// Jobs that are running or waiting to report.
+    jobs: HashMap<Id, Arc<Remote>>,
+    /// Those of them that have given their slot to other work.
+    stalled: HashSet<Id>,
 }
 
 impl Session {
@@ -82,6 +89,7 @@ impl Session {
             line: watch::Sender::new(None),
             tasks: JoinSet::new(),
             jobs: HashMap::new(),
+            stalled: HashSet::new(),
         }
     }
 
@@ -142,7 +150,8 @@ impl Session {
         renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.line.send_replace(Some(line));
         self.welcomed.cancel();
-        let mut owed_credits = self.runner.settings().slots.get().saturating_sub(self.jobs.len() as u32);
+        let busy = self.jobs.len() - self.stalled.len();
+        let mut owed_credits = self.runner.settings().slots.get().saturating_sub(busy as u32);
         let mut told = String::new();
         while !(self.drain.is_cancelled() && self.jobs.is_empty()) {
             let paused = self.why_paused();
@@ -158,12 +167,11 @@ impl Session {
             if owed_credits > 0 {
                 send(Message::Credit(Credit { jobs: std::mem::take(&mut owed_credits) }));
             }
+            let mut stalls = self.stalls();
             select! {
+                Some(id) = stalls.next() => owed_credits += u32::from(self.stalled.insert(id)),
                 order = inbox.message() => self.obey(order?.ok_or_else(|| Status::unavailable("it closed the stream"))?),
-                Some(ended) = self.tasks.join_next_with_id() => {
-                    self.forget(ended);
-                    owed_credits += 1;
-                }
+                Some(ended) = self.tasks.join_next_with_id() => owed_credits += u32::from(self.forget(ended)),
                 _ = renewals.tick() => send(Message::Renew(Renew { leases: self.leases() })),
                 () = self.drain.cancelled(), if told != DRAINING => {}
                 () = sleep(DISK_CHECK), if !told.is_empty() => self.runner.grown.notify_one(),
@@ -172,11 +180,24 @@ impl Session {
         Ok(())
     }
 
+    /// The jobs that may give up their slot, as they stall. Each keeps a checkout, so their number is bounded.
+    fn stalls(&self) -> FuturesUnordered<impl Future<Output = Id> + use<>> {
+        let has_room = self.stalled.len() < MAX_STALLED;
+        let in_slots = self.jobs.iter().filter(|(id, _)| has_room && !self.stalled.contains(id));
+        in_slots
+            .map(|(&id, job)| (id, job.stalled.clone()))
+            .map(async |(id, stalled)| {
+                stalled.cancelled().await;
+                id
+            })
+            .collect()
+    }
+
     fn obey(&mut self, order: CoordinatorMessage) {
         match order.message {
             Some(Order::Job(job)) => self.start(job),
             Some(Order::Kill(lease)) => {
-                self.jobs.values().filter(|(held, _)| *held == lease).for_each(|(_, lost)| lost.cancel());
+                self.jobs.values().filter(|job| job.lease == lease).for_each(|job| job.lost.cancel());
             }
             Some(Order::Welcome(_)) | None => {}
         }
@@ -184,9 +205,10 @@ impl Session {
 
     fn start(&mut self, job: Job) {
         let (lease, lost) = (job.lease.clone().unwrap_or_default(), CancellationToken::new());
-        let remote =
-            Arc::new(Remote { line: self.line.subscribe(), lease: lease.clone(), lost: lost.clone() });
         let (runner, span) = (self.runner.clone(), tracing::info_span!("job", id = lease.job));
+        let (line, stalled) = (self.line.subscribe(), CancellationToken::new());
+        let remote = Arc::new(Remote { line, lease, lost: lost.clone(), stalled });
+        let held = remote.clone();
         let work = async move {
             let attributes = [
                 KeyValue::new("gantry.job", remote.lease.job.clone()),
@@ -206,17 +228,20 @@ impl Session {
                 remote.report(report).await;
             }
         };
-        let task = self.tasks.spawn(lost.clone().run_until_cancelled_owned(Box::pin(work)).instrument(span));
-        self.jobs.insert(task.id(), (lease, lost));
+        let task = self.tasks.spawn(lost.run_until_cancelled_owned(Box::pin(work)).instrument(span));
+        self.jobs.insert(task.id(), held);
     }
 
     /// The lease of a job that panicked is no longer renewed, so the job is queued again.
-    fn forget(&mut self, ended: Result<(Id, Option<()>), JoinError>) {
-        self.jobs.remove(&ended.map_or_else(|error| error.id(), |(id, _)| id));
+    /// Says whether a slot has become free.
+    fn forget(&mut self, ended: Result<(Id, Option<()>), JoinError>) -> bool {
+        let id = ended.map_or_else(|error| error.id(), |(id, _)| id);
+        self.jobs.remove(&id);
+        !self.stalled.remove(&id)
     }
 
     fn leases(&self) -> Vec<Lease> {
-        self.jobs.values().map(|(lease, _)| lease.clone()).collect()
+        self.jobs.values().map(|job| job.lease.clone()).collect()
     }
 
     fn why_paused(&self) -> String {
@@ -240,6 +265,7 @@ impl Session {
             labels: settings.labels.clone(),
             slots: settings.slots.get(),
             running: self.leases(),
+            accounts: self.runner.gateway.accounts(),
         }
     }
 }

@@ -139,8 +139,8 @@ impl Repository {
         }
     }
 
-    /// Whether it should give way to a new cache, being damaged or full of the candidates of past jobs.
+    /// Whether it should give way to a new cache, being damaged, deleted or full of the candidates of past jobs.
     pub fn is_worn(&self) -> bool {
-        self.damaged.load(Ordering::Relaxed) || self.store.packs() > MOST_PACKS
+        self.damaged.load(Ordering::Relaxed) || self.store.packs() > MOST_PACKS || !self.folder.exists()
     }
 }

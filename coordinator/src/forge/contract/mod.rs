@@ -75,7 +75,8 @@ fn proposal(branch: &str) -> NewPull {
         fork: None,
         base: "main".into(),
         title: "Change".into(),
-        body: "Why".into(),
+        body: "Why, by item-1".into(),
+        marker: "item-1".into(),
     }
 }
 

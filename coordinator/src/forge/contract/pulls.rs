@@ -21,13 +21,24 @@ async fn a_pull_is_opened_once(Scene { people, forge }: Scene) {
     assert_eq!((pull.state, pull.draft, pull.fork, pull.merge_commit), (PullState::Open, true, false, None));
     assert_eq!([pull.head_sha, pull.head_ref, pull.base_ref], [head.as_str(), "gantry/issue-1", "main"]);
     assert_eq!(forge.open_pull(&new).await.unwrap().number, pull.number);
-    forge.set_pull_body(pull.number, "New").await.unwrap();
-    assert_eq!(people.pulls().await.iter().map(|pull| pull.body.as_str()).collect::<Vec<_>>(), ["New"]);
+    forge.set_pull_body(pull.number, "New, by item-1").await.unwrap();
+    assert_eq!(
+        people.pulls().await.iter().map(|pull| pull.body.as_str()).collect::<Vec<_>>(),
+        ["New, by item-1"]
+    );
     let drafts = forge.search(&"is:pr is:draft".parse().unwrap(), 9).await.unwrap();
     assert_eq!(drafts, [forge.admission(pull.number, &[]).await.unwrap().ticket]);
 
     people.close(pull.number).await;
     assert_eq!(forge.open_pull(&new).await.unwrap().state, PullState::Closed);
+    let of_another = NewPull { body: "By item-2".into(), marker: "item-2".into(), ..proposal(&new.branch) };
+    for state in [PullState::Open, PullState::Closed] {
+        let second = forge.open_pull(&of_another).await.unwrap();
+        assert_eq!((second.number, second.state), (pull.number + 1, state));
+        if state == PullState::Open {
+            people.close(second.number).await;
+        }
+    }
     let reopened = people.open_pull(Writer, &new.branch, "Again", "").await;
     assert_eq!(forge.open_pull(&new).await.unwrap().number, reopened);
 

@@ -127,7 +127,7 @@ pub async fn run_output(repository: &Repository, run: &CheckRun, room: usize) ->
     let mut output = inert::clip(&notes.collect::<String>(), room / 4);
     if run.app == "github-actions" {
         let url = repository.endpoint(&format!("actions/jobs/{}/logs", run.id))?;
-        let reply = repository.host.call(&repository.name, &Method::GET, &url, None, None).await?;
+        let reply = repository.host.call(&repository.current_name(), &Method::GET, &url, None, None).await?;
         let log = match (reply.header("location"), reply.ok()) {
             (Some(location), _) => repository.host.download_tail(location, room).await?,
             // Logs expire.

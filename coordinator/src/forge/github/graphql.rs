@@ -123,8 +123,9 @@ pub async fn closer(repository: &Repository, number: u64) -> Result<Option<u64>>
             .find(|pull| pull["merged_at"].is_string())
             .and_then(|pull| pull["number"].as_u64()));
     }
-    let here =
-        closer["repository"]["nameWithOwner"].as_str().is_some_and(|name| same_name(name, &repository.name));
+    let here = closer["repository"]["nameWithOwner"]
+        .as_str()
+        .is_some_and(|name| same_name(name, &repository.current_name()));
     Ok(closer["number"].as_u64().filter(|_| here))
 }
 
@@ -152,7 +153,8 @@ async fn query<T: DeserializeOwned>(
     number: Option<u64>,
     pointer: &str,
 ) -> Result<T> {
-    let (owner, name) = repository.name.split_once('/').unwrap_or_default();
+    let full_name = repository.current_name();
+    let (owner, name) = full_name.split_once('/').unwrap_or_default();
     let variables =
         number.map_or(json!({}), |number| json!({ "owner": owner, "name": name, "number": number }));
     send(repository, text, variables, pointer).await
@@ -165,8 +167,9 @@ async fn send<T: DeserializeOwned>(
     pointer: &str,
 ) -> Result<T> {
     let (host, body) = (&repository.host, json!({ "query": text, "variables": variables }));
-    let reply =
-        host.call(&repository.name, &Method::POST, &host.endpoint("graphql")?, Some(&body), None).await?;
+    let reply = host
+        .call(&repository.current_name(), &Method::POST, &host.endpoint("graphql")?, Some(&body), None)
+        .await?;
     // Partial data is no evidence.
     let Some(error) = reply.json_at::<Option<Value>>("/errors/0")? else { return reply.json_at(pointer) };
     Err(match error["type"].as_str() {

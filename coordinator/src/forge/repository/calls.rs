@@ -17,20 +17,20 @@ const MAX_PAGES: u32 = 500;
 
 impl Repository {
     pub fn endpoint(&self, path: &str) -> Result<Url> {
-        self.host.endpoint(&format!("repos/{}/{path}", self.name))
+        self.host.endpoint(&format!("repos/{}/{path}", self.current_name()))
     }
 
     pub async fn get(&self, path: &str) -> Result<Reply> {
-        self.host.get(&self.name, &self.endpoint(path)?, Duration::ZERO).await
+        self.host.get(&self.current_name(), &self.endpoint(path)?, Duration::ZERO).await
     }
 
     /// For what seldom changes.
     pub async fn get_stable(&self, path: &str) -> Result<Reply> {
-        self.host.get(&self.name, &self.endpoint(path)?, STABLE_FOR).await
+        self.host.get(&self.current_name(), &self.endpoint(path)?, STABLE_FOR).await
     }
 
     pub async fn write(&self, method: Method, path: &str, body: Option<Value>) -> Result<Reply> {
-        self.host.call(&self.name, &method, &self.endpoint(path)?, body.as_ref(), None).await
+        self.host.call(&self.current_name(), &method, &self.endpoint(path)?, body.as_ref(), None).await
     }
 
     /// Every page of a list.
@@ -90,7 +90,7 @@ impl Pages<'_> {
         if self.read == MAX_PAGES {
             return Err(Error::Invalid(format!("{} has more than {MAX_PAGES} pages", url.path())));
         }
-        let reply = self.repository.host.get(&self.repository.name, &url, self.max_age).await?;
+        let reply = self.repository.host.get(&self.repository.current_name(), &url, self.max_age).await?;
         self.accept(&reply).map(Some)
     }
 

@@ -30,7 +30,8 @@ use per_forge;
 
 pub struct Repository {
     pub host: Arc<Host>,
-    pub name: String,
+    /// As the operator wrote it.
+    known_as: String,
 }
 
 impl Repository {
@@ -41,10 +42,15 @@ impl Repository {
         };
         match name.split_once('/') {
             Some((owner, rest)) if is_part(owner) && is_part(rest) => {
-                Ok(Self { host, name: name.to_owned() })
+                Ok(Self { host, known_as: name.to_owned() })
             }
             _ => Err(Error::Invalid(format!("{name:?} is not a repository; write it as owner/name"))),
         }
+    }
+
+    /// The name that the forge has for it, as far as we know.
+    pub fn current_name(&self) -> String {
+        self.host.current_name(&self.known_as)
     }
 
     /// Unknown people and deleted accounts have an empty login.
@@ -69,17 +75,26 @@ impl Forge for Repository {
     }
 
     fn name(&self) -> &str {
-        &self.name
+        &self.known_as
     }
 
     fn clone_url(&self) -> String {
-        format!("{}/{}.git", self.host.url.as_str().trim_end_matches('/'), self.name)
+        format!("{}/{}.git", self.host.url.as_str().trim_end_matches('/'), self.current_name())
     }
 
     async fn git_authorization(&self) -> Result<SecretString> {
-        let token = self.host.credential.token(&self.host, &self.name).await?;
+        let token = self.host.credential.token(&self.host, &self.current_name()).await?;
         Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("x-access-token:{}", token.expose_secret())))
             .into())
+    }
+
+    async fn locate(&self) -> Result<Location> {
+        let name = self.current_name();
+        let url = self.host.endpoint(&format!("repos/{name}"))?;
+        let reply = self.host.get(&name, &url, std::time::Duration::ZERO).await?;
+        let (name, archived) = (reply.json_at::<String>("/full_name")?, reply.json_at("/archived")?);
+        self.host.note_name(&self.known_as, Self::new(self.host.clone(), &name)?.name());
+        Ok(Location { name, archived })
     }
 
     fn fork(&self, name: &str) -> Result<Arc<dyn Forge>> {

@@ -10,13 +10,14 @@ use crate::forge::{Error, Forge, Kind, Result, gitea, github, inert, same_name, 
 
 pub async fn open(repository: &Repository, new: &NewPull) -> Result<Pull> {
     let kind = repository.host.kind;
-    let source = new.fork.as_deref().unwrap_or(&repository.name);
+    let source = &repository.host.current_name(new.fork.as_deref().unwrap_or(repository.name()));
     let (owner, _) = source.split_once('/').unwrap_or_default();
     let find = async || {
         let mut pulls = per_forge!(pulls_from(repository, source, new))?;
         pulls.retain(|pull| {
             pull.head.branch(kind) == new.branch
                 && pull.head.repository().is_some_and(|head| same_name(head, source))
+                && (pull.is_open() || pull.body.contains(&new.marker))
         });
         let pulls = pulls.into_iter().map(|pull| pull.into_pull(kind));
         Ok::<_, Error>(pulls.max_by_key(|pull| (pull.state == PullState::Open, pull.number)))
@@ -34,7 +35,7 @@ pub async fn open(repository: &Repository, new: &NewPull) -> Result<Pull> {
         Kind::GitHub => body["draft"] = true.into(),
     }
     if kind == Kind::GitHub && new.fork.is_some() {
-        body["head_repo"] = source.into();
+        body["head_repo"] = source.as_str().into();
         // Only a person who owns the fork may grant this, and GitHub assumes it.
         body["maintainer_can_modify"] = false.into();
     }

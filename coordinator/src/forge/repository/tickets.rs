@@ -34,7 +34,8 @@ pub async fn poll(repository: &Repository, cursor: Option<&Cursor>) -> Result<Ch
         (Kind::Gitea, None) => "issues?state=open".into(),
     })?;
     let etag = cursor.and_then(|cursor| cursor.etag.as_deref());
-    let reply = repository.host.call(&repository.name, &Method::GET, &pages.first, None, etag).await?;
+    let reply =
+        repository.host.call(&repository.current_name(), &Method::GET, &pages.first, None, etag).await?;
     if let (StatusCode::NOT_MODIFIED, Some(cursor)) = (reply.status, cursor) {
         return Ok(Changes { tickets: Vec::new(), cursor: cursor.clone() });
     }
@@ -66,7 +67,8 @@ pub async fn search(repository: &Repository, query: &Query, limit: usize) -> Res
         // The parameters only narrow the list, and Gitea ignores a label that it does not know.
         let tickets = page.into_iter().map(Ticket::from);
         found.extend(
-            tickets.filter(|ticket| query.matches(&repository.name, ticket) && seen.insert(ticket.number)),
+            tickets
+                .filter(|ticket| query.matches(&repository.known_as, ticket) && seen.insert(ticket.number)),
         );
     }
     found.truncate(limit);
@@ -157,7 +159,7 @@ async fn own_login(repository: &Repository) -> Result<&str> {
     let host = &repository.host;
     let ask = || async {
         match host
-            .call(&repository.name, &Method::GET, &host.endpoint("user")?, None, None)
+            .call(&repository.current_name(), &Method::GET, &host.endpoint("user")?, None, None)
             .await?
             .json_at("/login")
         {

@@ -20,6 +20,21 @@ pub fn read<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, Problems
     Node::parse(File { name, bytes })?.decode("")
 }
 
+/// The first of `paths` that exists. Each `.yaml` is followed by its `.yml`, and both together are refused, since
+/// either could hold the rules that their writer relies on.
+pub fn find<'a>(paths: &[&'a str], exists: impl Fn(&str) -> bool) -> Result<Option<&'a str>, Problems> {
+    for &[long, short] in paths.as_chunks().0 {
+        match (exists(long), exists(short)) {
+            (true, true) => {
+                return Err(Problems::one(long, None, format!("{short} exists too; keep one of them")));
+            }
+            (false, false) => {}
+            (is_long, _) => return Ok(Some(if is_long { long } else { short })),
+        }
+    }
+    Ok(None)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct File<'a> {
     pub name: &'a str,

@@ -112,13 +112,17 @@ compact! {
     }
 }
 
+/// What an item may spend on models that have a price.
+pub const DEFAULT_COST_MICROS: u64 = 25_000_000;
+
 compact! {
     pub struct Budgets {
         pub turns: u32 = 25,
-        /// Input and output tokens, leaving out cached ones.
+        /// Input, output and cache writes.
         pub tokens: u64 = 2_000_000,
         /// Leaves out queueing and set-up.
         pub wall: Period = Period::from_secs(60 * 60),
+        /// A cap that someone has set, which needs a price. Without one, [`DEFAULT_COST_MICROS`] applies.
         pub cost_micros: Option<u64>,
         /// For the whole lane in one day.
         pub daily_tokens: Option<u64>,
@@ -130,7 +134,7 @@ compact! {
 compact! {
     pub struct Check {
         pub name: String,
-        /// Run by `/bin/sh -c` in the checkout.
+        /// A script, run in the checkout.
         pub command: String,
         pub tolerance: Tolerance,
         /// Whether it also takes tests and fixtures from the base.
@@ -143,6 +147,7 @@ compact! {
         pub verifier: bool,
         /// Whether the agent is told its command. A harness keeps its own to itself.
         pub disclosed: bool,
+        pub timeout: Option<Period>,
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Resolver;
 use super::origins::{BUILT_IN, CEILING, Origin};
 use crate::policy::format;
-use crate::policy::plan::{Budgets, Period};
+use crate::policy::plan::{Budgets, DEFAULT_COST_MICROS, Period};
 
 type Read = fn(&format::Budgets) -> Option<u64>;
 type Show = fn(u64) -> String;
@@ -18,13 +18,17 @@ pub(super) fn resolve(resolver: &mut Resolver) -> Budgets {
     let time: Show = |millis| period(millis).to_string();
     let money: Show = |micros| format!("${}", micros as f64 / 1e6);
     let Budgets { turns, tokens, wall, idle, .. } = Budgets::default();
+    let (lane, ceiling) = (&resolver.lane.written, &resolver.ceiling.budgets);
+    let mut layers = [&lane.budgets, ceiling].into_iter().chain(lane.run.agent().map(|agent| &agent.budgets));
+    let is_cost_set = layers.any(|layer| layer.max_cost.is_some());
     let mut cap = |key, read: Read, default, show| cap(resolver, key, read, default, show);
     Budgets {
         turns: cap("max_turns", |b| Some(b.max_turns?.0), Some(turns.into()), number)
             .map_or(turns, |turns| turns as u32),
         tokens: cap("max_tokens", |b| Some(b.max_tokens?.0), Some(tokens), number).unwrap_or(tokens),
         wall: cap("max_wall", |b| Some(b.max_wall?.millis()), Some(wall.millis()), time).map_or(wall, period),
-        cost_micros: cap("max_cost", |b| Some(b.max_cost?.micros), None, money),
+        cost_micros: cap("max_cost", |b| Some(b.max_cost?.micros), Some(DEFAULT_COST_MICROS), money)
+            .filter(|_| is_cost_set),
         daily_tokens: cap("max_daily_tokens", |b| Some(b.max_daily_tokens?.0), None, number),
         daily_cost_micros: cap("max_daily_cost", |b| Some(b.max_daily_cost?.micros), None, money),
         idle: cap("max_idle", |b| Some(b.max_idle?.millis()), Some(idle.millis()), time).map_or(idle, period),

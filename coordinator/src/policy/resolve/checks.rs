@@ -42,6 +42,7 @@ impl Resolver<'_> {
                     version_command: text(&sensor.version_command),
                     verifier,
                     disclosed: false,
+                    timeout: None,
                 }),
                 Source::Files(_) | Source::Focus(_) if verifier => {
                     cannot("cannot be a convergence-verifier without a command")
@@ -133,9 +134,13 @@ impl Resolver<'_> {
                     matches: text(&check.matches),
                     ratchet: check.ratchet,
                     version_command: text(&check.version_command),
+                    timeout: check.timeout,
                     ..Check::default()
                 },
             };
+            if check.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+                self.misfit(format!("checks.{}.timeout", name.0), "a timeout must be more than zero");
+            }
             plan.checks.push(Check { name: name.0.clone(), disclosed: true, ..check });
         }
         plan.rules.check_scripts =

@@ -280,11 +280,7 @@ impl<'a> Resolver<'a> {
     fn stage(&mut self, path: &str, name: &str, written: &format::Stage, vendor: Vendor) -> Stage {
         let runner = match &written.command {
             Some(command) => {
-                let argv = vec![
-                    "/bin/sh".to_owned(),
-                    "-c".to_owned(),
-                    self.fill(&placeholders::with_container_paths(&command.0)),
-                ];
+                let argv = gantry_proto::script(&self.fill(&placeholders::with_container_paths(&command.0)));
                 Runner::Command(Command { argv, ..Command::default() })
             }
             None => Runner::Agent(Agent {

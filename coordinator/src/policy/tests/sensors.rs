@@ -11,6 +11,7 @@ fn fail(new: &[&str]) -> Status {
 
 #[test]
 fn only_known_findings_are_forgiven() {
+    const REPEATED: &str = "b.go:3: older\nb.go:4: older\nb.go:5: older";
     let lint = Check { matches: Some(r"^\S+:\d+".into()), ..Check::default() };
     let counted = Check { ratchet: Ratchet::Count, ..lint.clone() };
     let advisory = Check { tolerance: Tolerance::Advisory, ..lint.clone() };
@@ -24,7 +25,8 @@ fn only_known_findings_are_forgiven() {
         (&lint, run(137, "b.go:3: older"), fail(&[])),
         (&lint, run(127, "b.go:3: older"), Status::CouldNotRun),
         (&counted, run(1, "c.go:1: new\nd.go:1: new"), Status::Known),
-        (&counted, run(1, "b.go:3: older\nb.go:4: older\nb.go:5: older"), fail(&[])),
+        (&lint, run(1, REPEATED), fail(&REPEATED.lines().collect::<Vec<_>>())),
+        (&counted, run(1, REPEATED), fail(&REPEATED.lines().collect::<Vec<_>>())),
         (&advisory, run(1, "c.go:1: new"), Status::Reported),
     ];
     for (check, run, expected) in cases {

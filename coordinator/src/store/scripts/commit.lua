@@ -62,6 +62,8 @@ for _, e in ipairs(c.effects) do
     end
   elseif e.kind == 'hold' then
     call('ZADD', 'gantry:holds', 'GT', e.ends, e.need)
+  elseif e.kind == 'lift' then
+    if call('ZREM', 'gantry:holds', e.need) == 1 then signal('work') end
   elseif e.kind == 'release' then
     if call('SREM', 'gantry:slot:' .. e.slot, id) == 1 then wake_next_in_line(e.slot) end
     leave_line(id)

@@ -9,19 +9,21 @@ use gantry_proto::v1::{self, State, watch_response::Update};
 use tokio::time::{Instant, sleep};
 
 use super::hosts::{Hosts, WORKERS};
+use super::troubles::Troubles;
 use crate::{Repo, eventually};
 
 /// Longer than any one retry's pause.
-const STALL: Duration = Duration::from_secs(120);
+const STALL: Duration = Duration::from_secs(180);
 
-type Operator = OperatorClient<Connection>;
+pub type Operator = OperatorClient<Connection>;
+pub type Items = BTreeMap<String, v1::Item>;
 
 /// `acknowledged` holds each ticket's item, by the ticket's number.
-pub async fn audit(hosts: &Hosts, acknowledged: &[String]) -> Vec<String> {
+pub async fn audit(hosts: &Hosts, troubles: &Troubles, acknowledged: &[String]) -> Vec<String> {
     let target = &hosts.targets()[0];
     let mut operator =
         OperatorClient::new(eventually("a coordinator", async || target.connect().await.ok()).await);
-    let items = once_settled(&mut operator).await;
+    let items = once_settled(&mut operator, &troubles.items()).await;
     let (mut found, mut branches, mut repeats) = (Vec::new(), BTreeSet::new(), 0);
     for (ticket, id) in acknowledged.iter().enumerate() {
         let Some(item) = items.get(id) else {
@@ -35,18 +37,21 @@ pub async fn audit(hosts: &Hosts, acknowledged: &[String]) -> Vec<String> {
             State::Proposed => {
                 fault_in(&hosts.repo, ticket, item, starts.last().copied().unwrap_or(u64::MAX))
             }
-            State::Escalated if is_bad => None,
+            State::Escalated if is_bad && item.turns > 0 => None,
             state => Some(format!("lost: it is {state:?} ({}{})", item.reason, item.waiting_for)),
         };
         found.extend(fault.map(|fault| format!("{fault} (ticket {ticket}, item {id})")));
         branches.insert(item.branch.clone());
     }
-    let strangers = items.values().filter(|item| !acknowledged.contains(&item.id));
+    let strangers = items
+        .values()
+        .filter(|item| !acknowledged.contains(&item.id) && !troubles.items().contains(&item.id));
     found.extend(strangers.map(|item| format!("twice: {} is a second item for {}", item.id, item.title)));
     let published = hosts.repo.proposals();
     let unclaimed = published.iter().filter(|branch| !branches.contains(*branch));
     found.extend(unclaimed.map(|branch| format!("twice or ungated: no item owns the branch {branch}")));
     eprintln!("{} branches published, {repeats} turns run again", published.len());
+    found.extend(troubles.audit(hosts, &mut operator, &items).await);
     if !found.is_empty() {
         hosts.print_logs();
     }
@@ -80,13 +85,17 @@ fn fault_in(repo: &Repo, ticket: usize, item: &v1::Item, last_start: u64) -> Opt
     })
 }
 
-/// Every item, once none is under way or none has moved for a long time.
-async fn once_settled(operator: &mut Operator) -> BTreeMap<String, v1::Item> {
+/// Every item, once none but the `troubled` is under way, or none has moved for a long time.
+pub async fn once_settled(operator: &mut Operator, troubled: &BTreeSet<&String>) -> Items {
     let (mut fewest, mut since) = (usize::MAX, Instant::now());
     loop {
         let items = eventually("the items", async || list(operator).await.ok()).await;
-        let open =
-            items.values().filter(|item| matches!(item.state(), State::Ready | State::Running)).count();
+        let open = items
+            .values()
+            .filter(|item| {
+                matches!(item.state(), State::Ready | State::Running) && !troubled.contains(&item.id)
+            })
+            .count();
         if open < fewest {
             (fewest, since) = (open, Instant::now());
         }
@@ -97,7 +106,7 @@ async fn once_settled(operator: &mut Operator) -> BTreeMap<String, v1::Item> {
     }
 }
 
-async fn list(operator: &mut Operator) -> tonic::Result<BTreeMap<String, v1::Item>> {
+async fn list(operator: &mut Operator) -> tonic::Result<Items> {
     let (mut items, mut request) =
         (BTreeMap::new(), v1::ListRequest { page_size: 500, ..Default::default() });
     loop {

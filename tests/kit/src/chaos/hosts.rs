@@ -1,4 +1,4 @@
-//! Two coordinators, three workers, three Redis servers, three Sentinels and a git server, each in a container on a
+//! Two coordinators, three workers, three Redis servers, three Sentinels and two git servers, each in a container on a
 //! private network. They use TLS, passwords and join tokens, as a real fleet does.
 
 use std::net::Ipv4Addr;
@@ -10,12 +10,14 @@ use std::time::Duration;
 use gantry_proto::Target;
 use serde_json::json;
 
+use crate::model::Model;
 use crate::{Repo, Site, eventually, output_of};
 
 pub const WORKERS: [&str; 3] = ["worker-0", "worker-1", "worker-2"];
 const COORDINATORS: [&str; 2] = ["coordinator-0", "coordinator-1"];
 const SERVERS: [&str; 3] = ["redis-0", "redis-1", "redis-2"];
 const SENTINELS: [&str; 3] = ["sentinel-0", "sentinel-1", "sentinel-2"];
+const SILENT: &str = "git-silent";
 const SECRET: &str = "made-up-for-this-run";
 
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +49,12 @@ fn docker(args: &[&str]) -> String {
 }
 
 fn all() -> Vec<&'static str> {
-    [&["git"][..], &SERVERS, &SENTINELS, &COORDINATORS, &WORKERS].concat()
+    [&["git", SILENT][..], &SERVERS, &SENTINELS, &COORDINATORS, &WORKERS].concat()
 }
 
 impl Hosts {
-    pub async fn start(program: &Path, repo: Repo) -> Self {
+    /// Makes the network.
+    pub fn new(program: &Path, repo: Repo) -> Self {
         let network = format!("gantry-chaos-{:08x}", fastrand::u32(..));
         // A host keeps its address only in a subnet that was asked for by name, so Docker first picks a free one.
         docker(&["network", "create", "--internal", &network]);
@@ -60,16 +63,47 @@ impl Hosts {
         docker(&["network", "rm", &network]);
         docker(&["network", "create", "--internal", "--subnet", &subnet, &network]);
         let subnet = subnet.split('/').next().unwrap().parse().unwrap();
-        let hosts = Self { network, subnet, program: program.into(), site: Site::new(program), repo };
+        Self { network, subnet, program: program.into(), site: Site::new(program), repo }
+    }
 
-        hosts.repo.git(&["config", "core.logAllRefUpdates", "always"]);
-        let (served, base) = (hosts.repo.name(), format!("--base-path={}", hosts.repo.name()));
+    /// This machine's, on the hosts' network.
+    pub fn own_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.subnet.to_bits() + 1)
+    }
+
+    pub async fn start(&self, provider: &Model) {
+        self.repo.git(&["config", "core.logAllRefUpdates", "always"]);
+        self.serve("git", &self.repo);
+        self.start_redis().await;
+        self.start_gantry(provider).await;
+    }
+
+    fn serve(&self, host: &str, repo: &Repo) -> String {
         let daemon =
             ["git", "daemon", "--reuseaddr", "--export-all", "--enable=receive-pack", "--max-connections=0"];
-        hosts.run("git", &[served], &[], &[&daemon[..], &[&base]].concat());
-        hosts.start_redis().await;
-        hosts.start_gantry().await;
-        hosts
+        self.run(
+            host,
+            &[repo.name()],
+            &[],
+            &[&daemon[..], &[&format!("--base-path={}", repo.name())]].concat(),
+        );
+        format!("git://{}/", self.address(host))
+    }
+
+    /// Serves a copy from the usual git server, and returns its URL.
+    pub fn serve_beside(&self, name: &str, repo: &Repo) -> String {
+        self.repo.git(&["clone", "-q", "--bare", repo.name(), name]);
+        self.remote() + name
+    }
+
+    /// Serves a repository from the server that can fall silent, and returns its URL.
+    pub fn serve_apart(&self, repo: &Repo) -> String {
+        self.serve(SILENT, repo)
+    }
+
+    /// While silent, it takes connections and answers nothing.
+    pub fn silence(&self, is_silent: bool) {
+        docker(&[if is_silent { "pause" } else { "unpause" }, &self.container(SILENT)]);
     }
 
     async fn start_redis(&self) {
@@ -98,7 +132,7 @@ impl Hosts {
         self.run(host, &[], &[], &[&["redis-server", "redis.conf"], more].concat());
     }
 
-    async fn start_gantry(&self) {
+    async fn start_gantry(&self, provider: &Model) {
         let (shared, addresses) = (self.folder("shared"), COORDINATORS.map(|host| self.address(host)));
         let shared = shared.to_str().unwrap();
         self.site.gantry(&["certs", "--dir", shared, &addresses[0], &addresses[1]]).await.exits(0);
@@ -133,6 +167,7 @@ impl Hosts {
                 &format!("--group-add={}", std::fs::metadata(&socket).unwrap().gid()),
                 &format!("--env=GANTRY_JOIN_TOKEN={}", invitation.trim()),
                 &format!("--env=GANTRY_URL={},{}", urls[number % 2], urls[1 - number % 2]),
+                &format!("--env=ANTHROPIC_BASE_URL={}", provider.url()),
                 "--restart=on-failure",
             ];
             self.run(host, &[], &options, &["gantry", "worker", "--slots", "4"]);

@@ -4,8 +4,10 @@ mod audit;
 mod hosts;
 mod soak;
 mod takeover;
+mod troubles;
 
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -19,6 +21,7 @@ use crate::{Repo, SimulatedWorker, in_time};
 use hosts::{Fault, Hosts, Part};
 pub use soak::soak;
 pub use takeover::takeover;
+use troubles::Troubles;
 
 pub struct Plan {
     pub seed: u64,
@@ -32,22 +35,38 @@ const TURN: &str = r#"began=$(date +%s); ticket=$(grep -o 'ticket-[0-9]*' /gantr
 sleep 1; mkdir out; echo $began > out/$ticket
 case $ticket in *3) touch outside ;; *7) touch out/broken ;; esac"#;
 
-fn repository(script: &str, mut lane: Value) -> Repo {
+/// Every tenth ticket's turn needs the provider.
+const ASK: &str = r#"wget -qO /dev/null --post-data '{"model":"m"}' $ANTHROPIC_BASE_URL/v1/messages"#;
+
+fn lane(script: &str, mut lane: Value) -> Value {
     lane["run"] = json!({ "image": "gantry/test-busybox", "command": { "argv": ["sh", "-ec", script] } });
-    Repo::new(&[(Repo::LANES, &json!({ "version": 1, "lanes": { "fix": lane } }).to_string())])
+    lane
+}
+
+fn lanes(lanes: Value) -> Repo {
+    Repo::new(&[(Repo::LANES, &json!({ "version": 1, "lanes": lanes }).to_string())])
+}
+
+fn repository(lane: Value) -> Repo {
+    lanes(json!({ "fix": lane }))
 }
 
 fn request(repository: &str, title: &str) -> v1::SubmitRequest {
     let text = submit_request::Text { title: title.into(), ..Default::default() };
     let ticket = Some(submit_request::Ticket::Text(text));
-    v1::SubmitRequest { repository: repository.into(), ticket, ..Default::default() }
+    v1::SubmitRequest { repository: repository.into(), lane: "fix".into(), ticket, ..Default::default() }
 }
 
 /// Returns what the checker found wrong.
 pub async fn run(program: &Path, plan: Plan) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(plan.seed);
-    let lane = json!({ "attempts": 10, "pr": { "allowed_paths": ["out/**"] }, "checks": { "whole": "test ! -e out/broken" } });
-    let hosts = Hosts::start(program, repository(TURN, lane).bare_clone()).await;
+    let rules = json!({ "attempts": 10, "pr": { "allowed_paths": ["out/**"] }, "checks": { "whole": "test ! -e out/broken" } });
+    let mut asking = lane(&format!("{ASK}\n{TURN}"), rules.clone());
+    asking["run"]["command"]["grant"] = json!({ "provider": "anthropic" });
+    let hosts = Hosts::new(program, lanes(json!({ "fix": lane(TURN, rules), "ask": asking })).bare_clone());
+    let (provider, is_down) = troubles::provider(hosts.own_address()).await;
+    hosts.start(&provider).await;
+    let troubles = Troubles::start(&hosts, plan.items * 27 / 100).await;
 
     let parts = [Part::Coordinator, Part::Worker, Part::Primary, Part::Replica, Part::Sentinel];
     let parts = &parts[..if plan.rounds == 0 { 3 } else { 5 }];
@@ -64,7 +83,9 @@ pub async fn run(program: &Path, plan: Plan) -> Vec<String> {
         eprintln!("{:>3}/{}: {fault:?} {host} ({part:?}) for {lasting:.1?}", step + 1, faults.len());
         for ticket in (step..plan.items).step_by(faults.len()) {
             let delay = (before + lasting).mul_f64(random.f64().powi(2));
-            submits.push((ticket, tokio::spawn(submit(hosts.targets(), hosts.remote(), ticket, delay))));
+            let lane = if ticket % 10 == 5 { "ask" } else { "fix" }.into();
+            let request = v1::SubmitRequest { lane, ..request(&hosts.remote(), &format!("ticket-{ticket}")) };
+            submits.push((ticket, tokio::spawn(submit(hosts.targets(), request, delay))));
         }
         latecomers.push(tokio::spawn(timeout(Duration::from_secs(10), report_late(hosts.targets(), step))));
         sleep(before).await;
@@ -75,15 +96,19 @@ pub async fn run(program: &Path, plan: Plan) -> Vec<String> {
     let late = join_all(latecomers).await;
     let late = late.into_iter().filter(|sent| matches!(sent, Ok(Ok(())))).count();
     eprintln!("{} items acknowledged, {late} late results sent, {} failovers", ids.len(), hosts.failovers());
-    audit::audit(&hosts, &ids.into_iter().map(Result::unwrap).collect::<Vec<_>>()).await
+    provider.wait_for(|_| true).await;
+    is_down.store(false, Ordering::SeqCst);
+    eprintln!("the provider is back, after refusing {} requests", provider.requests().len());
+    audit::audit(&hosts, &troubles, &ids.into_iter().map(Result::unwrap).collect::<Vec<_>>()).await
 }
 
 /// Tries each coordinator in turn, with one key, until one acknowledges the ticket.
-async fn submit(targets: Vec<Target>, remote: String, ticket: usize, delay: Duration) -> String {
+async fn submit(targets: Vec<Target>, mut request: v1::SubmitRequest, delay: Duration) -> String {
     sleep(delay).await;
-    let title = format!("ticket-{ticket}");
-    let request = v1::SubmitRequest { idempotency_key: title.clone(), ..request(&remote, &title) };
-    for target in targets.iter().cycle().skip(ticket % 2) {
+    request.idempotency_key = format!("{:?}", request.ticket);
+    for target in
+        targets.iter().cycle().skip(request.idempotency_key.bytes().map(usize::from).sum::<usize>() % 2)
+    {
         let call =
             async { Some(OperatorClient::new(target.connect().await.ok()?).submit(request.clone()).await) };
         match timeout(Duration::from_secs(5), call).await {

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use gantry_proto::v1::{self, watch_response::Update};
 use serde_json::json;
 
-use super::{repository, request};
+use super::{lane, repository, request};
 use crate::{Redis, Site, eventually};
 
 const SPANS: usize = 10;
@@ -16,24 +16,22 @@ const SPANS: usize = 10;
 const JOBS_PER_ITEM: usize = 2;
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 
-/// Each turn makes a file of its own, which is gated, stored and checked. Its item is then closed and soon forgotten.
+/// Each turn makes a file of its own, which is gated, stored, checked and pushed, while the default branch moves.
 /// Returns the measures whose peak over the last half of the run is well above that of the first.
 pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
-    let lane =
-        json!({ "retention": "5s", "when": { "converged": "close" }, "checks": { "made": "test -s made" } });
-    let repo = repository("cat /proc/sys/kernel/random/uuid | tee made", lane);
+    let rules = json!({ "retention": "5s", "checks": { "made": "test -s made" } });
+    let repo = repository(lane("cat /proc/sys/kernel/random/uuid | tee made", rules));
+    // By its URL, a repository is fetched and not borrowed.
+    let remote = format!("file://{}", repo.name());
     let redis = Redis::start().await;
     let site = Site::new(program).env("GANTRY_REDIS_URL", redis.url());
     let (coordinator, worker) = (site.start(&["coordinator"]).await, site.start(&["worker"]).await);
     let operator = site.operator().await;
     let one = async |_| {
-        let id = operator.clone().submit(request(repo.name(), "Soak")).await.unwrap().into_inner().id;
+        let id = operator.clone().submit(request(&remote, "Soak")).await.unwrap().into_inner().id;
         let updates = operator.clone().watch(v1::WatchRequest { id, ..Default::default() }).await.unwrap();
         let last = updates.into_inner().collect::<Vec<_>>().await.pop().unwrap().unwrap().update;
-        assert!(
-            matches!(&last, Some(Update::Item(item)) if item.outcome() == v1::Outcome::Converged),
-            "{last:?}"
-        );
+        assert!(matches!(&last, Some(Update::Item(item)) if item.state() == v1::State::Proposed), "{last:?}");
     };
     let sample = || {
         [
@@ -54,6 +52,7 @@ pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
         let watch = async {
             loop {
                 tokio::time::sleep(SAMPLE_EVERY).await;
+                repo.commit(&[]);
                 peaks.iter_mut().zip(sample()).for_each(|(peak, (_, now))| *peak = peak.max(now));
             }
         };
@@ -62,6 +61,9 @@ pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
             never = watch => never,
         }
         eventually("the items to expire", async || site.list().await.is_empty().then_some(())).await;
+        repo.shell(
+            "git for-each-ref --format='delete %(refname)' refs/heads/gantry | git update-ref --stdin",
+        );
         println!(
             "{} | {} | {}, {}",
             span * (jobs / SPANS),
@@ -74,7 +76,9 @@ pub async fn soak(program: &Path, jobs: usize) -> Vec<String> {
     let (early, late) = spans.split_at(SPANS / 2);
     let growth = names.iter().enumerate().filter_map(|(at, name)| {
         let [early, late] = [early, late].map(|half| half.iter().map(|peaks| peaks[at]).fold(0.0, f64::max));
-        (late > 1.25 * early).then(|| format!("grows: {name}, from {early:.1} to {late:.1}"))
+        // A count of files or a small folder swings more than memory may.
+        (late > if *name == "coordinator MB" { 1.05 } else { 1.25 } * early)
+            .then(|| format!("grows: {name}, from {early:.1} to {late:.1}"))
     });
     growth.collect()
 }

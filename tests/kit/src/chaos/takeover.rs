@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::repository;
+use super::{lane, repository};
 use crate::{Redis, Site, eventually};
 
 /// How long after the death a new item, and the item that was being pushed, were proposed.
@@ -18,7 +18,8 @@ pub async fn takeover(program: &Path) -> (Duration, Duration) {
     let _worker =
         third.start(&["worker", "--url", &[first.target().url, second.target().url].join(",")]).await;
 
-    let [quick, slow] = ["touch made", "sleep 4; touch made"].map(|script| repository(script, json!({})));
+    let [quick, slow] =
+        ["touch made", "sleep 4; touch made"].map(|script| repository(lane(script, json!({}))));
     let pushed = quick.bare_clone();
     let hook = "#!/bin/sh\n[ -e began ] && exit\ntouch began\nwhile [ -e began -a ! -e died ]; do sleep 0.05; done; exit 1";
     pushed.write("hooks/pre-receive", hook);

@@ -176,6 +176,33 @@ impl TestForge {
     }
 
     /// Sends every event to `url`, signed with the secret in [`TestForge::config`].
+    /// Changes the repository's settings, such as `private`, `archived` and `name`. Only on Gitea.
+    pub async fn set(&mut self, settings: Value) {
+        let path = format!("repos/{}", self.name);
+        let changed = self.server.call(self.owner, Method::PATCH, &path, settings).await.unwrap();
+        self.name = text(&changed["full_name"]);
+    }
+
+    /// Only on Gitea.
+    pub async fn rename_default_branch(&mut self, name: &str) {
+        self.write(Method::PATCH, &format!("branches/{}", self.default_branch), json!({ "name": name }))
+            .await;
+        self.default_branch = name.into();
+    }
+
+    /// Runs a script in a new clone of `branch`, and force-pushes the result.
+    pub async fn rewrite(&self, branch: &str, script: &str) {
+        let clone = self.checkout(branch).await;
+        let person = "git config user.name Writer; git config user.email writer@example.invalid";
+        let script = format!("{person}; {script}; git push -qf origin HEAD:refs/heads/{branch}");
+        crate::output_of(std::process::Command::new("sh").args(["-ec", &script]).current_dir(clone.path()));
+    }
+
+    pub async fn delete_branch(&self, branch: &str) {
+        let clone = self.checkout(&self.default_branch).await;
+        self.git(clone.path(), &["push", "--quiet", "--delete", "origin", branch]).await;
+    }
+
     pub async fn add_webhook(&self, url: &str) {
         let events = ["push", "issues", "pull_request", "pull_request_review", "status"];
         let config = json!({ "url": url, "content_type": "json", "secret": Self::WEBHOOK_SECRET });

@@ -43,6 +43,7 @@ struct State {
     faults: HashMap<usize, Fault>,
     faults_by_method: HashMap<String, Fault>,
     down: bool,
+    git_released: Option<tokio_util::sync::CancellationToken>,
 }
 
 impl Proxy {
@@ -72,6 +73,11 @@ impl Proxy {
         self.state.lock().unwrap().faults_by_method.insert(method.into(), fault);
     }
 
+    /// Git's requests get no answer until the result is dropped.
+    pub fn hold_git(&self) -> tokio_util::sync::DropGuard {
+        self.state.lock().unwrap().git_released.insert(Default::default()).clone().drop_guard()
+    }
+
     /// While it is down, everything fails with 503, git included.
     pub fn set_down(&self, down: bool) {
         self.state.lock().unwrap().down = down;
@@ -80,6 +86,8 @@ impl Proxy {
 
 async fn relay(state: &Mutex<State>, client: &reqwest::Client, upstream: &str, request: Request) -> Response {
     let path = request.uri().path_and_query().unwrap().to_string();
+    let held = state.lock().unwrap().git_released.clone().filter(|_| !path.starts_with("/api/"));
+    futures::future::OptionFuture::from(held.map(|released| released.cancelled_owned())).await;
     let (index, fault) = {
         let mut state = state.lock().unwrap();
         let index = path.starts_with("/api/").then_some(state.calls.len());

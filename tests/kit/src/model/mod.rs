@@ -3,6 +3,7 @@
 mod answer;
 mod request;
 
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use axum::{
@@ -92,6 +93,14 @@ struct Shared {
 
 impl Model {
     pub async fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::start_on(Ipv4Addr::LOCALHOST, script).await
+    }
+
+    /// `address` is one of this machine's.
+    pub async fn start_on(
+        address: Ipv4Addr,
+        script: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let shared = Arc::new(Shared {
             script: Box::new(script),
             requests: watch::Sender::default(),
@@ -99,7 +108,7 @@ impl Model {
         });
         let app =
             Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = TcpListener::bind((address, 0)).await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()));

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use gantry_proto::v1::stop::Cause::{self, NoCredit, Outage, RateLimit};
 use http::{HeaderMap, StatusCode};
+use serde_json::json;
 
 use crate::gateway::{
     Gateway, ProviderSettings, Providers,
     failure::ProviderFailure,
-    meter::{Meter, Tokens},
+    meter::{Meter, Prompt, Tokens},
     request::{
         Route::{self, Chat, Messages, Responses},
         inspect,
@@ -112,9 +114,9 @@ fn a_stream_reads_the_same_however_it_is_split() {
         data: {\"type\":\"error\",\"error\":{\"message\":\"Overloaded\"}}";
     let (call, _) = inspect(Messages, r#"{"model":"m"}"#.into(), "").unwrap();
     for size in 1..=stream.len() {
-        let mut meter = Meter::new(&call, true);
+        let mut meter = Meter::new(&call, true, Prompt::default());
         let shown: Vec<u8> = stream.chunks(size).flat_map(|piece| meter.push(piece.into())).collect();
-        let tokens = Tokens { input: 5, output: 9, cache_read: 7, cache_write: 0 };
+        let tokens = Tokens { input: 5, output: 9, cache_read: 7, ..Tokens::default() };
         assert_eq!(
             (&shown[..], meter.finish()),
             (&stream[..], (tokens, Some(serde_json::json!({ "message": "Overloaded" }))))
@@ -122,58 +124,125 @@ fn a_stream_reads_the_same_however_it_is_split() {
     }
 }
 
-#[test]
-fn a_limit_inside_an_answer_is_a_limit_and_is_free_if_no_output_came() {
-    let (call, _) = inspect(Responses, r#"{"model":"m"}"#.into(), "").unwrap();
-    for (event, seconds) in [
-        (r#"{"response":{"error":{"code":"rate_limit_exceeded"},"usage":null}}"#, Some(10)),
-        (r#"{"response":{"error":{"code":"insufficient_quota"}}}"#, Some(900)),
-        (r#"{"type":"error","code":"rate_limit_exceeded","message":"Wait"}"#, Some(10)),
-        (r#"{"type":"error","error":{"type":"rate_limit_error"}}"#, Some(10)),
-        (r#"{"type":"error","error":{"type":"overloaded_error"}}"#, None),
-    ] {
-        let mut meter = Meter::new(&call, true);
-        meter.push(format!("data: {event}\n").into());
-        let (tokens, error) = meter.finish();
-        let reset = match ProviderFailure::within_answer(&error.unwrap(), String::new()) {
-            ProviderFailure::Limit { reset, .. } => Some(reset.as_secs()),
-            _ => None,
-        };
-        assert_eq!((reset, tokens == Tokens::default()), (seconds, seconds.is_some()), "{event}");
+/// The tokens and the error of a stream of these events, in answer to a request of 4,000 bytes.
+fn metered(route: Route, previous: Prompt, events: &[String]) -> (Tokens, Option<serde_json::Value>) {
+    let (mut call, _) = inspect(route, r#"{"model":"m"}"#.into(), "").unwrap();
+    call.body_bytes = 4000;
+    let mut meter = Meter::new(&call, true, previous);
+    events.iter().for_each(|event| drop(meter.push(format!("data: {event}\n\n").into())));
+    meter.finish()
+}
 
-        let mut meter = Meter::new(&call, true);
-        meter.push(format!("data: {{\"delta\":\"Hello\"}}\ndata: {event}\n").into());
-        assert_ne!(meter.finish().0, Tokens::default(), "{event}");
+#[test]
+fn a_cache_write_is_counted_once_in_every_dialect() {
+    let hour = json!({ "ephemeral_5m_input_tokens": 150, "ephemeral_1h_input_tokens": 50 });
+    let of_litellm =
+        json!({ "cached_tokens": 700, "cache_creation_tokens": 200, "cache_creation_token_details": hour });
+    for (route, cache_write_1h, usage) in [
+        (
+            Messages,
+            50,
+            json!({ "input_tokens": 100, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 200, "cache_creation": hour }),
+        ),
+        (
+            Chat,
+            50,
+            json!({ "prompt_tokens": 1000, "prompt_tokens_details": of_litellm, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 200 }),
+        ),
+        (
+            Responses,
+            0,
+            json!({ "input_tokens": 1000, "input_tokens_details": { "cached_tokens": 700, "cache_write_tokens": 200 } }),
+        ),
+    ] {
+        let (tokens, _) = metered(route, Prompt::default(), &[json!({ "usage": usage }).to_string()]);
+        assert_eq!(
+            tokens,
+            Tokens { input: 100, output: 0, cache_read: 700, cache_write: 200, cache_write_1h }
+        );
     }
 }
 
 #[test]
-fn a_limit_carries_its_reset() {
-    for (status, header, error, seconds) in [
-        (429, ("retry-after", "90"), "{}", Some(90)),
-        (429, ("retry-after", "-1"), "{}", Some(60)),
-        (429, ("retry-after", "1e12"), "{}", Some(7 * 24 * 3600)),
-        (429, ("anthropic-ratelimit-unified-reset", "1500"), "{}", Some(500)),
-        (429, ("other", ""), r#"{"resets_at":1200}"#, Some(200)),
-        (429, ("other", ""), r#"{"type":"insufficient_quota"}"#, Some(900)),
-        (400, ("other", ""), r#"{"message":"Your credit balance is too low."}"#, Some(900)),
+fn a_stream_with_no_count_is_estimated_from_its_text_and_the_prompt_before() {
+    let of_llama = json!({
+        "choices": [{ "finish_reason": null, "index": 0, "delta": { "content": " the" } }], "created": 1_767_225_600,
+        "id": "chatcmpl-0123456789abcdef", "model": "m", "system_fingerprint": "b1", "object": "chat.completion.chunk",
+    });
+    let of_a_tool = json!({ "choices": [{ "delta": { "tool_calls": [{ "type": "function", "function": { "arguments": "x".repeat(12) } }] } }] });
+    let of_openai =
+        json!({ "type": "response.output_text.delta", "item_id": "msg_0123456789", "delta": "a" });
+    for (route, event, output) in [(Chat, of_llama, 100), (Chat, of_a_tool, 300), (Responses, of_openai, 100)]
+    {
+        let events = vec![event.to_string(); 100];
+        assert_eq!(
+            metered(route, Prompt::default(), &events).0,
+            Tokens { input: 1000, output, ..Tokens::default() }
+        );
+        assert_eq!(
+            metered(route, Prompt { bytes: 3600, tokens: 950 }, &events).0,
+            Tokens { input: 100, output, cache_read: 950, ..Tokens::default() }
+        );
+    }
+}
+
+fn cause_and_reset(failure: ProviderFailure) -> Option<(Cause, Option<u64>)> {
+    let ProviderFailure::Unavailable { cause, reset, .. } = failure else { return None };
+    Some((cause, reset.map(|reset| reset.as_secs())))
+}
+
+#[test]
+fn a_failure_inside_an_answer_has_its_cause_and_is_free_if_no_output_came() {
+    for (event, cause) in [
+        (r#"{"response":{"error":{"code":"rate_limit_exceeded"},"usage":null}}"#, Some(RateLimit)),
+        (r#"{"response":{"error":{"code":"insufficient_quota"}}}"#, Some(NoCredit)),
+        (r#"{"response":{"error":{"code":"server_error"}}}"#, Some(Outage)),
+        (r#"{"response":{"error":{"code":"context_length_exceeded"}}}"#, None),
+        (r#"{"type":"error","code":"rate_limit_exceeded","message":"Wait"}"#, Some(RateLimit)),
+        (r#"{"type":"error","error":{"type":"rate_limit_error"}}"#, Some(RateLimit)),
+        (r#"{"type":"error","error":{"type":"overloaded_error"}}"#, Some(Outage)),
+    ] {
+        let (tokens, error) = metered(Responses, Prompt::default(), &[event.into()]);
+        let found = cause_and_reset(ProviderFailure::within_answer(&error.unwrap(), String::new()));
+        assert_eq!((found, tokens), (cause.map(|cause| (cause, None)), Tokens::default()), "{event}");
+
+        let (tokens, _) =
+            metered(Responses, Prompt::default(), &[r#"{"delta":"Hello"}"#.into(), event.into()]);
+        assert_eq!((tokens.input, tokens.output), (1000, 1), "{event}");
+    }
+}
+
+#[test]
+fn a_refusal_has_its_cause_and_its_reset() {
+    let monthly_cap =
+        r#"{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}"#;
+    for (status, header, error, expected) in [
+        (429, ("retry-after", "90"), "{}", Some((RateLimit, Some(90)))),
+        (429, ("retry-after-ms", "2000"), "{}", Some((RateLimit, Some(2)))),
+        (429, ("retry-after", "Thu, 01 Jan 1970 00:20:00 GMT"), "{}", Some((RateLimit, Some(200)))),
+        (429, ("retry-after", "-1"), "{}", Some((RateLimit, None))),
+        (429, ("retry-after", "1e12"), "{}", Some((RateLimit, Some(7 * 24 * 3600)))),
+        (429, ("anthropic-ratelimit-unified-reset", "1500"), "{}", Some((RateLimit, Some(500)))),
+        (429, ("other", ""), r#"{"resets_at":1200}"#, Some((RateLimit, Some(200)))),
+        (429, ("other", ""), r#"{"type":"insufficient_quota"}"#, Some((NoCredit, None))),
+        (429, ("other", ""), monthly_cap, Some((NoCredit, None))),
+        (
+            400,
+            ("other", ""),
+            r#"{"type":"invalid_request_error","message":"Your credit balance is too low."}"#,
+            Some((NoCredit, None)),
+        ),
         (400, ("other", ""), r#"{"message":"bad tool: Your credit balance is too low"}"#, None),
         (429, ("other", ""), r#"{"message":"Request too large for m"}"#, None),
-        (503, ("retry-after", "3600"), "{}", Some(3600)),
-        (503, ("retry-after", "1"), "{}", None),
+        (503, ("retry-after", "3600"), "{}", Some((Outage, Some(3600)))),
+        (529, ("other", ""), "{}", Some((Outage, None))),
+        (501, ("other", ""), "{}", None),
     ] {
         let headers = HeaderMap::from_iter([(header.0.parse().unwrap(), header.1.parse().unwrap())]);
         let (body, now) = (format!(r#"{{"error":{error}}}"#), UNIX_EPOCH + Duration::from_secs(1000));
-        let reset = match ProviderFailure::of(
-            StatusCode::from_u16(status).unwrap(),
-            &headers,
-            body.as_bytes(),
-            now,
-        ) {
-            ProviderFailure::Limit { reset, .. } => Some(reset.as_secs()),
-            _ => None,
-        };
-        assert_eq!(reset, seconds, "{status} {header:?} {error}");
+        let failure =
+            ProviderFailure::of(StatusCode::from_u16(status).unwrap(), &headers, body.as_bytes(), now);
+        assert_eq!(cause_and_reset(failure), expected, "{status} {header:?} {error}");
     }
 }
 

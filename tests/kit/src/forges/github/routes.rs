@@ -50,6 +50,8 @@ impl World {
 impl Repo {
     fn route(&mut self, call: &Call) -> Answer {
         match (call.method, call.path) {
+            // "Get a repository" in GitHub's REST reference.
+            ("GET", []) => Ok((200, json!({ "full_name": self.name, "archived": false }))),
             ("PUT", ["collaborators", login]) => {
                 self.roles.insert((*login).into(), text(&call.body["permission"]));
                 Ok((201, json!({})))

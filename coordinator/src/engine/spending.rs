@@ -1,0 +1,71 @@
+//! What a job may still spend, under its item's caps and its lane's.
+
+use std::sync::Arc;
+
+use super::{Engine, Error, Result};
+use crate::flow::{Allowance, Event, Item, JobEvent, Usage};
+use crate::ids::JobId;
+use crate::store::Lease;
+
+pub struct Budget {
+    pub left: Allowance,
+    /// Other jobs have reserved what is left.
+    pub is_reserved: bool,
+}
+
+impl Item {
+    /// Whether other jobs can draw on one of its caps meanwhile.
+    pub fn shares_caps(&self) -> bool {
+        self.daily_caps().is_some() || self.jobs().len() > 1
+    }
+}
+
+impl Engine {
+    /// `reserved` is what other jobs may yet use.
+    pub async fn budget(&self, item: &Item, reserved: &[(JobId, Usage)]) -> Result<Budget> {
+        let (mut by_item, mut by_lane) = (Usage::default(), Usage::default());
+        for &(job, more) in reserved {
+            by_lane = by_lane.plus(more);
+            by_item = if job.item == item.id { by_item.plus(more) } else { by_item };
+        }
+        let mut left = item.allowance();
+        let mut unreserved = left.after(by_item);
+        if let Some(caps) = item.daily_caps() {
+            let today = caps.after(self.store.spent_today(&item.lane_key()).await?);
+            (left, unreserved) = (left.tighter(today), unreserved.tighter(today.after(by_lane)));
+        }
+        Ok(Budget { left, is_reserved: unreserved.exhausted().is_some() })
+    }
+
+    /// Records a job's total, and reserves its `next` request unless the others' could use up a cap. So however
+    /// many jobs run, at most one request passes a cap.
+    pub async fn spend(
+        self: &Arc<Self>,
+        lease: &Lease,
+        total: Usage,
+        next: Option<Usage>,
+    ) -> Result<(Arc<Item>, Budget)> {
+        let (mut item, job) = self.item_with_job(lease.job).await?;
+        if total == job.usage {
+            self.store.holder(lease).await?.ok_or(Error::Fenced)?;
+        } else {
+            let event = Event::Job { number: job.number, event: JobEvent::Spent(total) };
+            item = self.apply(item.id, event, &lease.guard()).await?;
+        }
+        if total.output_tokens > job.usage.output_tokens {
+            self.account_answered(&item, &job).await?;
+        }
+        let lane = item.lane_key();
+        let reserved = match next.filter(|_| item.shares_caps()) {
+            Some(next) => self.store.reserve(&lane, lease.job, next).await?,
+            None => Vec::new(),
+        };
+        // A job's spend is stored before its reservation ends. Read in this order, no request is missed.
+        let item = self.item(item.id).await?;
+        let budget = self.budget(&item, &reserved).await?;
+        if item.shares_caps() && (next.is_none() || budget.is_reserved) {
+            self.store.unreserve(&lane, lease.job).await?;
+        }
+        Ok((item, budget))
+    }
+}

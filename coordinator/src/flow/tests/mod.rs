@@ -1,0 +1,182 @@
+//! Single steps of the flow. `walk` has the random lives.
+
+mod walk;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::*;
+use crate::ids::ObjectId;
+use crate::policy::{self, Action, Check, Period, Plan, Reaction, Trigger};
+
+const NOW: Time = Time(1 << 40);
+
+fn resolution(plan: Plan, base: ObjectId, tree: ObjectId) -> Resolution {
+    let lineage = Lineage {
+        target: "main".into(),
+        base,
+        parent: base,
+        merged: None,
+        origin: tree,
+        tree,
+        pack: None,
+        branch: "gantry/issue-1".into(),
+        branch_exists: false,
+        replaces: None,
+        fork: None,
+    };
+    Resolution { basis: Arc::new(Basis { plan, policy: base, harness: None }), lineage, obstacle: None }
+}
+
+fn refusal(cause: Cause) -> Ending {
+    Ending::Refused(ProviderTrouble { cause, reason: "not now".into(), reset: None })
+}
+
+fn change(tree: ObjectId) -> Option<(ObjectId, crate::ids::BlobName)> {
+    Some((tree, serde_json::from_str("\"pack\"").unwrap()))
+}
+
+/// A new item after its jobs have given these reports, one each.
+fn after_reports(plan: Plan, reports: Vec<Report>) -> Item {
+    let (resolution, now) = (resolution(plan, ObjectId([8; 20]), ObjectId([9; 20])), NOW);
+    let new = create(ItemId::new(now), Request::default(), resolution, false, now).item;
+    reports.into_iter().fold(new, |item, report| {
+        let event = Event::Job { number: item.jobs()[0].number, event: JobEvent::Reported(Box::new(report)) };
+        step(&item, event, now).unwrap().item
+    })
+}
+
+#[test]
+fn a_retry_does_not_skip_triage_that_gave_no_answer() {
+    let mut plan = Plan { triage: Some(policy::Stage::default()), ..Plan::default() };
+    plan.reactions.0.insert(Trigger::Error, Reaction::Retry { times: 1, then: Action::Escalate });
+    let crash = Report { ending: Ending::Exited(2), ..Report::default() };
+    assert_eq!(
+        after_reports(plan.clone(), vec![crash.clone(); 2]).jobs()[0].role,
+        Role::Triage { again: false }
+    );
+    assert_eq!(after_reports(plan, vec![crash; 4]).state(), State::Escalated);
+}
+
+#[test]
+fn a_providers_limit_on_a_job_with_no_provider_spends_attempts() {
+    let plan = Plan { runner: policy::Runner::Command(Default::default()), ..Plan::default() };
+    let limit = Report { ending: refusal(Cause::RateLimit), ..Report::default() };
+    assert_eq!(after_reports(plan, vec![limit; 3]).state(), State::Quarantined);
+}
+
+#[test]
+fn a_claimed_model_name_is_cut() {
+    let claim = Claim { model: "m".repeat(60_000), ..Claim::default() };
+    let item = after_reports(Plan::default(), vec![Report { claim: Some(claim), ..Report::default() }]);
+    assert_eq!(item.ledger.model.len(), 300);
+}
+
+#[test]
+fn criteria_are_a_tickets_checklist_outside_code() {
+    let body = "- [ ] first `one`\r\n* [x] second\n  - [ ] nested\n- plain\n\n```\n- [ ] in code\n```\n";
+    assert_eq!(criteria_in(body), ["first `one`", "second", "nested"]);
+}
+
+fn after_task(item: &Item, result: TaskResult) -> Item {
+    step(item, Event::Task { epoch: item.epoch, result }, Time(1 << 40)).unwrap().item
+}
+
+/// An item whose agent has said `reply`, about to be published.
+fn publishing(reply: &str) -> Item {
+    let item = after_reports(Plan::default(), vec![Report { reply: reply.into(), ..Report::default() }]);
+    Item { phase: Phase::Publishing { message: String::new(), time: Time(0) }, ..item }
+}
+
+fn proposed(reply: &str) -> Item {
+    let pull = Some(PullRef { number: 2, url: String::new() });
+    after_task(&publishing(reply), TaskResult::Published(Proposal { commit: ObjectId([1; 20]), pull }))
+}
+
+#[test]
+fn a_proposal_is_still_watched_after_the_forge_has_been_away() {
+    let mut item = proposed("");
+    for _ in 0..3 * step::MOST_FAILURES {
+        item = after_task(&item, TaskResult::Postponed { reason: "down".into(), until: None });
+    }
+    assert_eq!(
+        (item.state(), item.task(Time(0), true)),
+        (State::Escalated, Some(Task::Phase(PhaseTask::Observe)))
+    );
+}
+
+#[test]
+fn a_merge_keeps_the_agents_summary_and_holds_a_conflict_that_no_marker_shows() {
+    let item = proposed("I mended the parser.");
+    let item = after_task(&item, TaskResult::BranchMoved(Some(ObjectId([2; 20]))));
+    let conflicts =
+        [("image", false), ("text", true)].map(|(path, is_marked)| Conflict { path: path.into(), is_marked });
+    let item =
+        after_task(&item, TaskResult::Merged { lineage: item.lineage.clone(), conflicts: conflicts.into() });
+    assert!(proposal::pull_body(&item).contains("I mended the parser."));
+    assert!(matches!(&item.holds()[..], [hold] if hold.starts_with("image")));
+}
+
+#[test]
+fn guidance_reaches_the_agent_only_if_its_commit_cannot_have_been_pushed() {
+    let resume = |failure, guidance: &str| {
+        let event =
+            Event::Command { by: String::new(), command: Command::Resume { guidance: guidance.into() } };
+        let pushing = Item { push: Some(Push::Begun), ..publishing("") };
+        step(&after_task(&pushing, failure), event, Time(1 << 40)).ok().map(|next| next.item)
+    };
+    let (rejected, unknown) = (TaskResult::PushRejected("no".into()), TaskResult::Failed("down".into()));
+    assert!(resume(rejected.clone(), "Drop the key.").unwrap().run.feedback.contains("Drop the key."));
+    assert!(matches!(resume(rejected, "").unwrap().phase, Phase::Publishing { .. }));
+    assert_eq!(resume(unknown, "Drop the key."), None);
+}
+
+#[test]
+fn the_agent_is_told_the_checks_of_the_lane_and_not_of_the_harness() {
+    let check = |command: &str, disclosed| Check { command: command.into(), disclosed, ..Check::default() };
+    let plan = Plan { checks: vec![check("make test", true), check("hidden.sh", false)], ..Plan::default() };
+    let told = prompt::turn(&after_reports(plan, Vec::new()));
+    assert!(told.contains("make test") && !told.contains("hidden.sh"), "{told}");
+}
+
+#[test]
+fn an_outage_costs_no_turn_time_or_attempt_and_is_given_up_after_a_day() {
+    let (mut item, mut now) = (after_reports(Plan::default(), Vec::new()), NOW);
+    while let [job] = item.jobs() {
+        let down = Report { ending: refusal(Cause::Outage), wall_ms: 20_000, ..Report::default() };
+        let event = match job.parked {
+            None => Event::Job { number: job.number, event: JobEvent::Reported(Box::new(down)) },
+            Some(_) => {
+                now = item.task_at.unwrap() + Duration::from_secs(600);
+                let audit = Audit { ready: vec![job.number], ..Audit::default() };
+                Event::Task { epoch: item.epoch, result: TaskResult::Audited(audit) }
+            }
+        };
+        item = step(&item, event, now).unwrap().item;
+    }
+    assert_eq!((item.state(), item.ledger.turns, item.run.wall_ms), (State::Escalated, 0, 0));
+    assert_eq!(now.since(NOW).as_secs() / 3600, 24);
+}
+
+#[test]
+fn an_item_that_nobody_comes_back_to_is_closed_unless_it_has_a_change() {
+    for (change, state) in [(None, State::Closed), (change(ObjectId([1; 20])), State::Escalated)] {
+        let transcript = Some(serde_json::from_str("\"output\"").unwrap());
+        let crash = Report { ending: Ending::Exited(2), change, transcript, ..Report::default() };
+        let item = after_reports(Plan { retention: Period::from_secs(60), ..Plan::default() }, vec![crash]);
+        assert_eq!(step(&item, Event::Abandoned, NOW).unwrap().item, item);
+        let left = step(&item, Event::Abandoned, NOW + Duration::from_secs(60)).unwrap().item;
+        assert_eq!((left.state(), &left.lineage), (state, &item.lineage));
+        assert_eq!(left.ledger.transcripts.is_empty(), state == State::Escalated);
+    }
+}
+
+#[test]
+fn a_check_has_half_of_the_time_that_is_left_unless_it_says_otherwise() {
+    for (timeout, minutes) in [(None, 20), (Some(300), 5), (Some(7200), 40)] {
+        let checks = vec![Check { timeout: timeout.map(Period::from_secs), ..Check::default() }];
+        let turn = Report { wall_ms: 20 * 60_000, ..Report::default() };
+        let item = after_reports(Plan { checks, ..Plan::default() }, vec![turn]);
+        assert_eq!(item.time_for(Role::BaseCheck { check: 0 }).as_secs(), minutes * 60);
+    }
+}

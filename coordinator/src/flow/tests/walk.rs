@@ -1,0 +1,393 @@
+//! Random lives of proposals, trains and shadow attempts, held to what must be true after every step.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+
+use super::*;
+use crate::forge::{self, PullState};
+use crate::gate::{self, Decision};
+
+/// An item, and what the world has seen of it.
+struct Life {
+    seed: u64,
+    random: Rng,
+    now: Time,
+    item: Item,
+    stored_jobs: BTreeSet<u32>,
+    /// Whether the lane has ever had a `close` reaction, which is a person's decision made in advance.
+    may_close: bool,
+    /// By branch, the pushes that arrived: each a tree, its parent and the commit's time.
+    pushes: BTreeMap<String, Vec<(ObjectId, ObjectId, Time)>>,
+    landed: Vec<u64>,
+    reached: BTreeSet<&'static str>,
+}
+
+fn object(random: &mut Rng) -> ObjectId {
+    ObjectId(std::array::from_fn(|_| random.u8(..)))
+}
+
+fn pick<T, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
+    random.choice(choices).unwrap()
+}
+
+fn plan(random: &mut Rng, may_close: bool) -> Plan {
+    let check = |verifier| Check { name: "test".into(), verifier, ..Check::default() };
+    let command = policy::Stage { runner: policy::Runner::Command(Default::default()), ..Default::default() };
+    let checks = vec![check(false), check(random.bool())];
+    let mut plan = Plan { checks, forgive_base_failures: random.bool(), ..Plan::default() };
+    plan.budgets.turns = 3;
+    plan.budgets.daily_tokens = random.bool().then_some(1000);
+    plan.triage = random.bool().then(|| command.clone());
+    plan.review.reviewers = vec![command; random.usize(..3)];
+    let last_resort = if may_close { Action::Close } else { Action::Escalate };
+    for trigger in [Trigger::Error, Trigger::Budget, Trigger::CiFailed] {
+        let then = pick(random, [Action::Propose, Action::Comment, last_resort, Action::Quarantine]);
+        let resume = Reaction::Resume { with: policy::Evidence::CiOutput, max: 1, then };
+        plan.reactions.0.insert(trigger, pick(random, [Reaction::Retry { times: 1, then }, resume]));
+    }
+    plan
+}
+
+fn refused() -> gate::Verdict {
+    let finding = gate::Finding { rule: gate::Rule::TooLarge, detail: "too large".into(), line: None };
+    gate::Verdict { decision: Decision::Refused, findings: vec![finding], paths: Vec::new() }
+}
+
+impl Life {
+    fn new(seed: u64) -> Self {
+        let (mut random, may_close) = (Rng::with_seed(seed), seed.is_multiple_of(5));
+        let (base, tree) = (object(&mut random), object(&mut random));
+        let car = |pull| Car { item: ItemId::new(NOW), pull, head: base };
+        let purpose = match seed % 6 {
+            0 => Purpose::Land((1..=random.u64(1..6)).map(car).collect()),
+            1 => Purpose::Shadow(Shadow { fix: tree, base, brings_tests: random.bool() }),
+            _ => Purpose::Propose,
+        };
+        let paced = purpose == Purpose::Propose && random.bool();
+        let ticket = Ticket { number: Some(1), outsider: random.bool(), ..Ticket::default() };
+        let (request, resolution) = (
+            Request { ticket, purpose, ..Request::default() },
+            resolution(plan(&mut random, may_close), base, tree),
+        );
+        let first = create(ItemId::new(NOW), request, resolution, paced, NOW);
+        let (stored_jobs, pushes, landed, reached) = Default::default();
+        let item = first.item.clone();
+        let mut life = Self { seed, random, now: NOW, item, stored_jobs, may_close, pushes, landed, reached };
+        life.commit(first);
+        life
+    }
+
+    fn one_in(&mut self, times: u8) -> bool {
+        self.random.u8(..times) == 0
+    }
+
+    /// Says whether the event was accepted.
+    fn apply(&mut self, event: Event) -> bool {
+        let is_decision = match &event {
+            Event::Command { command, .. } => matches!(command, Command::Cancel),
+            Event::Task { result: TaskResult::Observed(seen), .. } => {
+                seen.state != PullState::Open
+                    || matches!(&self.item.phase, Phase::Following(it) if it.closing)
+            }
+            event => matches!(event, Event::ClosedOnForge),
+        };
+        let Ok(next) = step(&self.item, event.clone(), self.now) else { return false };
+        let (before, seed) = (&self.item, self.seed);
+        if before.request.purpose == Purpose::Propose && before.has_change() && !before.is_finished() {
+            let is_ended = next.item.is_finished();
+            assert!(!is_ended || is_decision || self.may_close, "seed {seed}: {event:?} ended work");
+        }
+        assert!(!before.is_finished() || next.item.phase == before.phase, "seed {seed}");
+        self.commit(next);
+        true
+    }
+
+    fn commit(&mut self, Transition { item, effects, .. }: Transition) {
+        let seed = self.seed;
+        for effect in effects {
+            match effect {
+                Effect::Enqueue { number, .. } => assert!(self.stored_jobs.insert(number), "seed {seed}"),
+                Effect::Withdraw { number, .. } => assert!(self.stored_jobs.remove(&number), "seed {seed}"),
+                _ => {}
+            }
+        }
+        let unparked = item.jobs().iter().filter(|job| job.parked.is_none());
+        assert_eq!(self.stored_jobs, unparked.map(|job| job.number).collect(), "seed {seed}");
+        assert_eq!(item.jobs().is_empty(), !matches!(item.phase, Phase::Working { .. }), "seed {seed}");
+        assert!(item.run.turns <= 3, "seed {seed}");
+        if let Phase::Waiting { .. } = item.phase {
+            let retry = Event::Command { by: String::new(), command: Command::Retry };
+            assert!(
+                item.request.purpose == Purpose::Propose && step(&item, retry, self.now).is_ok(),
+                "seed {seed}"
+            );
+        } else {
+            assert!(item.task_at.is_some(), "seed {seed}");
+        }
+        if matches!(item.phase, Phase::Publishing { .. }) {
+            assert_fit_to_publish(&item);
+            let mut stored = serde_json::json!(item);
+            (stored["request"], stored["basis"]) =
+                (serde_json::json!(item.request), serde_json::json!(item.basis));
+            assert_eq!(item, serde_json::from_value(stored).unwrap());
+        }
+        self.item = item;
+    }
+
+    fn command(&mut self, command: Command) {
+        self.apply(Event::Command { by: "a person".into(), command });
+    }
+
+    fn take_a_step(&mut self) {
+        self.now = self.now + Duration::from_secs(self.random.u64(..600));
+        let jobs = self.item.jobs().iter().filter(|job| job.parked.is_none());
+        let job = self.random.choice(jobs.cloned().collect::<Vec<_>>());
+        match (job, self.item.task(self.now, true)) {
+            _ if self.one_in(200) => self.command(Command::Cancel),
+            _ if self.one_in(200) => drop(self.apply(Event::ClosedOnForge)),
+            _ if self.one_in(30) => self.stale_result(),
+            (Some(job), _) if !self.one_in(10) => {
+                let event = self.job_event(&job);
+                assert!(self.apply(Event::Job { number: job.number, event }));
+            }
+            (_, Some(Task::Phase(task))) if self.item.reason().is_empty() || self.random.bool() => {
+                let (epoch, result) = (self.item.epoch, self.task_result(task));
+                self.apply(Event::Task { epoch, result });
+            }
+            _ if self.one_in(10) => {
+                self.now = self.now + self.item.basis.plan.retention.0;
+                self.apply(Event::Abandoned);
+            }
+            _ => {
+                let resume = Command::Resume { guidance: "Go on.".into() };
+                let command = pick(
+                    &mut self.random,
+                    [Command::Approve { tree: String::new() }, Command::Retry, resume],
+                );
+                self.command(command);
+            }
+        }
+    }
+
+    /// A task of an earlier phase ends late, on a coordinator that had lost touch.
+    fn stale_result(&mut self) {
+        let (before, Some(epoch)) = (self.item.clone(), self.item.epoch.checked_sub(1)) else { return };
+        let results = [TaskResult::Admitted, TaskResult::BaseDropped, TaskResult::Failed("late".into())];
+        let result = pick(&mut self.random, results);
+        self.apply(Event::Task { epoch, result });
+        assert!(!self.apply(Event::Pushing { epoch, push: Push::Begun }), "seed {}", self.seed);
+        assert_eq!(self.item, before);
+        self.reached.insert("a stale epoch");
+    }
+
+    fn job_event(&mut self, job: &Job) -> JobEvent {
+        let unstored = JobEvent::Unstored { reason: "full".into(), patience: Duration::from_secs(600) };
+        let mishaps = [
+            Ending::Exited(1),
+            Ending::OutOfTime,
+            Ending::OutOfAllowance,
+            Ending::Idle,
+            refusal(Cause::RateLimit),
+            refusal(Cause::Outage),
+            Ending::Unavailable("down".into()),
+            Ending::WorkerFault("gone".into()),
+        ];
+        let ending = match job.grant {
+            None => return JobEvent::Granted(Granted { worker: "w".into(), seal: "seal".into() }),
+            _ if self.one_in(20) => {
+                return pick(&mut self.random, [unstored, JobEvent::Deferred("slow".into())]);
+            }
+            _ if self.one_in(8) => pick(&mut self.random, mishaps),
+            _ => Ending::Exited(0),
+        };
+        let failures = [CheckStatus::Fail, CheckStatus::Fail, CheckStatus::CouldNotRun];
+        let status = if self.one_in(5) { pick(&mut self.random, failures) } else { CheckStatus::Pass };
+        let reading = match (job.role, &ending) {
+            (Role::Check { .. }, Ending::Exited(_)) => {
+                Some(Reading::Judged { status, findings: String::new(), digest: String::new() })
+            }
+            (Role::BaseCheck { .. }, Ending::Exited(_)) => {
+                Some(Reading::AtBase { findings: None, could_run: self.random.bool() })
+            }
+            _ => None,
+        };
+        self.reached.extend(matches!(job.role, Role::FixTests { .. }).then_some("a graded shadow attempt"));
+        let change = change(object(&mut self.random)).filter(|_| job.role == Role::Turn);
+        JobEvent::Reported(Box::new(Report { reading, change, ending, ..Report::default() }))
+    }
+
+    fn task_result(&mut self, task: PhaseTask) -> TaskResult {
+        let (lineage, fresh) = (self.item.lineage.clone(), object(&mut self.random));
+        let (down, broken) = (
+            TaskResult::Postponed { reason: "down".into(), until: None },
+            TaskResult::Failed("broken".into()),
+        );
+        match task {
+            PhaseTask::Publish => {
+                self.publish().unwrap_or_else(|| pick(&mut self.random, [down.clone(), down, broken]))
+            }
+            _ if self.one_in(10) => down,
+            _ if self.one_in(50) => broken,
+            PhaseTask::Admit => {
+                pick(&mut self.random, [TaskResult::Admitted, TaskResult::Blocked("room".into())])
+            }
+            PhaseTask::Resolve if self.one_in(10) => TaskResult::Withdrawn("no such lane".into()),
+            PhaseTask::Resolve => {
+                let mut found = resolution(plan(&mut self.random, self.may_close), fresh, fresh);
+                let obstacles = [Obstacle::Disabled, Obstacle::Ineligible, Obstacle::Misconfigured];
+                found.obstacle = self.one_in(4).then(|| pick(&mut self.random, obstacles)("no".into()));
+                found.lineage.branch = lineage.branch;
+                self.reached.extend(found.obstacle.is_some().then_some("a policy that stops a resume"));
+                TaskResult::Resolved(Box::new(found))
+            }
+            PhaseTask::Audit => {
+                let numbers = self.item.jobs().iter().map(|job| job.number);
+                let (missing, ready) = numbers.partition(|_| self.random.u8(..4) == 0);
+                let daily = DailyBudget {
+                    tokens: Some(self.random.u64(..3)),
+                    cost_micros: None,
+                    spent: Usage::default(),
+                };
+                let (share, daily) = (self.random.bool().then_some(1), self.random.bool().then_some(daily));
+                TaskResult::Audited(Audit { missing, ready, share, daily })
+            }
+            PhaseTask::Gate => TaskResult::Gated(Gated {
+                verdict: if self.one_in(6) { refused() } else { gate::Verdict::default() },
+                with_base_config: lineage.tree,
+                with_base_tests: pick(&mut self.random, [lineage.tree, fresh]),
+                unchanged: false,
+                unsettled: Vec::new(),
+                dependencies: false,
+            }),
+            PhaseTask::Merge => {
+                let conflicts = Vec::from_iter(
+                    self.random.bool().then(|| Conflict { path: "file".into(), is_marked: true }),
+                );
+                TaskResult::Merged { lineage: Lineage { tree: fresh, ..lineage }, conflicts }
+            }
+            PhaseTask::Observe => self.observe(fresh),
+            PhaseTask::Couple => {
+                let cars = self.item.train.iter().flat_map(|train| &train.cars).map(|car| car.pull);
+                let (dropped, kept): (Vec<_>, Vec<_>) = cars.partition(|_| self.random.u8(..8) == 0);
+                let trees = (0..=kept.len()).map(|_| object(&mut self.random)).collect();
+                let dropped = dropped.into_iter().map(|pull| (pull, "it conflicts".into())).collect();
+                TaskResult::Coupled(Coupled { lineage, trees, dropped, already_landed: Vec::new() })
+            }
+            PhaseTask::Land => self.land(),
+        }
+    }
+
+    fn observe(&mut self, foreign: ObjectId) -> TaskResult {
+        let head = if self.one_in(5) { foreign } else { self.item.lineage.parent };
+        self.reached.extend((head == foreign).then_some("a foreign head"));
+        let verdicts = [
+            forge::Verdict::Green,
+            forge::Verdict::Failed(Vec::new()),
+            forge::Verdict::Waiting(forge::Waiting::NoChecks),
+        ];
+        TaskResult::Observed(Box::new(Observation {
+            state: if self.one_in(8) { PullState::Merged } else { PullState::Open },
+            head,
+            draft: true,
+            ci: pick(&mut self.random, verdicts),
+            ci_output: String::new(),
+            objections: if self.one_in(5) { "Not so.".into() } else { String::new() },
+            conflicts: self.one_in(5),
+            base_dropped: self.one_in(20),
+            poll_every: Duration::from_secs(30),
+        }))
+    }
+
+    fn land(&mut self) -> TaskResult {
+        let train = self.item.train.clone().unwrap();
+        TaskResult::Arrived(match train.passes_with.unwrap() {
+            0 => Arrival::Dropped("it fails".into()),
+            _ if self.one_in(6) => Arrival::BaseMoved,
+            _ => {
+                assert!(!self.landed.contains(&train.cars[0].pull), "seed {}", self.seed);
+                self.landed.push(train.cars[0].pull);
+                self.reached.insert("a landing");
+                Arrival::Landed { commit: String::new(), as_predicted: !self.one_in(6) }
+            }
+        })
+    }
+
+    /// Takes the publishing task's steps, any of which may be its last. `None` is such a failure.
+    fn publish(&mut self) -> Option<TaskResult> {
+        let Item { epoch, lineage, phase: Phase::Publishing { time, .. }, push, .. } = self.item.clone()
+        else {
+            panic!()
+        };
+        let commit = (lineage.tree, lineage.parent, time);
+        let was_pushed =
+            push.is_some() && self.pushes.get(&lineage.branch).is_some_and(|it| it.contains(&commit));
+        if self.one_in(10) {
+            return Some(TaskResult::Retargeted("trunk".into()));
+        }
+        if !was_pushed {
+            if self.one_in(4) {
+                self.reached.insert("a policy that changes before the push");
+                let verdict = if self.random.bool() { refused() } else { gate::Verdict::default() };
+                let rules = TaskResult::RulesChanged { rules: Default::default(), verdict };
+                return Some(pick(
+                    &mut self.random,
+                    [rules, TaskResult::Withdrawn("disabled".into()), TaskResult::BaseDropped],
+                ));
+            }
+            if self.one_in(20) {
+                self.command(Command::Cancel);
+            }
+            (self.apply(Event::Pushing { epoch, push: Push::Begun }) && !self.one_in(5)).then_some(())?;
+            assert!(!self.item.is_finished(), "seed {}", self.seed);
+            let is_taken = !lineage.branch_exists && self.pushes.contains_key(&lineage.branch);
+            if is_taken || self.one_in(6) {
+                return Some(TaskResult::BranchMoved(Some(object(&mut self.random))));
+            } else if self.one_in(10) {
+                return Some(TaskResult::PushRejected("no".into()));
+            }
+            let earlier = self.pushes.entry(lineage.branch).or_default();
+            assert!(earlier.iter().all(|it| it.0 != lineage.tree), "seed {}: one tree, twice", self.seed);
+            earlier.push(commit);
+            assert_eq!(self.pushes.len(), 1, "seed {}: a second branch", self.seed);
+        }
+        self.reached.insert(if was_pushed { "a second attempt after a push" } else { "a push" });
+        (!self.one_in(4) && self.apply(Event::Pushing { epoch, push: Push::Done }) && !self.one_in(4))
+            .then_some(())?;
+        let pull = Some(PullRef { number: 2, url: String::new() });
+        Some(TaskResult::Published(Proposal { commit: object(&mut self.random), pull }))
+    }
+}
+
+fn assert_fit_to_publish(item: &Item) {
+    let judged = item.judged.as_ref().expect("it was gated");
+    assert_eq!(item.request.purpose, Purpose::Propose);
+    assert_eq!((judged.tree, judged.verdict.decision), (item.lineage.tree, Decision::Pass));
+    let passed = |check, tree| {
+        judged.checks.iter().any(|run| (run.check, run.tree, run.status) == (check, tree, CheckStatus::Pass))
+    };
+    for check in 0..item.basis.plan.checks.len() {
+        assert!(passed(check, judged.tree));
+        assert!(passed(check, judged.with_base_tests) || judged.approved.contains(&Approvable::ChangedTests));
+    }
+    let passes = judged.reviews.iter().filter(|review| review.assessment.passes()).count();
+    assert!(
+        passes == item.basis.plan.review.reviewers.len()
+            || judged.approved.contains(&Approvable::FailedReview)
+    );
+    assert!(!item.request.ticket.outsider || judged.approved.contains(&Approvable::OutsiderTicket));
+}
+
+#[test]
+fn no_order_of_events_ends_work_publishes_twice_or_unchecked_strands_an_item_or_leaks_a_job() {
+    let mut lives_that_reached = BTreeMap::<_, u32>::new();
+    for seed in 0..1200 {
+        let mut life = Life::new(seed);
+        for _ in 0..200 {
+            life.take_a_step();
+        }
+        life.reached.iter().for_each(|what| *lives_that_reached.entry(*what).or_default() += 1);
+    }
+    assert_eq!(lives_that_reached.len(), 8, "{lives_that_reached:?}");
+    assert!(lives_that_reached.values().all(|lives| *lives >= 30), "{lives_that_reached:?}");
+}
