@@ -17,7 +17,12 @@ struct Generous;
 
 #[async_trait::async_trait]
 impl Ledger for Generous {
-    async fn spend(&self, _: Usage, _: Option<gantry_proto::v1::Reservation>) -> anyhow::Result<Allowance> {
+    async fn spend(
+        &self,
+        _: Usage,
+        _: Usage,
+        _: Option<gantry_proto::v1::Reservation>,
+    ) -> anyhow::Result<Allowance> {
         Ok(PLENTY)
     }
 }

@@ -20,6 +20,7 @@ pub async fn doctor(context: Context) -> Result<Exit> {
     let lanes_file = repository_root(Path::new(".")).map_or(Ok(None), |root| lanes::find_file(&root))?;
     let report = lanes_file.map(|file| lanes::report_on_file(&context, &file, None, &[])).transpose()?;
     let mut found = vec![("git".to_owned(), git().await), ("redis".into(), redis(&context).await)];
+    found.extend(context.home.lack_of_room().map(|why| ("disk".into(), Health::Broken(why))));
     match worker::docker().await {
         Ok(version) => {
             let health = match worker::remaps_users().await? {

@@ -87,6 +87,7 @@ impl Wait {
             () = self.run_out() => Err(Exit::TimedOut.because(format!("timed out before {before}"))),
         }
     }
+
     pub async fn run_out(self) {
         sleep(self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now())).await
     }

@@ -43,9 +43,10 @@ impl Home {
         self.path.join(name)
     }
 
-    pub fn is_full(&self) -> bool {
-        rustix::fs::statvfs(&self.path)
-            .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20)
+    pub fn lack_of_room(&self) -> Option<String> {
+        let disk = rustix::fs::statvfs(&self.path).ok()?;
+        let is_full = disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20;
+        is_full.then(|| format!("the disk that holds {} is full; make room", self.path.display()))
     }
 
     /// Creates a folder in it that only this user can enter.

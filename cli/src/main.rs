@@ -36,7 +36,7 @@ use args::{Cli, Command};
 use config::Context;
 use failure::{Exit, Result};
 
-/// The system's allocator took a fifth of a busy coordinator's time.
+/// The system's allocator took a fifth of a busy coordinator's time. This one serves libgit2 too.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -60,8 +60,8 @@ fn main() -> ExitCode {
     let exit = result.and_then(output::unless_lost).unwrap_or_else(|failure| {
         output::note(format!("gantry: {}", failure.message));
         // A full disk shows as whatever it broke first, such as a Redis that has gone.
-        if let Some(folder) = home.ok().filter(home::Home::is_full).map(|home| home.path("")) {
-            output::note(format!("gantry: the disk that holds {} is full; make room", folder.display()));
+        if let Some(why) = home.ok().and_then(|home| home.lack_of_room()) {
+            output::note(format!("gantry: {why}"));
         }
         if is_gate { Exit::Usage } else { failure.exit }
     });

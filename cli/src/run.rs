@@ -13,7 +13,8 @@ use crate::parts::Purpose;
 
 pub async fn run(context: Context, run: Run) -> Result<Exit> {
     let (detach, wait) = (run.detach, run.wait);
-    let mut request = tonic::Request::new(request(run)?);
+    let read = wait.limit("the ticket was read", tokio::task::spawn_blocking(|| request(run))).await?;
+    let mut request = tonic::Request::new(read.map_err(std::io::Error::from)??);
     // CI systems that trace their steps name the current span in this variable.
     if let Some(span) = std::env::var("TRACEPARENT").ok().and_then(|span| span.parse().ok()) {
         request.metadata_mut().insert(gantry_proto::trace::HEADER, span);
@@ -34,7 +35,7 @@ pub async fn run(context: Context, run: Run) -> Result<Exit> {
 }
 
 async fn submit(client: &mut Client, request: tonic::Request<SubmitRequest>, wait: Wait) -> Result<Item> {
-    let what = "the ticket was accepted; see that the repository answers";
+    let what = "the ticket was accepted; see that the coordinator and the repository answer";
     Ok(wait.limit(what, client.operator.submit(request)).await??.into_inner())
 }
 

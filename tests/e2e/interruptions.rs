@@ -64,6 +64,15 @@ async fn work_starts_from_what_is_checked_out_and_stays_there_whatever_is_checke
         let item =
             stage.site.items("wait", &item, &[]).await.exits(0).says(&format!(" at {}", &head[..7])).json();
         assert_eq!(repo.git(&["rev-parse", &format!("{}^", text(&item["commit"]))]), head);
+
+        repo.git(&["checkout", "-q", if checkout == "--detach" { &head } else { "topic" }]);
+        let item = stage.submit(&repo).await;
+        stage.worker.work(&[]).await;
+        stage.settled(&item, 1).await;
+        repo.git(&["checkout", "-q", "main"]);
+        stage.site.items("retry", &item, &[]).await.exits(0);
+        stage.worker.work(WORK).await;
+        assert_eq!(stage.settled(&item, 0).await["base_commit"], head);
     }
 }
 
@@ -151,6 +160,21 @@ async fn a_retry_reads_the_ticket_as_it_is_now() {
     stage.site.items("retry", &item, &[]).await.exits(0);
     let task = stage.worker.next_job().await.task;
     assert!(task.contains("test -f dates") && task.contains("As corrected."), "{task}");
+}
+
+#[tokio::test]
+async fn a_retry_takes_no_text_that_an_outsider_wrote_after_the_label() {
+    let forge = TestForge::create(Kind::Gitea, repo(command("true"), &[]).path()).await;
+    let mut stage = Stage::on(&forge).await;
+    let issue = forge.open_issue(Person::Outsider, "Do the work", "As vouched for.").await;
+    let item = stage.submit_ticket(&forge, issue).await;
+    stage.worker.work(&[]).await;
+    stage.settled(&item, 1).await;
+    forge.edit_issue(Person::Outsider, issue, "Something else.").await;
+    stage.site.items("retry", &item, &[]).await.exits(0);
+    let task = stage.worker.next_job().await.task;
+    assert!(task.contains("As vouched for.") && !task.contains("Something else."), "{task}");
+    stage.site.items("log", &item, &[]).await.says("its new text is not used");
 }
 
 #[tokio::test]
@@ -258,21 +282,19 @@ async fn a_tag_that_moves_during_a_turn_changes_no_checks_image() {
 async fn a_run_that_loses_its_terminal_or_is_killed_leaves_nothing_for_the_next_one_to_push() {
     for (signal, left_as) in [(Signal::HUP, "closed"), (Signal::KILL, "ready")] {
         let model = Model::start(|_| Reply::text("Done.").hang()).await;
+        let script = format!("if told 'The first'; then {}; fi; touch made", crate::providers::ASK);
         let (site, first) =
-            (site().model(&model), repo(scripted(&format!("{}; touch made", crate::providers::ASK)), &[]));
+            (site().model(&model), repo(with(scripted(&script), json!({ "concurrency": 1 })), &[]));
         let mut run = Process::spawn(site.command(&["run", "--repo", first.name(), "--title", "The first"]));
         model.wait_for(|_| true).await;
         run.signal(signal);
         run.exit_code().await;
         model.release();
 
-        let next = site.run(&repo(command("touch made"), &[]), &[]).await.exits(0);
+        let next = site.run(&first, &[]).await.exits(0);
         assert_eq!(next.stderr.contains("\"The first\", is unfinished"), left_as == "ready", "{next:?}");
         let left = site.list().await.remove(1);
-        assert_eq!(
-            (text(&left["state"]), model.requests().len(), first.proposals()),
-            (left_as, 1, Vec::new())
-        );
+        assert_eq!((text(&left["state"]), model.requests().len(), first.proposals().len()), (left_as, 1, 1));
         site.items("wait", &left, &[]).await.exits(i32::from(left_as == "closed"));
     }
 }

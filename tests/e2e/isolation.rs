@@ -101,6 +101,19 @@ async fn one_items_hung_checks_leave_slots_to_others() {
 }
 
 #[tokio::test]
+async fn one_repositorys_hung_checks_leave_slots_to_other_repositories() {
+    let site = site().config(json!({ "worker": { "slots": 2 } }));
+    let _up = site.start(&["up"]).await;
+    let hanging = repo(with(command("touch made"), json!({ "checks": { "a": "sleep 3000" } })), &[]);
+    for _ in 0..2 {
+        let item = site.run(&hanging, &["--detach"]).await.exits(0).json();
+        let hangs = |it: &Value| it["id"] == item["id"] && text(&it["waiting_for"]).starts_with("check a on");
+        site.item_where("a slot to be taken", hangs).await;
+    }
+    site.run(&repo(command("touch made"), &[]), &[]).await.exits(0);
+}
+
+#[tokio::test]
 async fn an_unreadable_record_is_logged_and_stops_nothing_else() {
     let (site, coordinator, redis) = coordinator(json!({})).await;
     let repo = repo(command("true"), &[]);

@@ -29,6 +29,31 @@ fn lines_to_add(item: &Value) -> &str {
 }
 
 #[tokio::test]
+async fn an_lfs_address_on_the_coordinators_disk_is_another_repository() {
+    let other = Repo::new(&[]);
+    let sum = other.shell(
+        "sum=$(printf large | sha256sum | cut -c-64); folder=.git/lfs/objects/$(echo $sum | cut -c1-2)/$(echo $sum | cut -c3-4)
+         mkdir -p $folder; printf large > $folder/$sum; echo $sum",
+    );
+    let files = [
+        (".gitattributes", "*.bin filter=lfs\n".to_owned()),
+        (".lfsconfig", format!("[lfs]\nurl = file://{}\n", other.name())),
+        ("model.bin", format!("version https://git-lfs.github.com/spec/v1\noid sha256:{sum}\nsize 5\n")),
+    ];
+    let files = files.each_ref().map(|(name, content)| (*name, content.as_str()));
+    let shop = TestForge::create(Kind::Gitea, repo(command("cp model.bin copied"), &files).path()).await;
+    let site = site().env("GITEA_URL", shop.url()).env("GITEA_TOKEN", shop.token());
+    let run = site.gantry(&["run", "--repo", shop.name(), "--title", "Copy it", "--format", "json"]).await;
+    let refused = run.exits(1).json();
+    assert_eq!((text(&refused["outcome"]), &refused["turns"]), ("operator_error", &json!(0)));
+
+    std::fs::write(site.home().join("config.yaml"), lines_to_add(&refused)).unwrap();
+    let item = site.items("retry", &refused, &[]).await.exits(0).json();
+    let copied = shop.checkout(text(&item["branch"])).await;
+    assert_eq!(std::fs::read_to_string(copied.path().join("copied")).unwrap(), "large");
+}
+
+#[tokio::test]
 async fn a_private_submodule_is_read_only_once_the_operator_allows_the_pair() {
     let secret = Repo::new(&[("salaries", "for few eyes\n")]);
     let mut payroll = TestForge::create(Kind::Gitea, secret.path()).await;
@@ -109,6 +134,22 @@ async fn a_commit_that_is_taken_off_the_target_during_a_turn_is_not_pushed_back(
     let item = stage.settled(&item, 0).await;
     assert_eq!(remote.git(&["rev-parse", &format!("{}^", text(&item["branch"]))]), clean);
     assert_eq!(remote.changes(text(&item["branch"])), ["A work"]);
+}
+
+#[tokio::test]
+async fn a_change_that_took_a_file_from_such_a_commit_waits_for_approval() {
+    let mut stage = Stage::new(json!({})).await;
+    let repo = repo(command("true"), &[]);
+    let clean = repo.git(&["rev-parse", "HEAD"]);
+    repo.commit(&[("password", "hunter2\n")]);
+    let remote = repo.bare_clone();
+    let (item, turn) = (stage.submit(&remote).await, stage.worker.next_job().await);
+    remote.git(&["update-ref", "refs/heads/main", &clean]);
+    stage.worker.finish(&turn, &[("settings", "hunter2\n")]).await;
+    assert_has(text(&stage.settled(&item, 1).await["reason"]), "force-pushed off main, from:\n- password");
+    assert_eq!(remote.proposals(), [""; 0]);
+    stage.site.items("approve", &item, &[]).await.exits(0);
+    assert_eq!(remote.changes(text(&stage.settled(&item, 0).await["branch"])), ["A settings"]);
 }
 
 #[tokio::test]

@@ -155,3 +155,40 @@ async fn with_no_credit_a_run_says_so_and_its_item_can_go_on_later() {
     is_empty.store(false, Ordering::SeqCst);
     assert_eq!(site.items("wait", &item, &[]).await.exits(0).json()["turns"], 1);
 }
+
+#[tokio::test]
+async fn a_request_that_is_cut_by_a_cancel_counts_against_the_item_and_the_day() {
+    crate::agents::keep_clear_of_midnight().await;
+    let model = Model::start(|_| Reply::text("Done.").hang()).await;
+    let site = site().model(&model);
+    let _up = site.start(&["up"]).await;
+    let repo = repo(with(scripted(ASK), json!({ "budgets": { "max_daily_tokens": 20 } })), &[]);
+    let item = site.run(&repo, &["--detach"]).await.exits(0).json();
+    model.wait_for(|_| true).await;
+    site.items("cancel", &item, &[]).await.exits(0);
+    let usage = site.items("show", &item, &[]).await.json()["usage"].take();
+    assert_eq!((&usage["requests"], &usage["input_tokens"]), (&json!(1), &json!(23)));
+
+    site.run(&repo, &["--detach"]).await.exits(0);
+    site.item_where("the cap", |it| it["waiting_for"].to_string().contains("daily budget")).await;
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_ticket_that_alone_fails_stops_pausing_the_account_once_it_has_answered_another() {
+    let is_bad = |request: &model::Request| request.prompt == "poison";
+    let model = Model::start(
+        move |it| if is_bad(it) { Reply::error(500, &[], "down") } else { Reply::text("Done.") },
+    )
+    .await;
+    let site = site().model(&model);
+    let _up = site.start(&["up"]).await;
+    let poisoned = repo(scripted(&ASK.replace("again", "poison")), &[]);
+    let bad = site.run(&poisoned, &["--detach"]).await.exits(0).json();
+    site.item_where("the pause", |it| it["waiting_for"].to_string().contains("down")).await;
+    site.run(&frugal(), &[]).await.exits(0);
+    let failures = async || site.items("log", &bad, &[]).await.stdout.matches("will try again").count();
+    let before = failures().await;
+    eventually("another failure", async || (failures().await > before).then_some(())).await;
+    site.gantry(&["providers", "ls"]).await.exits(0).says("no account is paused");
+}

@@ -131,7 +131,12 @@ impl Link for TestLink {
 
 #[async_trait::async_trait]
 impl Ledger for TestLink {
-    async fn spend(&self, _: Usage, _: Option<gantry_proto::v1::Reservation>) -> anyhow::Result<Allowance> {
+    async fn spend(
+        &self,
+        _: Usage,
+        _: Usage,
+        _: Option<gantry_proto::v1::Reservation>,
+    ) -> anyhow::Result<Allowance> {
         Ok(self.allowance)
     }
 }

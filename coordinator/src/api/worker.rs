@@ -26,6 +26,9 @@ const MOST_PROGRESS_BYTES: usize = 500;
 /// How long a job may hold a slot while its source is fetched. After that the fetch goes on without the slot.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
 
+/// A job that is ready this soon is sent without a second look at its lease.
+const QUICK_PREPARATION: Duration = Duration::from_millis(100);
+
 /// For how many terms of a lease a report that cannot be stored may be sent again.
 const UNSTORED_TERMS: u32 = 30;
 
@@ -183,13 +186,14 @@ impl v1::worker_server::Worker for Service {
 
     async fn spend(&self, request: Request<v1::SpendRequest>) -> Reply<v1::Allowance> {
         let lease = self.own_lease(&admitted(&request)?, request.get_ref().lease.as_ref()).await?;
-        let v1::SpendRequest { usage, next, .. } = request.into_inner();
+        let v1::SpendRequest { usage, in_flight, next, .. } = request.into_inner();
         let next = next.map(|it| flow::Usage {
             input_tokens: it.tokens,
             cost_micros: it.cost_micros,
             ..Default::default()
         });
-        let (item, budget) = self.0.spend(&lease, usage.unwrap_or_default().into(), next).await?;
+        let [total, in_flight] = [usage, in_flight].map(|it| it.unwrap_or_default().into());
+        let (item, budget) = self.0.spend(&lease, total, in_flight, next).await?;
         Ok(Response::new(job::allowance(&item, item.job(lease.job.number).ok_or(Error::Fenced)?, &budget)))
     }
 
@@ -293,7 +297,7 @@ async fn hand_over(engine: Arc<Engine>, session: Session, item: Arc<Item>, lease
         prepared.map_err(|_| anyhow::anyhow!("its source is still being fetched"))??;
         let job = job::build(&engine, &item, &lease).await?;
         // An order to kill it may have gone ahead meanwhile, and found nothing to kill.
-        if started.elapsed() > SOURCE_PATIENCE / 50 {
+        if started.elapsed() > QUICK_PREPARATION {
             engine.store.holder(&lease).await?.ok_or(Error::Fenced)?;
         }
         Ok::<_, Error>(job)

@@ -67,6 +67,10 @@ impl Engine {
                 since = Some(earlier.since);
             }
         }
+        // The account has answered others since this job last failed, so the trouble is the job's own.
+        if since.is_none() && trouble.cause == Cause::Outage && item.outage_since(now).is_some() {
+            return Ok(());
+        }
         let (is_new, since) = (since.is_none(), since.unwrap_or(now));
         let until = now + pause_for(trouble, now.since(since));
         let pause =

@@ -1,8 +1,16 @@
-//! Looks after an item's jobs: finds lost ones, readies parked ones, and keeps one item from taking every slot.
+//! Looks after an item's jobs: finds lost ones, readies parked ones, and keeps checks from taking every slot.
+
+use std::time::Duration;
 
 use super::{Engine, Error, Result};
 use crate::flow::{Audit, DailyBudget, Item, Job, Role, TaskResult};
 use crate::ids::JobId;
+
+/// A job that has waited this long is kept out, and not just next in line.
+const KEPT_OUT: Duration = Duration::from_secs(10);
+
+/// How far down each queue to look for such a job.
+const QUEUE_DEPTH: usize = 64;
 
 impl Engine {
     pub(super) async fn audit(&self, item: &Item) -> Result<TaskResult> {
@@ -35,20 +43,46 @@ impl Engine {
         Ok(())
     }
 
-    /// Half of the slots that could run the item's jobs, while another item waits for one of those.
+    /// How many checks the item may run. While others wait, an item's checks get half of the slots that could run
+    /// them, and so do those of a repository together.
     async fn share(&self, item: &Item) -> Result<Option<usize>> {
-        let [first, _, ..] = item.jobs() else { return Ok(None) };
+        let Some(first) = item.jobs().iter().find(|job| job.role.check(&item.basis.plan).is_some()) else {
+            return Ok(None);
+        };
         let (outlook, needs) = (self.outlook().await?, first.role.needs(item));
         let workers: Vec<_> =
             outlook.workers.iter().filter(|it| it.paused.is_empty() && it.fits(&needs)).collect();
         let slots: usize = workers.iter().map(|worker| worker.slots as usize).sum();
         let half = slots.div_ceil(2).max(1);
-        if item.jobs().len() <= half {
-            return Ok(None);
+        let (mut others, pauses) = self.store.peek(item.jobs().len() + QUEUE_DEPTH).await?;
+        others.retain(|it| it.job.item != item.id && self.focus.has(it.job.item));
+        others.retain(|it| workers.iter().any(|worker| worker.can_run(&it.needs, &pauses)));
+        for queued in &others {
+            if let Ok((other, job)) = self.item_with_job(queued.job).await
+                && other.request.repository != item.request.repository
+                && self.store.now().since(job.queued_at) > KEPT_OUT
+            {
+                return Ok(Some(half - self.earlier_checks(item, half).await?));
+            }
         }
-        let (queued, pauses) = self.store.peek(item.jobs().len() + 1).await?;
-        let mut others = queued.iter().filter(|it| it.job.item != item.id && self.focus.has(it.job.item));
-        Ok(others.any(|job| workers.iter().any(|worker| worker.can_run(&job.needs, &pauses))).then_some(half))
+        Ok((!others.is_empty()).then_some(half))
+    }
+
+    /// Counts, up to `most`, the checks that the repository's other items have been running since before this one's.
+    async fn earlier_checks(&self, item: &Item, most: usize) -> Result<usize> {
+        let own = item.jobs().iter().filter(|job| job.is_running_check(item)).map(|job| job.queued_at).min();
+        let (own, mut count) = ((own.unwrap_or(self.store.now()), item.id), 0);
+        for id in self.store.running_jobs().await?.into_iter().filter(|id| id.item != item.id) {
+            if count == most {
+                break;
+            } else if let Ok((other, job)) = self.item_with_job(id).await
+                && other.request.repository == item.request.repository
+                && job.role.check(&other.basis.plan).is_some()
+            {
+                count += usize::from((job.queued_at, other.id) < own);
+            }
+        }
+        Ok(count)
     }
 
     /// An item keeps the policy that it began under, but a daily cap that stops it is read again.

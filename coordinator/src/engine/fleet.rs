@@ -12,7 +12,7 @@ use super::focus::Focus;
 use super::scheduler::TICK;
 use super::{Engine, Error, Result};
 use crate::flow::{Event, Granted, Item, JobEvent, Need};
-use crate::ids::{self};
+use crate::ids;
 use crate::lock;
 pub use crate::store::Session;
 use crate::store::{AccountPause, Guard, Lease, Queued, Unreadable, WorkerRecord, complain};

@@ -65,7 +65,7 @@ pub fn server(objects: &Objects, tree: ObjectId) -> anyhow::Result<Option<String
 }
 
 fn lasting(why: &str) -> Lasting {
-    Lasting(why.into())
+    Lasting::Refused(why.into())
 }
 
 pub async fn object(remote: &Remote, server: Option<&str>, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
@@ -75,7 +75,10 @@ pub async fn object(remote: &Remote, server: Option<&str>, pointer: &Pointer) ->
         let git_dir =
             git2::Repository::open(remote.url.trim_start_matches("file://"))?.commondir().to_owned();
         let path = git_dir.join("lfs/objects").join(&sha256[..2]).join(&sha256[2..4]).join(sha256);
-        tokio::fs::read(path).await.context(lasting("run `git lfs fetch` in the repository"))?
+        tokio::fs::read(path)
+            .await
+            .ok()
+            .context(lasting("it is missing; run `git lfs fetch` in the repository"))?
     } else {
         download(remote, &batch_url(&remote.url, server)?, pointer).await?
     };

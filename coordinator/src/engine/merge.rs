@@ -1,5 +1,7 @@
 //! Takes other people's commits into an item's two trees, or moves its change onto a rewritten target branch.
 
+use std::collections::HashSet;
+
 use super::{Engine, Error, Result};
 use crate::flow::{Conflict, Item, Lineage, Phase, TaskResult};
 use crate::gate::display_path;
@@ -42,6 +44,10 @@ impl Engine {
                     lineage.base = objects.merge_base(head, target)?;
                 }
             }
+            if moves && is_dropped {
+                let files = from_dropped(objects, target, &lineage)?;
+                lineage.from_dropped.extend(files);
+            }
             if (moves || with_target) && lineage.base != target {
                 conflicts.extend(take_target(objects, target, &mut lineage)?);
             }
@@ -56,6 +62,25 @@ impl Engine {
         );
         Ok(TaskResult::Merged { lineage, conflicts })
     }
+}
+
+/// Of the files whose content left `target` with the base, those that the change touches or holds a copy of.
+fn from_dropped(objects: &Objects, target: ObjectId, lineage: &Lineage) -> anyhow::Result<Vec<String>> {
+    let (base, now) = (objects.tree_of(lineage.base)?, objects.tree_of(target)?);
+    let shared = objects.merge_base(lineage.base, target).ok().map(|id| objects.tree_of(id)).transpose()?;
+    let change = objects.diff(base, lineage.tree)?;
+    let paths: HashSet<_> = change.iter().map(|it| &it.path).collect();
+    let contents: HashSet<_> = change.iter().filter_map(|it| Some(it.new?.id)).collect();
+    let mut found = Vec::new();
+    for dropped in objects.differences(shared, Some(base))? {
+        if let Some(node) = dropped.new
+            && (paths.contains(&dropped.path) || contents.contains(&node.id))
+            && objects.find(now, dropped.path.as_ref())? != Some(node)
+        {
+            found.push(display_path(&dropped.path));
+        }
+    }
+    Ok(found)
 }
 
 /// A file that someone has pushed to the branch is theirs, whole.
@@ -123,6 +148,7 @@ mod tests {
             branch,
             branch_exists: true,
             replaces: None,
+            from_dropped: Vec::new(),
             fork,
         };
 

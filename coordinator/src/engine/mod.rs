@@ -75,7 +75,9 @@ pub enum Error {
 /// The system's words for it do not say whose disk it is. Redis and remotes name themselves.
 fn with_full_disk(error: &anyhow::Error) -> String {
     let said = format!("{error:#}");
-    let is_full = ["No space left on device", "Disk quota exceeded"].iter().any(|words| said.contains(words));
+    let is_full = ["No space left on device", "Disk quota exceeded", "Out of diskspace"]
+        .iter()
+        .any(|words| said.contains(words));
     if is_full && !said.contains("Redis") && !said.contains("remote:") {
         format!("the coordinator's disk is full; make room in its state folder and its `blobs` ({said})")
     } else {
@@ -264,4 +266,20 @@ impl Engine {
 
 pub fn no_such_item(id: ItemId) -> Error {
     Error::NotFound(format!("there is no item {id}; `gantry items ls` lists them"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_full_disk_is_called_the_coordinators_unless_it_is_anothers() {
+        let written = std::fs::write("/dev/full", "more").unwrap_err().to_string();
+        for (said, is_ours) in [
+            (written.as_str(), true),
+            ("git: fatal: sha1 file 'tmp_pack' write error. Out of diskspace", true),
+            ("git: remote: fatal: write error: No space left on device", false),
+        ] {
+            let message = super::Error::from(anyhow::anyhow!("{said}")).to_string();
+            assert_eq!(message.starts_with("the coordinator's disk is full"), is_ours, "{message}");
+        }
+    }
 }

@@ -51,10 +51,15 @@ impl Engine {
             }
         }
         let mut slots = self.limits(&item.request, &item.basis.plan);
-        if pacing.concurrency.is_none() {
+        // Under a coordinator that serves one command, other items neither run nor leave their line.
+        let is_alone = !self.host.is_standing;
+        if pacing.concurrency.is_none() || is_alone {
+            slots.retain(|(slot, _)| !matches!(slot, Slot::Running(_)));
             slots.insert(0, (Slot::Running(lane), u32::MAX));
         }
-        let Some(full) = self.store.admit(item, slots).await? else { return Ok(TaskResult::Admitted) };
+        let Some(full) = self.store.admit(item, slots, is_alone).await? else {
+            return Ok(TaskResult::Admitted);
+        };
         Ok(TaskResult::Blocked(match (full.paused, full.slot) {
             (Some(why), _) => format!("`gantry lanes resume`, since the lane is paused: {why}"),
             (None, (Slot::Running(_), limit)) => format!("room: the lane runs {limit} at a time"),

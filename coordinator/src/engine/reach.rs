@@ -118,7 +118,7 @@ impl Engine {
         let [reader, other] =
             [&repository.name, &name].map(|name| serde_json::json!([globset::escape(name)]));
         let lines = format!(
-            "the operator can allow that with these lines:\ncoordinator:\n  repositories:\n    \
+            "the operator can merge these lines into the configuration, and restart:\ncoordinator:\n  repositories:\n    \
              - {{ repositories: {reader}, may_read: {other} }}"
         );
         let url = match web_address(&address) {

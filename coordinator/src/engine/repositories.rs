@@ -87,9 +87,9 @@ impl Repository {
             branch = self.mirror.default_branch(&self.remote(None).await?).await;
         }
         branch.map_err(|error| {
-            let is_empty = error.is::<Lasting>() && !error.to_string().starts_with("git:");
+            let is_unusable = matches!(error.downcast_ref(), Some(Lasting::Unusable(_)));
             let error = error.context(format!("cannot read the repository {}", self.name));
-            if is_empty { Error::Invalid(format!("{error:#}")) } else { error.into() }
+            if is_unusable { Error::Invalid(format!("{error:#}")) } else { error.into() }
         })
     }
 
@@ -114,6 +114,16 @@ impl Repository {
         at(&default.name, default.commit, default.commit)
     }
 
+    /// Where an item starts again. On a detached `HEAD`, that follows only commits made on top of its base.
+    pub(super) async fn start_for(&self, item: &Item) -> Result<Branch> {
+        let (default, Lineage { target, base, .. }) = (self.default_branch().await?, &item.lineage);
+        let is_own = match target.as_str() {
+            DETACHED => default.name == DETACHED && self.mirror.contains(default.commit, *base).await?,
+            _ => item.adopts() || !self.mirror.is_work_tree().await?,
+        };
+        Ok(if is_own { default } else { self.target(item).await?.branch })
+    }
+
     /// Whether `head` would bring back `base`, which someone has taken off the branch that is now at `target`.
     pub(super) async fn brings_back(&self, head: ObjectId, base: ObjectId, target: ObjectId) -> Result<bool> {
         Ok(!self.mirror.contains(target, base).await? && self.mirror.contains(head, base).await?)
@@ -129,7 +139,18 @@ impl Repository {
             if !self.mirror.has(commit).await?
                 && (self.fetch_branch(fork, branch).await.is_err() || !self.mirror.has(commit).await?)
             {
-                self.mirror.fetch(&self.remote(fork).await?, &commit.to_string()).await?;
+                let fetched = self.mirror.fetch(&self.remote(fork).await?, &commit.to_string()).await;
+                // Unless the remote gives the branch, its refusal is about the credential and not the commit.
+                if fetched.as_ref().is_err_and(|error| error.is::<Lasting>())
+                    && self.default_branch().await.is_ok()
+                {
+                    return Err(Error::Invalid(format!(
+                        "the commit {commit}, which this work builds on, is gone from {}; push it to any branch, \
+                         or start afresh with `gantry items retry`",
+                        self.name
+                    )));
+                }
+                fetched?;
             }
             Ok(())
         };
@@ -274,7 +295,7 @@ fn plain_url(name: &str) -> Result<String> {
         )));
     }
     if name.starts_with('-') || !(name.starts_with('/') || name.contains(':')) {
-        let fix = "enrol it under `coordinator.forges` (or set GITHUB_TOKEN, or GITEA_URL and GITEA_TOKEN), or give a path or URL";
+        let fix = "list it in a forge's `repositories` under `coordinator.forges` (or set GITHUB_TOKEN, or GITEA_URL and GITEA_TOKEN), or give a path or URL";
         return Err(Error::NotFound(format!("the repository `{name}` is not known; {fix}")));
     }
     Ok(name.to_owned())

@@ -150,7 +150,7 @@ impl Engine {
 
     pub(super) async fn resolve_again(&self, item: &Item) -> Result<TaskResult> {
         let repository = self.repository_for(&item.request).await?;
-        let default = repository.default_branch().await?;
+        let default = repository.start_for(item).await?;
         // The prefix may be what a person has mended.
         let branch = match item.ledger.jobs == 0
             && !item.lineage.branch.starts_with(&format!("{}/", self.settings.prefix))
@@ -249,6 +249,7 @@ pub(super) async fn untouched(repository: &Repository, at: &Branch, branch: Stri
         branch,
         branch_exists: false,
         replaces: None,
+        from_dropped: Vec::new(),
         fork,
     })
 }

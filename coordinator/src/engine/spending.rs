@@ -43,6 +43,7 @@ impl Engine {
         self: &Arc<Self>,
         lease: &Lease,
         total: Usage,
+        in_flight: Usage,
         next: Option<Usage>,
     ) -> Result<(Arc<Item>, Budget)> {
         let (mut item, job) = self.item_with_job(lease.job).await?;
@@ -65,6 +66,12 @@ impl Engine {
         let budget = self.budget(&item, &reserved).await?;
         if item.shares_caps() && (next.is_none() || budget.is_reserved) {
             self.store.unreserve(&lane, lease.job).await?;
+        }
+        let is_refused = next.is_some() && (budget.is_reserved || budget.left.exhausted().is_some());
+        let in_flight = if is_refused { Usage::default() } else { in_flight };
+        if item.job(job.number).is_some_and(|job| job.in_flight != in_flight) {
+            let event = Event::Job { number: job.number, event: JobEvent::InFlight(in_flight) };
+            self.apply(item.id, event, &lease.guard()).await?;
         }
         Ok((item, budget))
     }

@@ -119,6 +119,10 @@ impl Step {
             | (_, Some(Reading::Judged { status: CheckStatus::CouldNotRun, .. })) => Some(Breakdown::Missing),
             (_, Some(_)) => None,
         };
+        if breakdown.is_none() {
+            let longest = self.item.run.longest_check_ms.entry(check).or_default();
+            *longest = report.wall_ms.max(*longest);
+        }
         let Role::Check { tree, .. } = job.role else {
             let known =
                 if let Some(Reading::AtBase { findings, .. }) = report.reading { findings } else { None };

@@ -121,9 +121,19 @@ impl Step {
         self.start();
     }
 
-    pub(super) fn ticket_read(&mut self, ticket: Ticket) {
-        let known = &self.item.request.ticket;
-        if matches!(self.item.phase, Phase::Waiting { .. }) && *known != ticket {
+    /// An outsider's text stays as a writer vouched for it, since whoever retries may not have seen an edit.
+    pub(super) fn ticket_read(&mut self, mut ticket: Ticket) {
+        if !matches!(self.item.phase, Phase::Waiting { .. }) {
+            return;
+        }
+        let known = &self.item.request.clone().ticket;
+        if ticket.outsider && (&known.title, &known.body) != (&ticket.title, &ticket.body) {
+            let why = "the ticket's author has no write access, so its new text is not used; for that, cancel \
+                       this item and run the ticket again";
+            self.log("ticket_read", why, json!({}));
+            ticket = Ticket { labels: ticket.labels, ..known.clone() };
+        }
+        if *known != ticket {
             self.item.run.ticket_changed |= (&known.title, &known.body) != (&ticket.title, &ticket.body);
             self.log("ticket_read", "the ticket has changed", json!({ "labels": ticket.labels }));
             Arc::make_mut(&mut self.item.request).ticket = ticket;
@@ -135,7 +145,7 @@ impl Step {
         if let Purpose::Land(cars) = &self.item.request.clone().purpose {
             self.depart(cars);
         } else if plan.require_criteria && ticket.criteria.is_empty() {
-            let fix = match ticket.number {
+            let fix = match ticket.number.filter(|_| !ticket.outsider) {
                 Some(_) => "add a checklist to the ticket, and retry",
                 None => "add a checklist to the ticket, cancel this item and submit it again",
             };
@@ -158,7 +168,11 @@ impl Step {
             }
             (Command::Cancel, _) => {
                 self.set_outcome(Outcome::Aborted);
-                self.end(End::Closed, format!("cancelled by {by}"));
+                let is_pushing =
+                    matches!(self.item.phase, Phase::Publishing { .. }) && self.item.push.is_some();
+                let late =
+                    if is_pushing { ", after its push had begun; the branch may still appear" } else { "" };
+                self.end(End::Closed, format!("cancelled by {by}{late}"));
             }
             (
                 Command::Resume { guidance },
@@ -227,13 +241,13 @@ impl Step {
             judged.other_holds.extend(match what {
                 Approvable::ChangedTests => Some(format!("{}; {by} approved that", checks::CHANGED_TESTS)),
                 Approvable::FailedReview => Some(format!("it failed review; {by} approved it")),
-                Approvable::OutsiderTicket => None,
+                Approvable::OutsiderTicket | Approvable::DroppedContent => None,
             });
         }
         match what {
             Approvable::ChangedTests => self.follow_up(FollowUp::Checks),
             Approvable::FailedReview => self.converged(),
-            Approvable::OutsiderTicket => self.propose(),
+            Approvable::OutsiderTicket | Approvable::DroppedContent => self.propose(),
         }
     }
 }

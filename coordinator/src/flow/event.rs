@@ -78,6 +78,8 @@ pub enum JobEvent {
     Granted(Granted),
     /// Its total so far.
     Spent(Usage),
+    /// An estimate of the requests that it has under way.
+    InFlight(Usage),
     /// It will never report.
     Lost(String),
     /// The lane has nothing left to spend today.

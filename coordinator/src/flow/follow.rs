@@ -61,7 +61,8 @@ impl Step {
     pub(super) fn observed(&mut self, seen: Observation) {
         if matches!(self.item.phase, Phase::Waiting { .. }) {
             self.item.task_at = Some(self.now + RERUN_LOOK);
-            if (seen.ci == Verdict::Green && seen.objections.is_empty()) || seen.state != PullState::Open {
+            let is_settled = seen.ci == Verdict::Green && seen.objections.is_empty();
+            if is_settled || seen.base_dropped || seen.state != PullState::Open {
                 self.follow(seen.head, false);
             }
         }

@@ -1,5 +1,7 @@
 //! Queueing jobs, and what becomes of them whatever their role.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::step::Step;
@@ -27,7 +29,16 @@ impl Step {
         self.item.ledger.jobs += 1;
         let (number, usage) = (self.item.ledger.jobs, Usage::default());
         if let Phase::Working { jobs, .. } = &mut self.item.phase {
-            jobs.push(Job { number, role, queued_at: self.now, grant: None, usage, parked, unstored: None });
+            jobs.push(Job {
+                number,
+                role,
+                queued_at: self.now,
+                grant: None,
+                usage,
+                in_flight: usage,
+                parked,
+                unstored: None,
+            });
         }
         number
     }
@@ -53,8 +64,12 @@ impl Step {
             }
             JobEvent::Spent(total) => {
                 let more = total.minus(job.usage);
-                job.usage = job.usage.plus(more);
+                (job.usage, job.in_flight) = (job.usage.plus(more), Usage::default());
                 self.spend(more);
+                return Ok(());
+            }
+            JobEvent::InFlight(estimate) => {
+                job.in_flight = estimate;
                 return Ok(());
             }
             JobEvent::Unstored { reason, patience } => {
@@ -74,7 +89,7 @@ impl Step {
             }
             JobEvent::Deferred(reason) => {
                 self.withdraw(number, Withdrawal::Kill);
-                self.wait_out(role, &reason);
+                self.wait_out(role, &reason, Duration::ZERO);
             }
             JobEvent::OverDailyCap => {
                 self.withdraw(number, Withdrawal::Ended);
@@ -91,8 +106,11 @@ impl Step {
     }
 
     fn withdraw(&mut self, number: u32, how: Withdrawal) {
-        self.take_job(number);
-        self.effect(Effect::Withdraw { number, kill: matches!(how, Withdrawal::Kill) });
+        let kill = matches!(how, Withdrawal::Kill);
+        if let Some(job) = self.take_job(number).filter(|_| kill) {
+            self.spend(job.in_flight);
+        }
+        self.effect(Effect::Withdraw { number, kill });
     }
 
     fn granted(&mut self, number: u32, role: Role, grant: &Granted) {
@@ -108,7 +126,7 @@ impl Step {
         self.log(kind, format!("{} started on {}", role.describe(&self.item), grant.worker), data);
     }
 
-    fn spend(&mut self, more: Usage) {
+    pub(super) fn spend(&mut self, more: Usage) {
         if !more.is_zero() {
             self.item.ledger.usage = self.item.ledger.usage.plus(more);
             self.effect(Effect::Spend(more));
@@ -143,7 +161,7 @@ impl Step {
         }
         match &report.ending {
             Ending::WorkerFault(reason) => return self.lost(job.role, reason),
-            Ending::Unavailable(reason) => return self.wait_out(job.role, reason),
+            Ending::Unavailable(reason) => return self.wait_out(job.role, reason, Duration::ZERO),
             Ending::Refused(_) if job.role.grant(&self.item.basis.plan).is_none() => {
                 return self.lost(job.role, "it reported a provider's limit, and had no provider");
             }
@@ -151,7 +169,9 @@ impl Step {
         }
         let run = &mut self.item.run;
         run.lost = 0;
-        run.stalled_since.take_if(|_| !report.got_no_answer());
+        if !report.got_no_answer() {
+            (run.outage, run.limited_since) = (None, None);
+        }
         for (name, pin) in &report.pins {
             run.pins.entry(name.clone()).or_insert_with(|| pin.clone());
         }
@@ -189,6 +209,7 @@ impl Report {
     pub fn got_no_answer(&self) -> bool {
         matches!(self.ending, Ending::Refused(_)) && self.usage.output_tokens == 0
     }
+
     /// What the log keeps of every job.
     pub(super) fn record(&self, job: &Job) -> serde_json::Value {
         let worker = job.grant.as_ref().map(|grant| &grant.worker);

@@ -15,6 +15,9 @@ pub(super) const AUDIT_QUEUED: Duration = Duration::from_secs(3600);
 /// How often to look whether an item's side-by-side checks keep others out, or its daily cap has been raised.
 const AUDIT_SOON: Duration = Duration::from_secs(5);
 
+/// How often to look whether a lone check, with the others of its repository, keeps another repository out.
+const AUDIT_CHECK: Duration = Duration::from_secs(20);
+
 /// A hold on a daily budget outlasts the last item that audits it by this long.
 const DAILY_HOLD: Duration = Duration::from_secs(300);
 
@@ -24,9 +27,22 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(86_400);
 const LIMIT_PATIENCE: Duration = Duration::from_secs(35 * 86_400);
 
+/// A failure this long after the last one is a new outage.
+const SAME_OUTAGE: Duration = Duration::from_secs(3600);
+
+/// When a paused account is tried again, other jobs get this long to go before the one that paused it.
+const HEAD_START: Duration = Duration::from_secs(4);
+
 impl Job {
-    fn is_running_check(&self, item: &Item) -> bool {
+    pub fn is_running_check(&self, item: &Item) -> bool {
         self.grant.is_some() && self.role.check(&item.basis.plan).is_some()
+    }
+}
+
+impl Item {
+    /// Since when its jobs have kept meeting something that is down.
+    pub fn outage_since(&self, now: Time) -> Option<Time> {
+        self.run.outage.filter(|(_, last)| now.since(*last) < SAME_OUTAGE).map(|(first, _)| first)
     }
 }
 
@@ -37,6 +53,7 @@ impl Step {
         let due = |job: &Job| match (&job.parked, &job.grant) {
             (Some(delay), _) => delay.until,
             (None, Some(_)) if side_by_side => self.now + AUDIT_SOON,
+            (None, Some(_)) if job.is_running_check(item) => self.now + AUDIT_CHECK,
             (None, Some(_)) => self.now + AUDIT_RUNNING,
             (None, None) => self.now + AUDIT_QUEUED,
         };
@@ -48,31 +65,37 @@ impl Step {
         self.add_job(role, Some(Delay { reason, until: self.now + pause }));
     }
 
-    /// How long the run has been kept from working, unless that is too long and has ended it.
-    fn stalled(&mut self, patience: Duration, reason: &str) -> Option<Duration> {
-        let waited = self.now.since(*self.item.run.stalled_since.get_or_insert(self.now));
-        if waited > patience {
+    /// Hands the item to a person if it has waited too long, and says whether it did.
+    fn gives_up(&mut self, since: Time, patience: Duration, reason: &str) -> bool {
+        let is_too_long = self.now.since(since) > patience;
+        if is_too_long {
             let patience = humantime::format_duration(patience);
             self.escalate(
                 Outcome::Error,
                 format!("gave up after {patience}: {}", prompt::with_output(reason)),
             );
         }
-        (waited <= patience).then_some(waited)
+        is_too_long
     }
 
     /// No attempt is spent. The pause grows, so that a job which alone keeps failing leaves its slot to others.
-    pub(super) fn wait_out(&mut self, role: Role, reason: &str) {
-        let Some(waited) = self.stalled(OUTAGE_PATIENCE, reason) else { return };
-        self.log("postponed", format!("will try again: {reason}"), json!({ "reason": reason }));
-        self.park(role, format!("another try: {reason}"), (waited / 2).min(LONGEST_PAUSE));
+    pub(super) fn wait_out(&mut self, role: Role, reason: &str, extra: Duration) {
+        let since = self.item.outage_since(self.now).unwrap_or(self.now);
+        self.item.run.outage = Some((since, self.now));
+        if !self.gives_up(since, OUTAGE_PATIENCE, reason) {
+            self.log("postponed", format!("will try again: {reason}"), json!({ "reason": reason }));
+            let pause = (self.now.since(since) / 2).min(LONGEST_PAUSE) + extra;
+            self.park(role, format!("another try: {reason}"), pause);
+        }
     }
 
     /// The account's pause keeps the job from the workers that share it, and from no others.
     pub(super) fn refused_by_provider(&mut self, role: Role, trouble: &ProviderTrouble) {
         if trouble.cause == Cause::Outage {
-            self.wait_out(role, &trouble.reason);
-        } else if self.stalled(LIMIT_PATIENCE, &trouble.reason).is_some() {
+            return self.wait_out(role, &trouble.reason, HEAD_START);
+        }
+        let since = *self.item.run.limited_since.get_or_insert(self.now);
+        if !self.gives_up(since, LIMIT_PATIENCE, &trouble.reason) {
             self.log("held", trouble.reason.clone(), json!({ "cause": trouble.cause }));
             self.enqueue(role);
         }
@@ -102,7 +125,7 @@ impl Step {
             let reason = if is_spent && job.role.grant(&self.item.basis.plan).is_some() {
                 Some(daily_wait(self.now))
             } else {
-                (stored >= share).then(|| YIELDS.into())
+                (stored >= share && job.role.check(&self.item.basis.plan).is_some()).then(|| YIELDS.into())
             };
             if reason.is_none() {
                 stored += 1;

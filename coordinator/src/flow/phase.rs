@@ -99,6 +99,7 @@ pub enum Approvable {
     ChangedTests,
     FailedReview,
     OutsiderTicket,
+    DroppedContent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,9 +12,17 @@ use crate::ids::ObjectId;
 impl Step {
     pub(super) fn propose(&mut self) {
         let item = &self.item;
-        let approved =
-            item.judged.as_ref().is_some_and(|judged| judged.approved.contains(&Approvable::OutsiderTicket));
-        if item.request.ticket.outsider && item.lineage.fork.is_none() && !approved {
+        let approved = |what| item.judged.as_ref().is_some_and(|judged| judged.approved.contains(&what));
+        if !item.lineage.from_dropped.is_empty() && !approved(Approvable::DroppedContent) {
+            let (target, files) = (&item.lineage.target, prompt::bullets(&item.lineage.from_dropped));
+            let reason =
+                format!("the change may bring back what was force-pushed off {target}, from:\n{files}");
+            return self.wait(Ask::Approval(Approvable::DroppedContent), reason);
+        }
+        if item.request.ticket.outsider
+            && item.lineage.fork.is_none()
+            && !approved(Approvable::OutsiderTicket)
+        {
             let reason = "the ticket's author has no write access, and a push would start CI on unread code";
             return self.wait(Ask::Approval(Approvable::OutsiderTicket), reason.into());
         }
@@ -50,6 +58,7 @@ impl Step {
             format!("{} no longer holds the commit that the change stands on", self.item.lineage.target),
         );
     }
+
     pub(super) fn rules_changed(&mut self, rules: Rules, verdict: Verdict) {
         let refusals = verdict.reasons(Decision::Refused);
         let data =
@@ -101,6 +110,7 @@ impl Step {
         let lineage = &mut self.item.lineage;
         (lineage.parent, lineage.merged, lineage.replaces, lineage.branch_exists) =
             (commit, None, None, true);
+        lineage.from_dropped.clear();
         let Some(pull) = pull else {
             return self
                 .end(End::Pushed, format!("the branch {} is ready for review", self.item.lineage.branch));

@@ -75,8 +75,8 @@ pub(super) struct Step {
     effects: Vec<Effect>,
 }
 
-/// About two hours of tries. What fails for longer is unlikely to mend itself.
-pub(super) const MOST_FAILURES: u32 = 128;
+/// About a day of tries. What fails for longer is unlikely to mend itself.
+pub(super) const MOST_FAILURES: u32 = 1450;
 
 /// The wait after the nth failure in a row: from a quarter of a second to a minute.
 pub(super) fn backoff(failures: u32) -> Duration {
@@ -124,8 +124,10 @@ impl Step {
     /// Changes phase, stops the jobs of the old one, and makes the new one's task due.
     pub fn enter(&mut self, phase: Phase) {
         if let Phase::Working { jobs, .. } = std::mem::replace(&mut self.item.phase, phase) {
-            let stored = jobs.iter().filter(|job| job.parked.is_none());
-            self.effects.extend(stored.map(|job| Effect::Withdraw { number: job.number, kill: true }));
+            for job in jobs.iter().filter(|job| job.parked.is_none()) {
+                self.spend(job.in_flight);
+                self.effect(Effect::Withdraw { number: job.number, kill: true });
+            }
         }
         self.item.epoch += 1;
         self.item.task_at = Some(self.now);

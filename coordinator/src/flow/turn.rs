@@ -191,15 +191,20 @@ impl Step {
 }
 
 impl Item {
-    /// How long a job may run. A check that hangs must leave time for the turn that mends it.
+    /// How long a job may run. A check that the change hangs must leave time for the turn that mends it, and one
+    /// that is only slow must not pass for hung.
     pub fn time_for(&self, role: Role) -> std::time::Duration {
         let left = self.wall_left();
-        match role.check(&self.basis.plan).map(|check| check.timeout) {
-            Some(Some(timeout)) => timeout.0.min(left),
-            Some(None) => left / 2,
-            None => left,
+        match (role.check(&self.basis.plan).map(|check| check.timeout), role) {
+            (Some(Some(timeout)), _) => timeout.0.min(left),
+            (Some(None), Role::Check { check, .. } | Role::FixTests { check, .. }) => {
+                let longest = self.run.longest_check_ms.get(&check).copied().unwrap_or_default();
+                std::time::Duration::from_millis(longest).saturating_mul(2).clamp(left / 2, left)
+            }
+            _ => left,
         }
     }
+
     pub fn wall_left(&self) -> std::time::Duration {
         self.basis.plan.budgets.wall.0.saturating_sub(std::time::Duration::from_millis(self.run.wall_ms))
     }

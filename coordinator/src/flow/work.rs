@@ -60,6 +60,9 @@ pub struct Lineage {
     /// A head of Gantry's own that the next push overwrites, since its base has left the target branch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<ObjectId>,
+    /// Files of dropped commits that the change had edited, moved or copied, and so may bring back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_dropped: Vec<String>,
     /// The repository that holds `branch`, when it is a fork.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fork: Option<String>,
@@ -113,14 +116,20 @@ pub struct Run {
     /// How each check ended at the base, where it has run there.
     #[serde(skip_serializing_if = "is_default")]
     pub base_breakdowns: BTreeMap<usize, Option<Breakdown>>,
+    /// The longest that each check has taken to reach a verdict.
+    #[serde(skip_serializing_if = "is_default")]
+    pub longest_check_ms: BTreeMap<usize, u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub failed_reviews: u32,
     /// By name, the images of the run's first job. A tag that moves later changes nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub pins: BTreeMap<String, ImagePin>,
-    /// Since when every job has met something that was down.
+    /// When jobs first and last met something that was down, if none has worked since.
     #[serde(skip_serializing_if = "is_default")]
-    pub stalled_since: Option<Time>,
+    pub outage: Option<(Time, Time)>,
+    /// Since when the provider has turned every job away for a limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limited_since: Option<Time>,
     /// The conversation knows an older ticket.
     #[serde(skip_serializing_if = "is_default")]
     pub ticket_changed: bool,
@@ -244,6 +253,9 @@ pub struct Job {
     pub grant: Option<Granted>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
+    /// Charged if the job is stopped or lost, since the provider's count then never arrives.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_flight: Usage,
     /// It is in no queue, and holds no slot, until an audit lets it go on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parked: Option<Delay>,

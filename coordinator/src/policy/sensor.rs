@@ -52,12 +52,14 @@ pub struct Findings {
     fingerprints: BTreeSet<String>,
     /// How often each fingerprint came, if more than once. A baseline knows only its `total`.
     repeats: Option<BTreeMap<String, usize>>,
+    /// A higher one is how most tools tell a crash from findings. A baseline has none.
+    exit_code: Option<i32>,
 }
 
 impl Findings {
     /// `None` unless the run failed in the ordinary way, with all its output kept and at least one finding.
     pub fn of(check: &Check, run: &Run) -> Option<Self> {
-        Some(Self::from_lines(&finding_lines(check, run)?))
+        Some(Self { exit_code: Some(run.exit_code), ..Self::from_lines(&finding_lines(check, run)?) })
     }
 
     fn from_lines(lines: &[(String, String)]) -> Self {
@@ -67,7 +69,7 @@ impl Findings {
         times.retain(|_, _| !truncated);
         let fingerprints = times.keys().cloned().collect();
         times.retain(|_, times| *times > 1);
-        Self { count, total: lines.len(), truncated, fingerprints, repeats: Some(times) }
+        Self { count, total: lines.len(), truncated, fingerprints, repeats: Some(times), exit_code: None }
     }
 
     /// Whether it accounts for every finding of `found` that has this fingerprint.
@@ -89,6 +91,7 @@ pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
         126 | 127 => return Status::CouldNotRun,
         _ => {}
     }
+    let forgiven = forgiven.filter(|it| it.exit_code.is_none_or(|code| run.exit_code <= code));
     let Some((forgiven, mut lines)) =
         forgiven.and_then(|forgiven| Some((forgiven, finding_lines(check, run)?)))
     else {
@@ -214,7 +217,10 @@ pub fn baseline<'a>(
             let fingerprints = entry.fingerprints.unwrap_or_default();
             let count = entry.count.unwrap_or(fingerprints.len());
             let (total, truncated) = (entry.total.unwrap_or(count), entry.truncated.unwrap_or(false));
-            forgiven.insert(entry.sensor, Findings { count, total, truncated, fingerprints, repeats: None });
+            forgiven.insert(
+                entry.sensor,
+                Findings { count, total, truncated, fingerprints, ..Findings::default() },
+            );
         }
     }
     Ok(forgiven)

@@ -55,8 +55,14 @@ pub enum Access {
 
 /// A failure that another try will not mend.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Lasting(pub String);
+pub enum Lasting {
+    /// The other side will not give or take what was asked.
+    #[error("{0}")]
+    Refused(String),
+    /// What was named as a repository is none, or has no commit to start from.
+    #[error("{0}")]
+    Unusable(String),
+}
 
 /// A repository that git reaches by ssh or its own protocol is served over HTTPS by the same host.
 pub fn web_address(remote: &str) -> Option<url::Url> {
@@ -186,7 +192,7 @@ pub(super) fn succeeded(output: std::process::Output) -> Result<String> {
         let said =
             format!("git: {}", output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" "));
         if REFUSALS.iter().any(|words| said.contains(words)) {
-            bail!(Lasting(said));
+            bail!(Lasting::Refused(said));
         }
         bail!(said);
     }

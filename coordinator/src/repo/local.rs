@@ -14,9 +14,11 @@ pub const DETACHED: &str = "HEAD";
 pub(super) fn open(path: &Path) -> Result<git2::Repository> {
     git2::Repository::open(path).or_else(|error| match error.code() {
         git2::ErrorCode::NotFound => {
-            bail!(Lasting("it is not a git repository; give a repository's top folder, or its URL".into()))
+            bail!(Lasting::Unusable(
+                "it is not a git repository; give a repository's top folder, or its URL".into()
+            ))
         }
-        _ => bail!(Lasting(error.message().into())),
+        _ => bail!(Lasting::Unusable(error.message().into())),
     })
 }
 
@@ -24,7 +26,7 @@ pub(super) fn open(path: &Path) -> Result<git2::Repository> {
 pub(super) fn default_branch(git: &git2::Repository) -> Result<Branch> {
     let names = if git.is_bare() { &["HEAD", "refs/heads/main", "refs/heads/master"][..] } else { &["HEAD"] };
     let Some(head) = names.iter().find_map(|name| git.find_reference(name).ok()?.resolve().ok()) else {
-        bail!(Lasting("its branch has no commits; make a first one, or check out another".into()));
+        bail!(Lasting::Unusable("its branch has no commits; make a first one, or check out another".into()));
     };
     let name =
         if head.is_branch() { String::from_utf8_lossy(head.shorthand_bytes()) } else { DETACHED.into() };

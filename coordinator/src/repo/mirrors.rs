@@ -149,3 +149,26 @@ fn limit_mapping() {
         tracing::warn!(%error, "cannot limit libgit2's memory");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_has_not_been_used_for_long_is_removed_and_the_rest_stays() {
+        let root = tempfile::tempdir().unwrap();
+        let mirrors = Mirrors::new(root.path().into(), "gantry");
+        let [used, unused] = ["used", "unused"].map(|url| mirrors.open(url, "").unwrap().kept);
+        let git = git2::Repository::open_bare(&*used).unwrap();
+        let [recent, old] = [keeping("recent", 1), keeping("old", 2)];
+        for name in [&recent, &old] {
+            git.reference(name, git.blob(b"kept").unwrap(), false, "").unwrap();
+        }
+        File::open(&*unused).unwrap().set_modified(SystemTime::now() - 2 * UNUSED_FOR).unwrap();
+
+        mirrors.open("used", "").unwrap();
+        mirrors.remove_unused().unwrap();
+        assert_eq!([recent, old].map(|name| git.refname_to_id(&name).is_ok()), [true, false]);
+        assert_eq!([used.exists(), unused.exists()], [true, false]);
+    }
+}

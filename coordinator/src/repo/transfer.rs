@@ -115,7 +115,7 @@ impl Mirror {
         let mut values = values_of(&listing, "HEAD");
         let name = values.next().and_then(|value| value.strip_prefix("ref: refs/heads/"));
         let Some((name, commit)) = name.zip(values.next()) else {
-            bail!(Lasting("it has no default branch; push a first commit".into()));
+            bail!(Lasting::Unusable("it has no default branch; push a first commit".into()));
         };
         let has_prefix = values_of(&listing, &self.transfers.prefix).next().is_some();
         Ok((Branch { name: name.to_owned(), commit: commit.parse()? }, has_prefix))

@@ -9,7 +9,7 @@ use crate::flow::{Cause, Usage};
 use crate::ids::{JobId, Time};
 use crate::policy::Provider;
 
-const PAUSES: &str = "gantry:account_pauses";
+pub(super) const PAUSES: &str = "gantry:account_pauses";
 
 /// A credential at an upstream, which several workers may share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

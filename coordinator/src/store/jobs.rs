@@ -58,7 +58,7 @@ impl Store {
             }
         }
         found.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let pauses = pauses.iter().filter_map(|pause| readable("gantry:account_pauses", pause));
+        let pauses = pauses.iter().filter_map(|pause| readable(super::accounts::PAUSES, pause));
         let in_force = pauses.filter(|pause: &AccountPause| pause.until > self.now()).collect();
         Ok((found.into_iter().map(|(_, queued)| queued).collect(), in_force))
     }
@@ -92,6 +92,11 @@ impl Store {
         let (token, worker): (Option<String>, Option<String>) =
             self.redis().hmget(format!("gantry:job:{}", lease.job), &["token", "worker"]).await?;
         Ok(worker.filter(|_| token.as_ref() == Some(&lease.token)))
+    }
+
+    pub async fn running_jobs(&self) -> Result<Vec<JobId>> {
+        let jobs: Vec<String> = self.glance().zrange("gantry:leases", 0, -1).await?;
+        Ok(jobs.iter().filter_map(|job| job.parse().ok()).collect())
     }
 
     pub async fn missing_jobs(&self, jobs: &[JobId]) -> Result<Vec<JobId>> {

@@ -49,10 +49,15 @@ pub struct Full {
 
 impl Store {
     /// Gives the item all the slots, or none of them and a place in line.
-    pub async fn admit(&self, item: &Item, slots: Vec<(Slot, u32)>) -> Result<Option<Full>> {
+    pub async fn admit(
+        &self,
+        item: &Item,
+        slots: Vec<(Slot, u32)>,
+        goes_first: bool,
+    ) -> Result<Option<Full>> {
         let mut script = script!("admit");
         // Equal ranks sort by id, which is by age.
-        script.arg(item.id.to_string()).arg(priority_rank(item));
+        script.arg(item.id.to_string()).arg(if goes_first { -1 } else { priority_rank(item) });
         for (slot, limit) in &slots {
             script.arg(slot_name(slot)).arg(limit);
         }

@@ -172,7 +172,7 @@ async fn a_worker_touches_only_the_jobs_that_it_holds_and_their_source() {
 
     let have = Objects { have: vec![earlier.clone()], have_history: vec![earlier] };
     let fetch = v1::FetchSourceRequest { lease: job.lease.clone(), want: Some(Want::Objects(have)) };
-    let spend = v1::SpendRequest { lease: job.lease.clone(), usage: None, next: None };
+    let spend = v1::SpendRequest { lease: job.lease.clone(), ..Default::default() };
     assert_eq!(other.client.fetch_source(fetch.clone()).await.unwrap_err().code(), Code::Aborted);
     assert_eq!(other.client.spend(spend).await.unwrap_err().code(), Code::Aborted);
     assert_eq!(other.report(&job, &[("made", "made")]).await.unwrap_err().code(), Code::Aborted);

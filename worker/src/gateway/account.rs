@@ -36,8 +36,8 @@ pub struct Account {
     pub usage: Usage,
     /// The cost before rounding, in millionths of `cost_micros`.
     exact_cost: u128,
-    held: Reservation,
-    pub in_flight: usize,
+    /// The calls in flight: what is held for each, and an estimate of its prompt.
+    open: Vec<(Reservation, Usage)>,
     pub last_prompt: Prompt,
     output_by_model: BTreeMap<String, u64>,
     outages: u32,
@@ -54,9 +54,8 @@ impl Account {
             allowance: grant.allowance.unwrap_or_default(),
             usage: Usage::default(),
             exact_cost: 0,
-            held: Reservation::default(),
+            open: Vec::new(),
             last_prompt: Prompt::default(),
-            in_flight: 0,
             output_by_model: BTreeMap::new(),
             outages: 0,
             last_failure: None,
@@ -74,9 +73,46 @@ impl Account {
         }
     }
 
+    pub fn in_flight(&self) -> usize {
+        self.open.len()
+    }
+
+    fn held(&self) -> Reservation {
+        let sum = |part: fn(&Reservation) -> u64| self.open.iter().map(|(held, _)| part(held)).sum();
+        Reservation { tokens: sum(|held| held.tokens), cost_micros: sum(|held| held.cost_micros) }
+    }
+
+    fn likely_prompt(&self, call: &Call) -> Usage {
+        let tokens = self.last_prompt.grown_to(call);
+        let cost =
+            prices::rates(&self.prices, &call.model, tokens.prompt()).map(|rates| rates.exact_cost(tokens));
+        Usage {
+            input_tokens: tokens.input,
+            cache_read_tokens: tokens.cache_read.min(MAX_RESERVED),
+            cost_micros: micros(cost.unwrap_or(0)).min(MAX_RESERVED),
+            requests: 1,
+            unpriced_requests: u32::from(cost.is_none()),
+            ..Usage::default()
+        }
+    }
+
+    /// What the provider charges for the calls in flight and the `next`, even if no answer is ever read.
+    pub fn owed(&self, next: Option<&Call>) -> Usage {
+        let prompts =
+            self.open.iter().map(|(_, prompt)| *prompt).chain(next.map(|call| self.likely_prompt(call)));
+        prompts.fold(Usage::default(), |sum, more| Usage {
+            input_tokens: sum.input_tokens + more.input_tokens,
+            cache_read_tokens: sum.cache_read_tokens + more.cache_read_tokens,
+            cost_micros: sum.cost_micros + more.cost_micros,
+            requests: sum.requests + more.requests,
+            unpriced_requests: sum.unpriced_requests + more.unpriced_requests,
+            ..sum
+        })
+    }
+
     /// Under a shared cap a job has one reservation, and so one call at a time.
     pub fn has_reservation(&self) -> bool {
-        self.allowance.shared && self.in_flight > 0
+        self.allowance.shared && !self.open.is_empty()
     }
 
     /// A call starts only while the allowance covers the worst case of the others, so at most one passes a cap.
@@ -93,7 +129,7 @@ impl Account {
         }
         if let Some(end) = &self.halt {
             return Admission::Halted(end.clone());
-        } else if self.has_reservation() || (self.in_flight > 0 && self.past_cap(self.held).is_some()) {
+        } else if self.has_reservation() || (!self.open.is_empty() && self.past_cap(self.held()).is_some()) {
             return Admission::Wait;
         } else if !is_current && (self.allowance.shared || spent.is_some()) {
             return Admission::Ask;
@@ -101,9 +137,7 @@ impl Account {
             return Admission::Crowded;
         }
         let worst = self.worst_case(call);
-        self.held.tokens += worst.tokens;
-        self.held.cost_micros += worst.cost_micros;
-        self.in_flight += 1;
+        self.open.push((worst, self.likely_prompt(call)));
         Admission::Go(worst)
     }
 
@@ -123,9 +157,7 @@ impl Account {
 
     /// Ends an admitted call.
     pub fn release(&mut self, held: Reservation) {
-        self.held.tokens -= held.tokens;
-        self.held.cost_micros -= held.cost_micros;
-        self.in_flight -= 1;
+        self.open.extract_if(.., |(open, _)| *open == held).next();
     }
 
     /// Notes how a call went. `tokens` is `None` when the provider did no work.

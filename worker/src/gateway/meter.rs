@@ -41,6 +41,15 @@ pub struct Prompt {
     pub tokens: u64,
 }
 
+impl Prompt {
+    /// An estimate of the job's next prompt, which repeats this one and adds to it.
+    pub fn grown_to(self, call: &Call) -> Tokens {
+        let repeated = Some(self).filter(|previous| previous.bytes <= call.body_bytes).unwrap_or_default();
+        let input = (call.body_bytes - repeated.bytes).div_ceil(BYTES_PER_TOKEN);
+        Tokens { input, cache_read: repeated.tokens, ..Tokens::default() }
+    }
+}
+
 pub struct Meter {
     route: Route,
     streamed: bool,
@@ -55,7 +64,6 @@ pub struct Meter {
     counted: Option<Tokens>,
     /// Whether `counted` is the provider's last word.
     complete: bool,
-
     error: Option<Value>,
 }
 
@@ -112,22 +120,18 @@ struct Lifetimes {
 }
 
 impl Meter {
-    /// `previous` is the job's last answered request. An agent's next one repeats it, and adds to it.
+    /// `previous` is the job's last answered request.
     pub fn new(call: &Call, streamed: bool, previous: Prompt) -> Self {
-        let repeated =
-            Some(previous).filter(|previous| previous.bytes <= call.body_bytes).unwrap_or_default();
-        let input = (call.body_bytes - repeated.bytes).div_ceil(BYTES_PER_TOKEN);
         Self {
             route: call.route,
             streamed,
             hide_usage: call.hide_usage && streamed,
-            estimate: Tokens { input, cache_read: repeated.tokens, ..Tokens::default() },
+            estimate: previous.grown_to(call),
             deltas: 0,
             written_bytes: 0,
             pending: Vec::new(),
             counted: None,
             complete: false,
-
             error: None,
         }
     }
@@ -161,7 +165,7 @@ impl Meter {
         } else if let Ok(answer) = serde_json::from_slice(&rest) {
             self.read(answer);
         }
-        if self.counted.is_none() && self.deltas == 0 && self.error.is_some() {
+        if !self.complete && self.deltas == 0 && self.error.is_some() {
             return (Tokens::default(), self.error);
         }
         let mut tokens = self.counted.unwrap_or(self.estimate);

@@ -35,8 +35,14 @@ pub const CLAUDE_FAMILIES: [&str; 3] = ["haiku", "sonnet", "opus"];
 /// Where a job reports its spend.
 #[async_trait::async_trait]
 pub trait Ledger: Send + Sync {
-    /// Takes the job's total so far and what to reserve for it, and returns what it may spend in all.
-    async fn spend(&self, usage: Usage, next: Option<Reservation>) -> anyhow::Result<Allowance>;
+    /// Takes the job's total so far, an estimate of its calls in flight and what to reserve for the next. Returns
+    /// what it may spend in all.
+    async fn spend(
+        &self,
+        usage: Usage,
+        in_flight: Usage,
+        next: Option<Reservation>,
+    ) -> anyhow::Result<Allowance>;
 }
 
 /// Shared by all of a worker's jobs. Cheap to clone.

@@ -105,7 +105,7 @@ impl Session {
     /// the job ends whatever the agent claims, or `None` when the gateway has no objection.
     pub async fn finish(&self) -> Option<End> {
         self.shared.ended.cancel();
-        self.shared.when(|account| (account.in_flight == 0).then(|| account.verdict())).await
+        self.shared.when(|account| (account.in_flight() == 0).then(|| account.verdict())).await
     }
 }
 
@@ -141,13 +141,17 @@ impl Shared {
         // The call has a task of its own, so that it is counted even when the client hangs up.
         let (reply, replied) = oneshot::channel();
         tokio::spawn(async move {
-            Relay { shared: &self, call, held, started: std::time::SystemTime::now() }
-                .run(head, body, reply)
-                .await;
-            drop(permit);
-            self.ended
-                .run_until_cancelled(async { self.report(&**self.ledger.lock().await, None).await })
-                .await;
+            let report = || {
+                self.ended.run_until_cancelled(async { self.report(&**self.ledger.lock().await, None).await })
+            };
+            let relay = async {
+                Relay { shared: &self, call, held, started: std::time::SystemTime::now() }
+                    .run(head, body, reply)
+                    .await;
+                drop(permit);
+            };
+            tokio::join!(biased; relay, report());
+            report().await;
         });
         replied.await.unwrap_or_else(|_| refusal(StatusCode::GONE, "api_error", "the turn has ended"))
     }
@@ -159,13 +163,13 @@ impl Shared {
             let (mut admission, mut in_flight) = (Admission::Wait, 0);
             self.account.send_if_modified(|account| {
                 admission = account.admit(call, asked.take().map(|(_ledger, usage)| usage));
-                in_flight = account.in_flight;
+                in_flight = account.in_flight();
                 matches!(admission, Admission::Go(_) | Admission::Halted(_))
             });
             match admission {
                 Admission::Go(held) => return Ok(held),
                 Admission::Halted(end) => return Err(end),
-                Admission::Wait => self.when(|account| (account.in_flight < in_flight).then_some(())).await,
+                Admission::Wait => self.when(|account| (account.in_flight() < in_flight).then_some(())).await,
                 Admission::Crowded => self.pause(LEDGER_RETRY).await,
                 Admission::Ask => {
                     let ledger = self.ledger.lock().await;
@@ -187,13 +191,13 @@ impl Shared {
 
     /// Reserves the `next` call, and returns the total that the ledger accepted.
     async fn report(&self, ledger: &dyn Ledger, next: Option<&Call>) -> Option<Usage> {
-        let (usage, next) = {
+        let (usage, owed, next) = {
             let account = self.account.borrow();
             // Any report would replace the reservation of the call in flight.
             (!account.has_reservation())
-                .then(|| (account.usage, next.map(|call| account.worst_case(call))))?
+                .then(|| (account.usage, account.owed(next), next.map(|call| account.worst_case(call))))?
         };
-        let allowance = ledger.spend(usage, next).await;
+        let allowance = ledger.spend(usage, owed, next).await;
         let allowance =
             allowance.inspect_err(|error| tracing::debug!("cannot report spend: {error:#}")).ok()?;
         self.account.send_modify(|account| account.allowance = allowance);

@@ -27,7 +27,7 @@ struct Coordinator {
 
 #[async_trait::async_trait]
 impl Ledger for Coordinator {
-    async fn spend(&self, _: Usage, _: Option<Reservation>) -> anyhow::Result<Allowance> {
+    async fn spend(&self, _: Usage, _: Usage, _: Option<Reservation>) -> anyhow::Result<Allowance> {
         let away = self.outages.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
         anyhow::ensure!(away.is_err(), "the coordinator is away");
         Ok(*self.allowance.lock().unwrap())

@@ -180,7 +180,11 @@ fn signal(number: i32) -> Frame {
 
 fn unstarted(step: &Step, why: &[u8]) -> Failure {
     let (program, why) = (&step.argv[0], why.escape_ascii());
-    let detail =
-        format!("cannot start `{program}`: {why}; use an image that has it, or install it in `setup`");
+    // A program whose loader is missing is reported as missing itself.
+    let fix = match program.starts_with(crate::agent::AGENTS_DIR) {
+        true => "the agent needs an image with glibc, such as Debian",
+        false => "use an image that has it, or install it in `setup`",
+    };
+    let detail = format!("cannot start `{program}`: {why}; {fix}");
     Failure::new(FaultKind::MissingTool, detail)
 }

@@ -134,10 +134,20 @@ fn judge(status: &Status, lost: &CancellationToken) -> io::ErrorKind {
 
 #[async_trait::async_trait]
 impl Ledger for Remote {
-    async fn spend(&self, usage: Usage, next: Option<Reservation>) -> anyhow::Result<Allowance> {
+    async fn spend(
+        &self,
+        usage: Usage,
+        in_flight: Usage,
+        next: Option<Reservation>,
+    ) -> anyhow::Result<Allowance> {
         let mut backoff = Backoff::default();
         loop {
-            let request = SpendRequest { lease: Some(self.lease.clone()), usage: Some(usage), next };
+            let request = SpendRequest {
+                lease: Some(self.lease.clone()),
+                usage: Some(usage),
+                in_flight: Some(in_flight),
+                next,
+            };
             match self.client().await.spend(request).await {
                 Err(status) if judge(&status, &self.lost) == CONNECTION_LOST => backoff.pause().await,
                 answer => return Ok(answer?.into_inner()),

@@ -23,6 +23,7 @@ fn resolution(plan: Plan, base: ObjectId, tree: ObjectId) -> Resolution {
         branch: "gantry/issue-1".into(),
         branch_exists: false,
         replaces: None,
+        from_dropped: Vec::new(),
         fork: None,
     };
     Resolution { basis: Arc::new(Basis { plan, policy: base, harness: None }), lineage, obstacle: None }
@@ -63,6 +64,40 @@ fn a_providers_limit_on_a_job_with_no_provider_spends_attempts() {
     let plan = Plan { runner: policy::Runner::Command(Default::default()), ..Plan::default() };
     let limit = Report { ending: refusal(Cause::RateLimit), ..Report::default() };
     assert_eq!(after_reports(plan, vec![limit; 3]).state(), State::Quarantined);
+}
+
+#[test]
+fn an_outage_is_timed_from_its_own_start() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let refused = |item: &Item, cause, at| {
+        let report = Box::new(Report { ending: refusal(cause), ..Report::default() });
+        let mut item = item.clone();
+        let Phase::Working { jobs, .. } = &mut item.phase else { return item };
+        jobs[0].parked = None;
+        let event = Event::Job { number: jobs[0].number, event: JobEvent::Reported(report) };
+        step(&item, event, at).unwrap().item
+    };
+    let new = after_reports(Plan::default(), Vec::new());
+    for earlier in [Cause::NoCredit, Cause::Outage] {
+        let item = refused(&refused(&new, earlier, NOW), Cause::Outage, NOW + 48 * HOUR);
+        assert_eq!(item.state(), State::Ready, "{earlier:?}");
+    }
+    let down = (0..50).fold(new, |item, time| refused(&item, Cause::Outage, NOW + time * HOUR / 2));
+    assert_eq!(down.state(), State::Escalated);
+}
+
+#[test]
+fn a_check_has_time_for_as_long_as_it_has_taken_and_the_base_has_all_that_is_left() {
+    let minutes = |count: u64| Duration::from_secs(60 * count);
+    let mut plan = Plan { checks: vec![Check::default()], ..Plan::default() };
+    plan.budgets.wall = Period(minutes(30));
+    let mut item = after_reports(plan, Vec::new());
+    let check = Role::Check { check: 0, tree: ObjectId([1; 20]) };
+    assert_eq!(item.time_for(Role::BaseCheck { check: 0 }), minutes(30));
+    for (longest, expected) in [(0, 15), (1, 15), (10, 20), (20, 30)] {
+        item.run.longest_check_ms.insert(0, longest * 60_000);
+        assert_eq!(item.time_for(check), minutes(expected));
+    }
 }
 
 #[test]
@@ -177,6 +212,6 @@ fn a_check_has_half_of_the_time_that_is_left_unless_it_says_otherwise() {
         let checks = vec![Check { timeout: timeout.map(Period::from_secs), ..Check::default() }];
         let turn = Report { wall_ms: 20 * 60_000, ..Report::default() };
         let item = after_reports(Plan { checks, ..Plan::default() }, vec![turn]);
-        assert_eq!(item.time_for(Role::BaseCheck { check: 0 }).as_secs(), minutes * 60);
+        assert_eq!(item.time_for(Role::Check { check: 0, tree: ObjectId([1; 20]) }).as_secs(), minutes * 60);
     }
 }

@@ -180,7 +180,8 @@ impl<'a> Builder<'a> {
                     }
                     Entry::Occupied(position) => {
                         let (_, first) = &mut entries[*position.get()];
-                        let message = format!("this key is already set on line {}; keep one", first.line);
+                        let message =
+                            format!("this key is already set on line {}; merge the two", first.line);
                         *first = Node { value: Value::Broken(message), ..node };
                     }
                 },

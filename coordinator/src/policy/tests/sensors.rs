@@ -22,6 +22,7 @@ fn only_known_findings_are_forgiven() {
         (&lint, run(1, "b.go:3: older\nc.go:1: new"), fail(&["c.go:1: new"])),
         (&lint, run(1, "panic"), fail(&[])),
         (&lint, Run { cut: true, ..run(1, "b.go:3: older") }, fail(&[])),
+        (&lint, run(2, "b.go:3: older\npanic"), fail(&[])),
         (&lint, run(137, "b.go:3: older"), fail(&[])),
         (&lint, run(127, "b.go:3: older"), Status::CouldNotRun),
         (&counted, run(1, "c.go:1: new\nd.go:1: new"), Status::Known),

@@ -30,5 +30,7 @@ if call('EXISTS', 'gantry:leases') == 1 then
   end
 end
 
-if call('ZREMRANGEBYSCORE', 'gantry:holds', 0, now) > 0 then signal('work') end
+-- The item that keeps a hold renews it every few seconds, so one that ends far ahead has nobody to lift it.
+local lifted = call('ZREMRANGEBYSCORE', 'gantry:holds', 0, now) + call('ZREMRANGEBYSCORE', 'gantry:holds', now + 600000, '+inf')
+if lifted > 0 then signal('work') end
 return { now, tonumber(call('ZRANGE', 'gantry:due', 0, 0, 'WITHSCORES')[2]) or false, claimed, expired }

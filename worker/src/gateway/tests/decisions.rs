@@ -209,6 +209,9 @@ fn a_failure_inside_an_answer_has_its_cause_and_is_free_if_no_output_came() {
         let (tokens, _) =
             metered(Responses, Prompt::default(), &[r#"{"delta":"Hello"}"#.into(), event.into()]);
         assert_eq!((tokens.input, tokens.output), (1000, 1), "{event}");
+
+        let start = r#"{"type":"message_start","message":{"usage":{"input_tokens":9,"output_tokens":1}}}"#;
+        assert_eq!(metered(Messages, Prompt::default(), &[start.into(), event.into()]).0, Tokens::default());
     }
 }
 
