@@ -136,7 +136,7 @@ async fn a_run_with_parts_of_its_own_holds_the_state_folder_and_is_cancelled_by_
         "2",
     ]));
     run.line_with("shadow run").await;
-    site.run(&repo, &["--timeout", "1ms"]).await.exits(31).says("state folder");
+    site.run(&repo, &["--timeout", "2s"]).await.exits(31).says("state folder");
     run.signal(rustix::process::Signal::INT);
     assert_eq!(run.exit_code().await, Some(130));
     assert_eq!(Vec::from_iter(site.list().await.iter().map(|item| item["state"].clone())), ["closed"; 2]);

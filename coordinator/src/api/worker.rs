@@ -214,6 +214,9 @@ impl v1::worker_server::Worker for Service {
                         self.require_holder(&machine, &lease).await?;
                         self.0.pause_account(&item, &job, trouble).await?;
                     }
+                    _ if report.usage.output_tokens > job.usage.output_tokens => {
+                        self.0.account_answered(&item, &job).await?;
+                    }
                     _ => {}
                 }
                 JobEvent::Reported(Box::new(report))
