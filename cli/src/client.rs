@@ -12,7 +12,7 @@ use crate::parts::{LOCK_RETRY, Parts, Purpose, try_lock};
 use crate::providers;
 
 /// A page of the largest items.
-const MOST_REPLY_BYTES: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 pub struct Client {
     pub operator: OperatorClient<Connection>,
@@ -31,7 +31,7 @@ impl Client {
             match target.connect().await {
                 Ok(connection) => {
                     let operator =
-                        OperatorClient::new(connection.clone()).max_decoding_message_size(MOST_REPLY_BYTES);
+                        OperatorClient::new(connection.clone()).max_decoding_message_size(MAX_REPLY_BYTES);
                     return Ok(Self { operator, connection, targets, is_own: false });
                 }
                 Err(error) => failure = error.into(),

@@ -14,7 +14,7 @@ use crate::failure::{Exit, Result};
 use crate::home::Home;
 
 /// Past every limit on a file that Gantry reads, so that the limit's own message is the one shown.
-const MOST_FILE_BYTES: u64 = 3 << 20;
+const MAX_FILE_BYTES: u64 = 3 << 20;
 
 /// Gantry's configuration. A coordinator reads one section and a worker the other.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -70,8 +70,8 @@ impl Context {
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = match path.to_str() {
-        Some("-") => std::io::stdin().take(MOST_FILE_BYTES).read_to_end(&mut bytes),
-        _ => std::fs::File::open(path).and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes)),
+        Some("-") => std::io::stdin().take(MAX_FILE_BYTES).read_to_end(&mut bytes),
+        _ => std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)),
     };
     read.map(|_| bytes)
         .map_err(|error| Exit::Invalid.because(format!("cannot read {}: {error}", path.display())))

@@ -4,6 +4,7 @@
 //! and `api` alone knows the wire format.
 
 mod api;
+pub mod ci;
 mod compact;
 pub mod doctor;
 mod engine;
@@ -13,11 +14,15 @@ pub mod gate;
 pub mod ids;
 pub mod offline;
 pub mod policy;
+pub mod pull;
 pub mod repo;
+mod secret;
 mod server;
 mod settings;
 mod stats;
 mod store;
+pub mod text;
+pub mod ticket;
 mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

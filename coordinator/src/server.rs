@@ -11,7 +11,7 @@ use tonic::transport::server::TcpIncoming;
 
 use crate::api::{self, Door, Limits};
 use crate::engine::Engine;
-use crate::forge::Secret;
+use crate::secret::Secret;
 use crate::store::{Blobs, OpenError, Store};
 use crate::{Settings, tls};
 

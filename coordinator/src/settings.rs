@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::forge::{ForgeConfig, Forges, MergeMethod, Secret};
+use crate::forge::{ForgeConfig, Forges, MergeMethod};
 use crate::policy::{self, Period};
+use crate::secret::Secret;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -24,6 +24,11 @@ pub fn crypto() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().expect("one was just installed")
 }
 
+pub fn client_builder() -> reqwest::ClientBuilder {
+    crypto();
+    reqwest::Client::builder().user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -12,7 +12,7 @@ use crate::threads::{CORES, lock};
 /// Work that ends sooner than this is not worth a thread.
 const ALONE: Duration = Duration::from_micros(300);
 
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 struct Queue<T> {
     tasks: Vec<T>,
@@ -54,7 +54,7 @@ pub fn spread<T: Send, S>(
         }
     };
     thread::scope(|scope| {
-        for _ in 1..MOST_THREADS.min(*CORES) {
+        for _ in 1..MAX_THREADS.min(*CORES) {
             scope.spawn(|| help(&mut tool()));
         }
         help(&mut own);

@@ -16,7 +16,7 @@ use crate::ids::{self, Time};
 use crate::policy::Provider;
 use crate::store::{AccountPause, Bar, Enrolment, Holder, KnownWorker, Token};
 
-const MOST_REPOSITORIES: usize = 100;
+const MAX_REPOSITORIES: usize = 100;
 
 pub struct Service(pub Arc<Engine>);
 
@@ -97,8 +97,8 @@ fn mistake(request: &v1::CreateTokenRequest) -> Option<String> {
         Some("a token's name is 1 to 64 letters, digits, `-`, `_`, `.` and `@`".into())
     } else if request.roles.is_empty() || request.roles.iter().any(|role| Role::named(role).is_none()) {
         Some(format!("give one or more of the roles {}", Role::ALL.map(Role::name).join(", ")))
-    } else if request.repositories.len() > MOST_REPOSITORIES {
-        Some(format!("a token names at most {MOST_REPOSITORIES} repositories; use a glob, such as acme/*"))
+    } else if request.repositories.len() > MAX_REPOSITORIES {
+        Some(format!("a token names at most {MAX_REPOSITORIES} repositories; use a glob, such as acme/*"))
     } else {
         request.repositories.iter().find_map(|glob| Globs::validate(glob).err())
     }

@@ -106,7 +106,7 @@ pub async fn serve<Io>(
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         // A status travels in a header, which clients cut off at 8 KiB and which escaping can triple.
-        let message = crate::forge::inert::clip(&error.to_string(), 2500);
+        let message = crate::text::clip(&error.to_string(), 2500);
         match error {
             Error::NotFound(_) => Self::not_found(message),
             Error::Invalid(_) => Self::invalid_argument(message),

@@ -13,7 +13,7 @@ use crate::flow::{self, Command, State};
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
-const MOST_GUIDANCE_BYTES: usize = 64 << 10;
+const MAX_GUIDANCE_BYTES: usize = 64 << 10;
 
 pub struct Service(pub Arc<Engine>);
 
@@ -103,7 +103,7 @@ impl v1::operator_server::Operator for Service {
     async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::Item> {
         let caller = Caller::of(&request)?;
         let v1::ResumeRequest { id, guidance } = request.into_inner();
-        if guidance.len() > MOST_GUIDANCE_BYTES {
+        if guidance.len() > MAX_GUIDANCE_BYTES {
             return Err(Status::invalid_argument("the guidance is longer than 64 KiB; shorten it"));
         }
         self.command(caller, &id, Command::Resume { guidance }).await

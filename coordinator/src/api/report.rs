@@ -15,16 +15,16 @@ use tonic::Streaming;
 
 use crate::engine::{Engine, Error, Incoming, Result};
 use crate::flow::{Cause, Claim, Conversation, Ending, ImagePin, Item, ProviderTrouble, Report, Role};
-use crate::forge::inert::{clip, tail};
 use crate::gate::display_path;
 use crate::ids::BlobName;
 use crate::policy::sensor;
 use crate::repo::{Kind, once};
+use crate::text::{clip, tail};
 
-const MOST_BLOB_BYTES: u64 = 256 << 20;
-const MOST_TEXT_BYTES: usize = 16 << 10;
-const MOST_LISTED: usize = 100;
-const MOST_REASON_BYTES: usize = 500;
+const MAX_BLOB_BYTES: u64 = 256 << 20;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+const MAX_LISTED: usize = 100;
+const MAX_REASON_BYTES: usize = 500;
 
 /// The worker's connection failed, and nothing on this side did.
 #[derive(Debug, thiserror::Error)]
@@ -87,10 +87,10 @@ pub async fn receive(
     uncarried.extend(
         result.uncarried.iter().map(|entry| format!("{}: {}", display_path(&entry.path), short(&entry.why))),
     );
-    uncarried.truncate(MOST_LISTED);
+    uncarried.truncate(MAX_LISTED);
     Ok(Report {
         ending,
-        tail: tail(&result.output.to_str_lossy(), MOST_TEXT_BYTES),
+        tail: tail(&result.output.to_str_lossy(), MAX_TEXT_BYTES),
         reply: reply(&result.reply, role),
         usage: result.usage.unwrap_or_default().into(),
         model: short(&result.model),
@@ -100,10 +100,10 @@ pub async fn receive(
         versions: result
             .versions
             .iter()
-            .take(MOST_LISTED)
+            .take(MAX_LISTED)
             .map(|(name, line)| (short(name), short(line)))
             .collect(),
-        denied_hosts: result.denied_hosts.iter().take(MOST_LISTED).map(|host| short(host)).collect(),
+        denied_hosts: result.denied_hosts.iter().take(MAX_LISTED).map(|host| short(host)).collect(),
         ran_setup: result.ran_setup,
         conversation: conversation
             .filter(|_| !result.session.is_empty())
@@ -142,19 +142,19 @@ fn claim(result_file: &[u8]) -> Option<Claim> {
         detail: format!("its result file is not the JSON object expected: {error}"),
         model: String::new(),
     });
-    Some(Claim { outcome: short(&outcome), detail: clip(&detail, MOST_TEXT_BYTES), model: short(&model) })
+    Some(Claim { outcome: short(&outcome), detail: clip(&detail, MAX_TEXT_BYTES), model: short(&model) })
 }
 
 /// A verdict comes at a reply's end, and a summary at its start.
 fn reply(text: &str, role: Role) -> String {
     match role {
-        Role::Turn => clip(text, MOST_TEXT_BYTES),
-        _ => tail(text, 4 * MOST_TEXT_BYTES),
+        Role::Turn => clip(text, MAX_TEXT_BYTES),
+        _ => tail(text, 4 * MAX_TEXT_BYTES),
     }
 }
 
 fn append(spool: &mut SpooledTempFile, bytes: &[u8]) -> Result<()> {
-    if spool.stream_position().context("cannot spool a report")? > MOST_BLOB_BYTES {
+    if spool.stream_position().context("cannot spool a report")? > MAX_BLOB_BYTES {
         return Err(Error::Invalid("its output or conversation is larger than 256 MiB".into()));
     }
     Ok(spool.write_all(bytes).context("cannot spool a report")?)
@@ -173,7 +173,7 @@ async fn store(engine: &Engine, item: &Item, mut spool: SpooledTempFile) -> Resu
 }
 
 fn ending(result: &v1::JobResult) -> Ending {
-    let detail = |text: &str| clip(text, MOST_TEXT_BYTES);
+    let detail = |text: &str| clip(text, MAX_TEXT_BYTES);
     match &result.end {
         Some(End::ExitCode(code)) => Ending::Exited(*code),
         Some(End::Stop(stop)) => match stop.kind() {
@@ -188,7 +188,7 @@ fn ending(result: &v1::JobResult) -> Ending {
                     stop::Cause::Outage => Cause::Outage,
                     stop::Cause::NoCredit => Cause::NoCredit,
                 },
-                reason: clip(&stop.detail, MOST_REASON_BYTES).replace(char::is_control, " "),
+                reason: clip(&stop.detail, MAX_REASON_BYTES).replace(char::is_control, " "),
                 reset: (stop.retry_after_ms > 0)
                     .then(|| Duration::from_millis(stop.retry_after_ms.max(1000))),
             }),
@@ -198,7 +198,7 @@ fn ending(result: &v1::JobResult) -> Ending {
         },
         Some(End::Fault(fault)) => match fault.kind() {
             FaultKind::Worker => Ending::WorkerFault(detail(&fault.detail)),
-            FaultKind::Unavailable => Ending::Unavailable(clip(&fault.detail, MOST_REASON_BYTES)),
+            FaultKind::Unavailable => Ending::Unavailable(clip(&fault.detail, MAX_REASON_BYTES)),
             _ => Ending::Misconfigured(detail(&fault.detail)),
         },
         None => Ending::WorkerFault("its report does not say how it ended".into()),
@@ -213,7 +213,7 @@ mod tests {
         let json = serde_json::json!({ "outcome": "converged", "detail": long, "model": long });
         let claim = super::claim(json.to_string().as_bytes()).unwrap();
         assert_eq!(claim.outcome, "converged");
-        assert_eq!((claim.model.len(), claim.detail.len()), (300, super::MOST_TEXT_BYTES));
+        assert_eq!((claim.model.len(), claim.detail.len()), (300, super::MAX_TEXT_BYTES));
         assert!(super::claim(b" \n").is_none());
     }
 }

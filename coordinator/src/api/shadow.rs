@@ -11,7 +11,7 @@ use super::{Reply, given, view};
 use crate::engine::{Engine, ShadowRequest, ShadowRun};
 use crate::flow::Item;
 
-const MOST_ATTEMPTS: usize = 500;
+const MAX_ATTEMPTS: usize = 500;
 
 pub struct Service(pub Arc<Engine>);
 
@@ -81,7 +81,7 @@ impl v1::shadow_server::Shadow for Service {
         } = request.into_inner();
         caller.require_to_open(&self.0, Role::to_submit(&lanes_yaml), &repository)?;
         let limit = if limit == 0 { 20 } else { limit as usize };
-        if limit.max(tickets.len() + commits.len()) > MOST_ATTEMPTS {
+        if limit.max(tickets.len() + commits.len()) > MAX_ATTEMPTS {
             return Err(Status::invalid_argument("a shadow run has at most 500 attempts; start several"));
         }
         let look_back = Duration::from_secs(86_400) * if days == 0 { 90 } else { days };

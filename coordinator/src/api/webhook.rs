@@ -11,12 +11,12 @@ use crate::engine::Engine;
 use crate::forge::webhook::Refusal;
 
 /// The body is read before its signature can be checked, and polling covers what this turns away.
-const MOST_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 2 << 20;
 
 pub fn routes(engine: Arc<Engine>) -> axum::Router {
     axum::Router::new()
         .route("/webhook", post(receive))
-        .layer(DefaultBodyLimit::max(MOST_BYTES))
+        .layer(DefaultBodyLimit::max(MAX_BYTES))
         .with_state(engine)
 }
 

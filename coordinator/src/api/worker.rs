@@ -19,9 +19,9 @@ use crate::flow::{self, Ending, Event, Item, JobEvent, Need};
 use crate::ids::ObjectId;
 use crate::store::{Account, Lease, WorkerRecord};
 
-const MOST_HAVES: usize = 16;
-const MOST_LABELS: usize = 64;
-const MOST_PROGRESS_BYTES: usize = 500;
+const MAX_HAVES: usize = 16;
+const MAX_LABELS: usize = 64;
+const MAX_PROGRESS_BYTES: usize = 500;
 
 /// How long a job may hold a slot while its source is fetched. After that the fetch goes on without the slot.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
@@ -65,8 +65,8 @@ pub fn check_name(name: &str) -> Result<(), Status> {
 }
 
 fn check_labels(labels: &[String]) -> Result<(), Status> {
-    let fits = labels.len() <= MOST_LABELS && labels.iter().all(|label| is_name(label));
-    let rule = format!("`worker.labels` takes at most {MOST_LABELS}, each of 1 to 200 printable characters");
+    let fits = labels.len() <= MAX_LABELS && labels.iter().all(|label| is_name(label));
+    let rule = format!("`worker.labels` takes at most {MAX_LABELS}, each of 1 to 200 printable characters");
     fits.then_some(()).ok_or_else(|| Status::invalid_argument(rule))
 }
 
@@ -228,7 +228,7 @@ impl v1::worker_server::Worker for Service {
             }
             Err(error) => {
                 let (reason, patience) = (error.to_string(), self.0.settings.lease.0 * UNSTORED_TERMS);
-                let event = JobEvent::Unstored { reason: crate::forge::inert::clip(&reason, 1000), patience };
+                let event = JobEvent::Unstored { reason: crate::text::clip(&reason, 1000), patience };
                 self.0.apply(item.id, Event::Job { number: job.number, event }, &lease.guard()).await?;
                 return Err(Status::resource_exhausted(Status::from(error).message()));
             }
@@ -239,7 +239,7 @@ impl v1::worker_server::Worker for Service {
 }
 
 fn object_ids(names: &[String]) -> Result<Vec<ObjectId>, Status> {
-    Ok(names.iter().take(MOST_HAVES).map(|name| name.parse()).collect::<Result<_, _>>()?)
+    Ok(names.iter().take(MAX_HAVES).map(|name| name.parse()).collect::<Result<_, _>>()?)
 }
 
 async fn listen(
@@ -258,7 +258,7 @@ async fn listen(
                     .say(
                         &session.worker,
                         &lease(job.as_ref())?,
-                        &text[..text.floor_char_boundary(MOST_PROGRESS_BYTES)],
+                        &text[..text.floor_char_boundary(MAX_PROGRESS_BYTES)],
                     )
                     .await;
             }

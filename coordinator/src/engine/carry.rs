@@ -13,8 +13,8 @@ use crate::gate::{Rules, display_path};
 use crate::ids::{BlobName, ObjectId};
 use crate::repo::{Kind, Node};
 
-const MOST_PATH_BYTES: usize = 4096;
-const MOST_PATH_DEPTH: usize = 100;
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_PATH_DEPTH: usize = 100;
 
 /// A job's changes as they arrive. Contents wait in a spool, so memory stays bounded.
 pub struct Incoming {
@@ -54,7 +54,7 @@ fn malformed() -> Error {
 
 /// Why no tree can hold this path.
 fn path_fault(path: &BStr) -> Option<&'static str> {
-    if path.len() > MOST_PATH_BYTES || path.split_str("/").count() > MOST_PATH_DEPTH {
+    if path.len() > MAX_PATH_BYTES || path.split_str("/").count() > MAX_PATH_DEPTH {
         Some("its path is longer than 4,096 bytes or deeper than 100 folders")
     } else if path.contains(&0)
         || path.split_str("/").any(|name| matches!(name, b"" | b"." | b".." | b".git"))

@@ -9,17 +9,17 @@ use futures::TryStreamExt;
 use super::{Engine, Repository, Result};
 use crate::flow::prompt::{Dossier, last_lines};
 use crate::flow::{CheckStatus, Item, Reading, Role, Slot};
-use crate::forge::inert::tail;
 use crate::gate::{Class, Globs, classify, display_path};
 use crate::policy::sensor::{self, BASELINE_DIR, Findings, Run, Status, Tamper};
 use crate::policy::{File, Tolerance};
 use crate::repo::Kind;
+use crate::text::tail;
 
-const MOST_FINDING_LINES: usize = 100;
-const MOST_FINDING_BYTES: usize = 12 << 10;
-const MOST_DIFF_BYTES: usize = 300 << 10;
-const MOST_RECORD_BYTES: usize = 200 << 10;
-const MOST_OTHER_PATHS: usize = 300;
+const MAX_FINDING_LINES: usize = 100;
+const MAX_FINDING_BYTES: usize = 12 << 10;
+const MAX_DIFF_BYTES: usize = 300 << 10;
+const MAX_RECORD_BYTES: usize = 200 << 10;
+const MAX_OTHER_PATHS: usize = 300;
 
 impl Engine {
     /// `None` for a job that is no check.
@@ -64,7 +64,7 @@ impl Engine {
         } else {
             new.join("\n")
         };
-        let findings = tail(&last_lines(&text, MOST_FINDING_LINES), MOST_FINDING_BYTES);
+        let findings = tail(&last_lines(&text, MAX_FINDING_LINES), MAX_FINDING_BYTES);
         Ok(Some(Reading::Judged { status, findings, digest: sensor::digest(&run) }))
     }
 
@@ -91,13 +91,13 @@ impl Engine {
     pub async fn dossier(&self, repository: &Repository, item: &Item) -> Result<Dossier> {
         let (mut patch, mut diff) =
             (repository.mirror.patch(item.lineage.origin, item.lineage.tree)?, Vec::new());
-        while diff.len() <= MOST_DIFF_BYTES
+        while diff.len() <= MAX_DIFF_BYTES
             && let Some(chunk) = patch.try_next().await?
         {
             diff.extend_from_slice(&chunk);
         }
-        if diff.len() > MOST_DIFF_BYTES {
-            diff.truncate(MOST_DIFF_BYTES);
+        if diff.len() > MAX_DIFF_BYTES {
+            diff.truncate(MAX_DIFF_BYTES);
             diff.extend_from_slice(b"\n[The diff is cut here. Read the rest in the checkout.]");
         }
 
@@ -105,7 +105,7 @@ impl Engine {
         let decision_records = repository.mirror.with(move |objects| {
             let leaves =
                 if globs.is_empty() { Vec::new() } else { objects.leaves(objects.tree_of(base)?)? };
-            let (globs, mut room, mut records) = (Globs::new(&globs), MOST_RECORD_BYTES, Vec::new());
+            let (globs, mut room, mut records) = (Globs::new(&globs), MAX_RECORD_BYTES, Vec::new());
             for (path, node) in
                 leaves.into_iter().filter(|(path, node)| node.kind != Kind::Submodule && globs.matches(path))
             {
@@ -132,7 +132,7 @@ impl Engine {
         Ok(Dossier {
             diff: diff.to_str_lossy().into_owned(),
             decision_records: decision_records.await?,
-            other_proposals: paths.into_iter().take(MOST_OTHER_PATHS).cloned().collect(),
+            other_proposals: paths.into_iter().take(MAX_OTHER_PATHS).cloned().collect(),
         })
     }
 }

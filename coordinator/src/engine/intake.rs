@@ -8,11 +8,12 @@ use super::resolve::{blank_basis, untouched};
 use super::submit::{self, Identity};
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{Event, Obstacle, Request, Resolution, Ticket, ticket_key};
-use crate::forge::{self, same_name};
+use crate::forge;
 use crate::ids::{self, ItemId};
 use crate::policy::{Intake, Kind, Lane, Lanes};
 use crate::repo::Branch;
 use crate::store::Guard;
+use crate::text::same_name;
 
 /// How long before the same complaint is made again.
 const QUIET_FOR: Duration = Duration::from_secs(7 * 86_400);
@@ -121,8 +122,10 @@ impl Engine {
             Err(why) => {
                 tracing::warn!(ticket = key, "not taken in: {why}");
                 if !labels.is_empty() && self.store.first_in(QUIET_FOR, &format!("refused:{key}")).await? {
-                    let body =
-                        format!("**Gantry:** not taken in: {}", forge::inert::markdown(&why.to_string()));
+                    let body = format!(
+                        "**Gantry:** not taken in: {}",
+                        crate::text::inert::markdown(&why.to_string())
+                    );
                     repository
                         .require_forge()?
                         .upsert_comment(ticket.number, "refusal", forge::Previous::Unknown, &body)

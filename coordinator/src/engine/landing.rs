@@ -24,7 +24,7 @@ const ON_GREEN: &str = "landing.on_green";
 const PLAN_KEPT: Duration = Duration::from_secs(86_400);
 
 /// How often a forge may say "not now" to a merge, as it does for a moment after each one.
-const MOST_MERGE_TRIES: u32 = 8;
+const MAX_MERGE_TRIES: u32 = 8;
 
 /// What an approval is of.
 #[derive(Serialize, Deserialize)]
@@ -264,7 +264,7 @@ impl Engine {
                 }
             }
         }
-        let is_patient = item.trouble.as_ref().is_none_or(|trouble| trouble.failures < MOST_MERGE_TRIES);
+        let is_patient = item.trouble.as_ref().is_none_or(|trouble| trouble.failures < MAX_MERGE_TRIES);
         let arrival = match forge.merge(car.pull, &car.head.to_string(), self.settings.merge_method).await {
             Ok(commit) => {
                 Arrival::Landed { commit, as_predicted: Some(default_tree(&repository).await?) == after }

@@ -16,7 +16,7 @@ use crate::repo::{Difference, Edit, Kind, NewCommit, Objects};
 const EARLIER_COMMITS: usize = 8;
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
-const MOST_INSTRUCTION_BYTES: usize = 48 << 10;
+const MAX_INSTRUCTION_BYTES: usize = 48 << 10;
 
 pub(super) type SceneKey = (ObjectId, Vec<BString>);
 
@@ -299,6 +299,6 @@ fn instructions(objects: &Objects, tree: ObjectId) -> anyhow::Result<String> {
     }
     texts.dedup();
     let mut text = texts.join("\n\n");
-    text.truncate(text.floor_char_boundary(MOST_INSTRUCTION_BYTES));
+    text.truncate(text.floor_char_boundary(MAX_INSTRUCTION_BYTES));
     Ok(text)
 }

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use crate::ids::{self, ObjectId};
 use crate::repo::{Access, Difference, Kind, Lasting, Node, Objects, Remote, is_local, web_address};
 
-const MOST_POINTER_BYTES: u64 = 1024;
-const MOST_OBJECT_BYTES: u64 = 1 << 30;
-const MOST_BATCH_REPLY_BYTES: u64 = 1 << 20;
+const MAX_POINTER_BYTES: u64 = 1024;
+const MAX_OBJECT_BYTES: u64 = 1 << 30;
+const MAX_BATCH_REPLY_BYTES: u64 = 1 << 20;
 
 pub struct Pointer {
     pub path: BString,
@@ -40,8 +40,7 @@ pub fn is_used(objects: &Objects, tree: ObjectId, without: Option<ObjectId>) -> 
 pub fn pointers(objects: &Objects, tree: ObjectId) -> anyhow::Result<Vec<Pointer>> {
     let mut found = Vec::new();
     for (path, node) in objects.leaves(tree)? {
-        if matches!(node.kind, Kind::File | Kind::Executable) && objects.size(node.id)? <= MOST_POINTER_BYTES
-        {
+        if matches!(node.kind, Kind::File | Kind::Executable) && objects.size(node.id)? <= MAX_POINTER_BYTES {
             let pointer = parse_pointer(&objects.read(node.id)?.to_str_lossy());
             found.extend(pointer.map(|(sha256, size)| Pointer { path, kind: node.kind, sha256, size }));
         }
@@ -70,7 +69,7 @@ fn lasting(why: &str) -> Lasting {
 
 pub async fn object(remote: &Remote, server: Option<&str>, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
     let Pointer { sha256, size, .. } = pointer;
-    ensure!(*size <= MOST_OBJECT_BYTES, lasting("it is larger than 1 GiB"));
+    ensure!(*size <= MAX_OBJECT_BYTES, lasting("it is larger than 1 GiB"));
     let content = if is_local(&remote.url) {
         let git_dir =
             git2::Repository::open(remote.url.trim_start_matches("file://"))?.commondir().to_owned();
@@ -97,7 +96,7 @@ fn batch_url(remote: &str, server: Option<&str>) -> anyhow::Result<String> {
 }
 
 async fn download(remote: &Remote, batch_url: &str, pointer: &Pointer) -> anyhow::Result<Vec<u8>> {
-    let client = crate::forge::client_builder().read_timeout(Duration::from_secs(60)).build()?;
+    let client = crate::tls::client_builder().read_timeout(Duration::from_secs(60)).build()?;
     let mut batch = client
         .post(batch_url)
         .header("accept", "application/vnd.git-lfs+json")
@@ -108,7 +107,7 @@ async fn download(remote: &Remote, batch_url: &str, pointer: &Pointer) -> anyhow
     if let Access::Token(credential) = &remote.access {
         batch = batch.header("authorization", credential.expose_secret());
     }
-    let reply: Value = serde_json::from_slice(&body(batch.send().await?, MOST_BATCH_REPLY_BYTES).await?)?;
+    let reply: Value = serde_json::from_slice(&body(batch.send().await?, MAX_BATCH_REPLY_BYTES).await?)?;
     let action = &reply["objects"][0]["actions"]["download"];
     let missing = lasting("the server does not have it; run `git lfs push --all`");
     let mut request = client.get(action["href"].as_str().context(missing)?);

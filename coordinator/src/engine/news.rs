@@ -54,7 +54,7 @@ impl Engine {
         let (name, desk) = (forge.name(), self.desk(forge.name()).await?);
         let entries: Vec<_> =
             desk.lanes().flat_map(|lane| lane.intake().iter().map(move |entry| (lane, entry))).collect();
-        let intake = ids::digest(desk.lanes().map(Lane::appetite).collect::<String>());
+        let intake = ids::digest(desk.lanes().map(Lane::intake_fingerprint).collect::<String>());
         let before: Option<Bookmark> = self.store.kept(&format!("poll:{name}")).await?;
         let mut changes = forge.poll(before.as_ref().map(|it| &it.cursor)).await?;
         if before.as_ref().is_some_and(|before| before.intake != intake) {

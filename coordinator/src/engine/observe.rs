@@ -6,12 +6,12 @@ use anyhow::Context;
 
 use super::{Engine, Repository, Result};
 use crate::flow::{Item, Observation, TaskResult};
-use crate::forge::{self, Forge, PullState, Required, Verdict, Waiting, inert};
+use crate::forge::{self, Forge, PullState, Required, Verdict, Waiting};
 use crate::ids::ObjectId;
 use crate::policy::{Reaction, Trigger};
 
-const MOST_FAILED_CHECKS: usize = 5;
-const MOST_OUTPUT_BYTES: usize = 16 << 10;
+const MAX_FAILED_CHECKS: usize = 5;
+const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
 impl Engine {
     pub(super) async fn observe(self: &std::sync::Arc<Self>, item: &Item) -> Result<TaskResult> {
@@ -92,12 +92,12 @@ impl Engine {
             Verdict::Failed(checks)
                 if matches!(plan.reactions.on(Trigger::CiFailed), Reaction::Resume { .. }) =>
             {
-                for check in checks.iter().take(MOST_FAILED_CHECKS) {
+                for check in checks.iter().take(MAX_FAILED_CHECKS) {
                     let output = match forge.check_output(check).await {
                         Err(forge::Error::Denied(_) | forge::Error::NotFound(_)) => check.summary.clone(),
                         output => output?,
                     };
-                    let tail = inert::tail(&output, MOST_OUTPUT_BYTES);
+                    let tail = crate::text::tail(&output, MAX_OUTPUT_BYTES);
                     let _ = write!(seen.ci_output, "{}:\n{tail}\n\n", check.name);
                 }
             }
@@ -109,7 +109,7 @@ impl Engine {
                         let _ = writeln!(seen.objections, "{}{line}: {}", comment.path, comment.body);
                     }
                 }
-                seen.objections = inert::clip(&seen.objections, 4 * MOST_OUTPUT_BYTES);
+                seen.objections = crate::text::clip(&seen.objections, 4 * MAX_OUTPUT_BYTES);
             }
             _ => {}
         }

@@ -17,7 +17,7 @@ use crate::repo::{Access, Branch, DETACHED, Lasting, Mirror, Mirrors, Remote};
 
 /// After this many candidates a repository is opened anew, without them. Open items get theirs back from the
 /// blob store, as they do on another coordinator.
-const MOST_CANDIDATES: usize = 250;
+const MAX_CANDIDATES: usize = 250;
 
 pub struct Repository {
     pub name: String,
@@ -277,7 +277,7 @@ impl Engine {
         let pack = repository.mirror.pack(trees, vec![base], Vec::new()).await?;
         let name = self.blobs.put(item, pack).await?;
         repository.packs.get(name.clone(), || async { Ok(()) }).await?;
-        if repository.candidates.fetch_add(1, Ordering::Relaxed) + 1 == MOST_CANDIDATES {
+        if repository.candidates.fetch_add(1, Ordering::Relaxed) + 1 == MAX_CANDIDATES {
             self.repositories.forget(repository);
         }
         Ok(name)

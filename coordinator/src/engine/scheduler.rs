@@ -22,8 +22,8 @@ pub(super) const TICK: Duration = Duration::from_secs(1);
 
 /// Past this many running tasks, due items are left for later or for another coordinator. A task that has run for
 /// a whole tick is waiting on some remote, and counts only towards the second limit.
-const MOST_TASKS: usize = 256;
-const MOST_WAITING_TASKS: usize = 16_384;
+const MAX_TASKS: usize = 256;
+const MAX_WAITING_TASKS: usize = 16_384;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -38,7 +38,7 @@ impl Scheduler {
     fn room(&self) -> usize {
         let (claims, now) = (lock(&self.claims), Instant::now());
         let busy = claims.values().filter(|made| now - **made < TICK).count();
-        MOST_TASKS.saturating_sub(busy).min(MOST_WAITING_TASKS.saturating_sub(claims.len()))
+        MAX_TASKS.saturating_sub(busy).min(MAX_WAITING_TASKS.saturating_sub(claims.len()))
     }
 }
 

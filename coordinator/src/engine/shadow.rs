@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::submit::{self, Identity};
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{Item, Obstacle, Purpose, Request, Shadow, Ticket};
-use crate::forge::inert;
 use crate::gate::Class;
 use crate::ids::{self, ItemId, ObjectId};
 use crate::offline::choose_lane;
 use crate::policy::{Intake, Kind, Lane};
 use crate::repo::Objects;
 
-const MOST_PATCH_BYTES: usize = 1 << 20;
+const MAX_PATCH_BYTES: usize = 1 << 20;
 
 pub struct ShadowRequest {
     pub repository: String,
@@ -204,7 +203,7 @@ impl Engine {
         repository.require(shadow.fix, None, &item.lineage.target).await?;
         let text = async |to| {
             let chunks: Vec<_> = repository.mirror.patch(item.lineage.origin, to)?.try_collect().await?;
-            anyhow::Ok(inert::clip(&String::from_utf8_lossy(&chunks.concat()), MOST_PATCH_BYTES))
+            anyhow::Ok(crate::text::clip(&String::from_utf8_lossy(&chunks.concat()), MAX_PATCH_BYTES))
         };
         Ok([text(item.lineage.tree).await?, text(shadow.fix).await?])
     }

@@ -14,10 +14,10 @@ use crate::offline::choose_lane;
 use crate::policy::{Kind, Provider};
 use crate::store::{Claim, Committed, Guard};
 
-const MOST_TITLE_BYTES: usize = 1 << 10;
-const MOST_BODY_BYTES: usize = 256 << 10;
-const MOST_LABELS: usize = 100;
-const MOST_CRITERIA: usize = 20;
+const MAX_TITLE_BYTES: usize = 1 << 10;
+const MAX_BODY_BYTES: usize = 256 << 10;
+const MAX_LABELS: usize = 100;
+const MAX_CRITERIA: usize = 20;
 
 #[derive(Clone, Serialize)]
 pub struct Submission {
@@ -282,7 +282,8 @@ pub(super) fn forge_ticket(admission: Admission, criteria: Vec<String>) -> Resul
 /// Gantry's own changes of labels are undone, and criteria that came with the submission stay.
 fn ticket_again(item: &Item, mut admission: Admission) -> Result<Ticket> {
     let (old, changes) = (&item.request.ticket, item.basis.plan.labels.values());
-    let is_among = |names: &[String], label: &str| names.iter().any(|name| forge::same_name(name, label));
+    let is_among =
+        |names: &[String], label: &str| names.iter().any(|name| crate::text::same_name(name, label));
     let is_ours =
         |label: &str| changes.clone().any(|it| is_among(&it.add, label) || is_among(&it.remove, label));
     let labels = &mut admission.ticket.labels;
@@ -302,14 +303,14 @@ pub(super) fn ticket(
     let (title, body) = (clean(&title).trim_start().to_owned(), clean(&body));
     let mistakes = [
         (title.is_empty(), "the ticket needs a title"),
-        (title.len() > MOST_TITLE_BYTES, "the title is longer than 1 KiB; move some of it to the body"),
-        (body.len() > MOST_BODY_BYTES, "the body is longer than 256 KiB; shorten it, or commit the material"),
+        (title.len() > MAX_TITLE_BYTES, "the title is longer than 1 KiB; move some of it to the body"),
+        (body.len() > MAX_BODY_BYTES, "the body is longer than 256 KiB; shorten it, or commit the material"),
         (
-            labels.len() > MOST_LABELS || labels.iter().any(|label| label.len() > MOST_TITLE_BYTES),
+            labels.len() > MAX_LABELS || labels.iter().any(|label| label.len() > MAX_TITLE_BYTES),
             "a ticket has at most 100 labels of 1 KiB",
         ),
         (
-            criteria.len() > MOST_CRITERIA || criteria.iter().any(|it| it.len() > MOST_TITLE_BYTES),
+            criteria.len() > MAX_CRITERIA || criteria.iter().any(|it| it.len() > MAX_TITLE_BYTES),
             "a ticket has at most 20 criteria of 1 KiB",
         ),
     ];
@@ -318,8 +319,8 @@ pub(super) fn ticket(
     }
     let mut criteria = if criteria.is_empty() { flow::criteria_in(&body) } else { criteria };
     // A longer checklist loses nothing: the rest of it becomes the last criterion.
-    if criteria.len() > MOST_CRITERIA {
-        let rest = criteria.split_off(MOST_CRITERIA - 1);
+    if criteria.len() > MAX_CRITERIA {
+        let rest = criteria.split_off(MAX_CRITERIA - 1);
         criteria.push(rest.join("; "));
     }
     labels.sort();

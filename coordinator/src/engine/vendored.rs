@@ -9,7 +9,7 @@ use crate::ids::ObjectId;
 use crate::lock;
 use crate::repo::{Edit, Kind, Node, Objects, is_local};
 
-const MOST_NESTED_SUBMODULES: usize = 5;
+const MAX_NESTED_SUBMODULES: usize = 5;
 
 struct Submodule {
     path: BString,
@@ -32,9 +32,9 @@ impl Engine {
         commit: ObjectId,
         depth: usize,
     ) -> Result<Vec<Edit>> {
-        if depth > MOST_NESTED_SUBMODULES {
+        if depth > MAX_NESTED_SUBMODULES {
             return Err(Error::Invalid(format!(
-                "submodules are nested more than {MOST_NESTED_SUBMODULES} deep"
+                "submodules are nested more than {MAX_NESTED_SUBMODULES} deep"
             )));
         }
         let (mirror, without_lfs) = (&repository.mirror, *lock(&repository.without_lfs));

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::step::{MOST_FAILURES, Step, backoff};
+use super::step::{MAX_FAILURES, Step, backoff};
 use super::{Announced, Item, State};
 use crate::ids::Time;
 use crate::policy::{LabelChange, Moment};
@@ -82,7 +82,7 @@ impl Step {
             Announced::Postponed { until } => {
                 notice.failures += 1;
                 let next_try = until.unwrap_or_default().max(self.now + backoff(notice.failures));
-                notice.due = (notice.failures <= MOST_FAILURES).then_some(next_try);
+                notice.due = (notice.failures <= MAX_FAILURES).then_some(next_try);
             }
         }
     }

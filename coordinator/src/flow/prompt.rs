@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::{CheckStatus, Item, Judged};
 use crate::policy::{Plan, Runner, Stage, Tolerance};
 
-const MOST_BULLETS: usize = 40;
+const MAX_BULLETS: usize = 40;
 
 /// The prompt of the item's next turn, or the task file of its command.
 pub fn turn(item: &Item) -> String {
@@ -225,8 +225,8 @@ fn paragraphs<'a>(parts: impl IntoIterator<Item = impl AsRef<str> + 'a>) -> Stri
 }
 
 pub(super) fn bullets(lines: &[String]) -> String {
-    let more = lines.len().checked_sub(MOST_BULLETS + 1).map(|more| format!("- and {} more", more + 1));
-    lines.iter().take(MOST_BULLETS).map(|line| format!("- {line}")).chain(more).collect::<Vec<_>>().join("\n")
+    let more = lines.len().checked_sub(MAX_BULLETS + 1).map(|more| format!("- and {} more", more + 1));
+    lines.iter().take(MAX_BULLETS).map(|line| format!("- {line}")).chain(more).collect::<Vec<_>>().join("\n")
 }
 
 pub fn last_lines(text: &str, count: usize) -> String {

@@ -3,14 +3,14 @@
 use std::fmt::Write;
 
 use super::{Ask, Delay, End, Item, Job, Phase, prompt};
-use crate::forge::inert;
 use crate::policy::Provider;
+use crate::text::inert;
 
 pub(super) fn commit_message(item: &Item) -> String {
     let request = &item.request;
     let title = inert::commit_message(&inert::title(&request.ticket.title));
     let subject: String = format!("gantry({}): {}", request.lane, title.trim()).chars().take(72).collect();
-    let summary = inert::commit_message(&inert::clip(&item.run.reply, 4000));
+    let summary = inert::commit_message(&crate::text::clip(&item.run.reply, 4000));
     let mut trailers = format!("{}\nGantry-Policy: {}\n", trailer(item), item.basis.policy);
     if let Some(harness) = &item.basis.harness {
         let _ = writeln!(trailers, "Gantry-Harness: {}", harness.commit);
@@ -41,7 +41,7 @@ pub fn pull_body(item: &Item) -> String {
     let ticket = &item.request.ticket;
     let mut body = ticket.number.map(|number| format!("Closes #{number}\n\n")).unwrap_or_default();
     let asked = format!("{}\n\n{}", ticket.title, ticket.body);
-    section(&mut body, "What was asked", &inert::fence(&inert::clip(asked.trim(), 8000), 8000));
+    section(&mut body, "What was asked", &inert::fence(&crate::text::clip(asked.trim(), 8000), 8000));
     let mut said = vec![item.ledger.summary.clone(), reply(item)];
     said.retain(|text| !text.is_empty());
     said.dedup();
@@ -64,7 +64,7 @@ pub fn pull_body(item: &Item) -> String {
 }
 
 pub(super) fn reply(item: &Item) -> String {
-    inert::clip(&item.run.reply, 8000)
+    crate::text::clip(&item.run.reply, 8000)
 }
 
 fn section(body: &mut String, title: &str, text: &str) {
@@ -74,7 +74,9 @@ fn section(body: &mut String, title: &str, text: &str) {
 }
 
 fn holds(item: &Item) -> String {
-    prompt::bullets(&item.holds().iter().map(|hold| inert::code(&inert::clip(hold, 300))).collect::<Vec<_>>())
+    prompt::bullets(
+        &item.holds().iter().map(|hold| inert::code(&crate::text::clip(hold, 300))).collect::<Vec<_>>(),
+    )
 }
 
 /// Results only: a check's output could give away a hidden test.
@@ -146,7 +148,7 @@ pub fn status_comment(item: &Item) -> String {
 /// A reason without its quoted lines. Those are what a job printed, which could give away a hidden test.
 fn public(reason: &str) -> String {
     let own: Vec<_> = reason.lines().filter(|line| !line.starts_with('>')).collect();
-    inert::fence(&inert::clip(&own.join("\n"), 6000), 6000)
+    inert::fence(&crate::text::clip(&own.join("\n"), 6000), 6000)
 }
 
 /// What must happen next, as far as the item itself knows.

@@ -182,7 +182,7 @@ impl Step {
         // A reviewer's silence is nothing that the coder can mend.
         let mendable = objections().any(|(_, finding)| finding.criterion != NO_VERDICT);
         let list = prompt::bullets(&lines);
-        self.item.ledger.failed_reviews.push(crate::forge::inert::clip(&list, 3000));
+        self.item.ledger.failed_reviews.push(crate::text::clip(&list, 3000));
         self.item.run.failed_reviews += 1;
         let rounds_left = self.item.run.failed_reviews < review.rounds;
         if mendable && rounds_left && self.takes_feedback() && self.spent_budget().is_none() {

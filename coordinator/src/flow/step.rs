@@ -76,7 +76,7 @@ pub(super) struct Step {
 }
 
 /// About a day of tries. What fails for longer is unlikely to mend itself.
-pub(super) const MOST_FAILURES: u32 = 1450;
+pub(super) const MAX_FAILURES: u32 = 1450;
 
 /// The wait after the nth failure in a row: from a quarter of a second to a minute.
 pub(super) fn backoff(failures: u32) -> Duration {
@@ -137,7 +137,7 @@ impl Step {
     pub fn postponed(&mut self, reason: String, until: Option<Time>) {
         let earlier = self.item.trouble.take();
         let failures = earlier.as_ref().map_or(1, |trouble| trouble.failures + 1);
-        if failures > MOST_FAILURES {
+        if failures > MAX_FAILURES {
             return self.task_failed(format!("gave up after {failures} tries: {reason}"));
         }
         if earlier.is_none() {

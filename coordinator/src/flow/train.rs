@@ -56,7 +56,7 @@ pub struct Coupled {
     pub already_landed: Vec<u64>,
 }
 
-const MOST_MOVES: u32 = 10;
+const MAX_MOVES: u32 = 10;
 
 impl Train {
     /// How many cars to check next, until the first that fails is known.
@@ -212,7 +212,7 @@ impl Step {
         };
         let train = self.train();
         train.moves += u32::from(base_moved);
-        if train.moves > MOST_MOVES {
+        if train.moves > MAX_MOVES {
             self.end(End::Closed, "the default branch keeps moving; plan the rest again".into());
         } else if train.cars.is_empty() {
             self.couple();

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::step::Step;
 use super::*;
-use crate::forge::inert;
 use crate::gate::Decision;
 use crate::policy::sensor::BASELINE_DIR;
+use crate::text::inert;
 
 /// A command may claim any name, and it goes into commits, comments and the keys of statistics.
 const LONGEST_MODEL_NAME: usize = 300;
@@ -31,7 +31,7 @@ impl Step {
         if let Some(model) =
             [Some(&report.model), claimed_model].into_iter().flatten().find(|name| !name.is_empty())
         {
-            item.ledger.model = inert::clip(model, LONGEST_MODEL_NAME);
+            item.ledger.model = crate::text::clip(model, LONGEST_MODEL_NAME);
         }
         let will_go_on = match report.ending {
             Ending::Refused(_) | Ending::Misconfigured(_) => true,

@@ -16,8 +16,9 @@ use tokio::time::Instant;
 
 use super::host::Host;
 use super::wire::Time;
-use super::{AppConfig, Error, ForgeConfig, Kind, Result, Secret};
+use super::{AppConfig, Error, ForgeConfig, Kind, Result};
 use crate::lock;
+use crate::secret::Secret;
 
 /// The most that a token asks for, however much the App was granted.
 const WRITE: [&str; 4] = ["contents", "issues", "pull_requests", "workflows"];

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use schemars::JsonSchema;
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
+
+use crate::secret::Secret;
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,18 +33,6 @@ pub struct ForgeConfig {
 pub enum Kind {
     GitHub,
     Gitea,
-}
-
-/// Where a secret is kept: `{ file: PATH }` or `{ env: NAME }`.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    deny_unknown_fields,
-    expecting = "a secret is given as `{ file: PATH }` or `{ env: NAME }`"
-)]
-pub enum Secret {
-    File { file: PathBuf },
-    Env { env: String },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -77,19 +66,4 @@ fn address(text: &str) -> anyhow::Result<Url> {
     ensure!(url.username().is_empty() && url.password().is_none(), "move its credential to `token`");
     ensure!(url.query().is_none() && url.fragment().is_none(), "remove the part after `?` or `#`");
     Ok(url)
-}
-
-impl Secret {
-    pub(crate) fn read(&self) -> anyhow::Result<SecretString> {
-        let (text, place) = match self {
-            Self::File { file } => {
-                (std::fs::read_to_string(file).map_err(anyhow::Error::from), file.display().to_string())
-            }
-            Self::Env { env } => (std::env::var(env).ok().context("it is not set"), format!("${env}")),
-        };
-        let text = text.with_context(|| format!("cannot read the secret in {place}"))?;
-        let secret = text.trim_start_matches('\u{feff}').trim();
-        ensure!(!secret.is_empty(), "{place} is empty; put the secret there");
-        Ok(secret.into())
-    }
 }

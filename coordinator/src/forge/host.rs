@@ -228,7 +228,7 @@ impl Host {
     /// Built on first use, because loading the root certificates is slow.
     async fn client(&self) -> Result<&reqwest::Client> {
         let build = || async {
-            let builder = client_builder()
+            let builder = crate::tls::client_builder()
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(Duration::from_secs(10))
                 .timeout(Duration::from_secs(45));
@@ -238,11 +238,6 @@ impl Host {
         };
         self.client.get_or_try_init(build).await
     }
-}
-
-pub fn client_builder() -> reqwest::ClientBuilder {
-    crate::crypto();
-    reqwest::Client::builder().user_agent(concat!("gantry/", env!("CARGO_PKG_VERSION")))
 }
 
 impl Cache {

@@ -2,30 +2,28 @@
 
 mod admission;
 mod auth;
-mod ci;
 mod config;
 #[cfg(test)]
 mod contract;
 mod gitea;
 mod github;
 mod host;
-pub mod inert;
-mod query;
 mod registry;
 mod reply;
 mod repository;
 mod types;
 pub mod webhook;
-mod wire;
+pub(crate) mod wire;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
 
-pub use config::{AppConfig, ForgeConfig, Kind, Secret};
-pub(crate) use host::client_builder;
-pub use query::{Query, QueryError};
+pub use config::{AppConfig, ForgeConfig, Kind};
 pub use registry::Forges;
 pub use types::*;
+
+use crate::text::{inert, same_name};
+use crate::ticket::Query;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -100,11 +98,6 @@ pub trait Forge: Send + Sync {
 
     /// What the forge's last reply said of our quota. It makes no call.
     fn quota(&self) -> Option<Quota>;
-}
-
-/// Labels, logins and repository names are the same whatever their case.
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 /// A failure, named by what the caller should do about it.

@@ -10,7 +10,8 @@ use url::Url;
 use super::host::Host;
 use super::repository::Repository;
 use super::webhook::{self, Delivery, Refusal};
-use super::{Forge, ForgeConfig, Kind, Secret, same_name};
+use super::{Forge, ForgeConfig, Kind, same_name};
+use crate::secret::Secret;
 
 /// Building it makes no call and loads no certificates.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::wire::Time;
-use super::{Error, Quota, Result, inert};
+use super::{Error, Quota, Result};
 
 #[derive(Clone)]
 pub struct Reply {

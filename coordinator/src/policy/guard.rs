@@ -10,11 +10,11 @@ use serde_json::Value as Json;
 
 const LONGEST: usize = 2048;
 const DEEPEST: u16 = 32;
-const MOST_ITERATIONS: u64 = 100_000;
+const MAX_ITERATIONS: u64 = 100_000;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
-    env.set_options(RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS));
+    env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
     Arc::new(env)
 });
 

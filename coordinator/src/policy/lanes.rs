@@ -13,8 +13,8 @@ use super::operator::{Ceiling, RepositoryDefaults};
 use super::plan::{Kind, Period, Trigger};
 use super::values::{Either, Glob, LaneName, texts};
 use super::{Refusal, scripts};
-use crate::forge::Query;
 use crate::gate::Rules;
+use crate::ticket::Query;
 
 /// Where a lanes file is looked for on the default branch. The first that exists is used.
 pub const LANES_PATHS: [&str; 8] = [
@@ -200,7 +200,7 @@ impl Lane {
     }
 
     /// Differs whenever the lane would take other tickets.
-    pub fn appetite(&self) -> String {
+    pub fn intake_fingerprint(&self) -> String {
         format!("{:?}", (&self.name, self.kind(), &self.intake, &self.written.guards))
     }
 

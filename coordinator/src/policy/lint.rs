@@ -11,7 +11,7 @@ use super::lanes::{Lane, Lanes};
 use super::operator::Ceiling;
 use super::plan::{Action, Plan, Runner};
 use super::resolve::environment::GATEWAY_NAMES;
-use super::resolve::reactions::{MOST_RESUMES, action};
+use super::resolve::reactions::{MAX_RESUMES, action};
 use super::resolve::{Misfit, Resolver};
 use super::values::{Either, Glob};
 use crate::gate::{Globs, Restriction};
@@ -218,7 +218,7 @@ fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
             );
         }
         if unbounded {
-            note(&path, &format!("with no `max`, the agent resumes at most {MOST_RESUMES} times"));
+            note(&path, &format!("with no `max`, the agent resumes at most {MAX_RESUMES} times"));
         }
     }
     notes

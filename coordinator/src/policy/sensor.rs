@@ -14,7 +14,7 @@ use super::plan::{Check, Ratchet, Tolerance};
 pub const BASELINE_DIR: &str = ".ynh/baseline";
 
 /// Past this many different findings, only their number is compared.
-const MOST_FINGERPRINTS: usize = 2000;
+const MAX_FINGERPRINTS: usize = 2000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Run<'a> {
@@ -65,7 +65,7 @@ impl Findings {
     fn from_lines(lines: &[(String, String)]) -> Self {
         let mut times = BTreeMap::<String, usize>::new();
         lines.iter().for_each(|(fingerprint, _)| *times.entry(fingerprint.clone()).or_default() += 1);
-        let (count, truncated) = (times.len(), times.len() > MOST_FINGERPRINTS);
+        let (count, truncated) = (times.len(), times.len() > MAX_FINGERPRINTS);
         times.retain(|_, _| !truncated);
         let fingerprints = times.keys().cloned().collect();
         times.retain(|_, times| *times > 1);

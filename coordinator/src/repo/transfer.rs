@@ -18,7 +18,7 @@ const LISTING_DEADLINE: Duration = Duration::from_secs(30);
 const SLOW_FAILURE: Duration = Duration::from_secs(10);
 
 /// The most `git` processes that wait on one repository's remotes.
-const MOST_AT_ONCE: usize = 16;
+const MAX_AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Branch {
@@ -57,7 +57,7 @@ pub(super) struct Transfers {
 impl Transfers {
     pub fn new(prefix: &str) -> Self {
         let (looking, latest, fetching, silence) = Default::default();
-        let (prefix, room) = (format!("refs/heads/{prefix}"), Semaphore::new(MOST_AT_ONCE));
+        let (prefix, room) = (format!("refs/heads/{prefix}"), Semaphore::new(MAX_AT_ONCE));
         Self { prefix, looking, latest, fetching, room, silence }
     }
 

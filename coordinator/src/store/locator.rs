@@ -10,8 +10,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult};
 use secrecy::ExposeSecret;
 
-use crate::forge::Secret;
 use crate::lock;
+use crate::secret::Secret;
 use crate::settings::Redis;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);

@@ -159,7 +159,7 @@ impl Store {
     /// Counts a job's failure against its worker, and returns the worker if that quarantines it.
     pub async fn strike(&self, lease: &Lease, why: &str) -> Result<Option<String>> {
         let ends = self.now() + QUARANTINE;
-        let why = crate::forge::inert::clip(why, 300);
+        let why = crate::text::clip(why, 300);
         let why =
             format!("it is quarantined until {ends}, after {STRIKES} failures in a row; the last: {why}");
         let mut script = script!("workers", "strike");

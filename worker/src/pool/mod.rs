@@ -30,7 +30,7 @@ const FIRST_JOBS: usize = 4;
 /// Containers that may wait, on even the smallest worker. Each costs memory.
 const LEAST_WAITING: usize = 24;
 /// Places that keep their checkouts, which cost little but disk.
-const MOST_PLACES: usize = 64;
+const MAX_PLACES: usize = 64;
 /// One for a turn and one for its check.
 const COLD_CHECKOUTS: usize = 2;
 
@@ -175,7 +175,7 @@ impl Pool {
         if by_key.values().map(|shelf| shelf.slots.len()).sum::<usize>() > most {
             self.cool(by_key);
         }
-        if by_key.len() > MOST_PLACES {
+        if by_key.len() > MAX_PLACES {
             self.evict_from(by_key);
         }
     }

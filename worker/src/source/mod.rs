@@ -28,7 +28,7 @@ use visible::Visible;
 use crate::{disk, threads::blocking};
 
 /// A cache only grows. Fetching it anew once in this many fetches costs little, and bounds it.
-const MOST_PACKS: usize = 1000;
+const MAX_PACKS: usize = 1000;
 
 /// A file that tells the next job, or the next run, to fetch the cache anew.
 const DAMAGED: &str = "damaged";
@@ -141,6 +141,6 @@ impl Repository {
 
     /// Whether it should give way to a new cache, being damaged, deleted or full of the candidates of past jobs.
     pub fn is_worn(&self) -> bool {
-        self.damaged.load(Ordering::Relaxed) || self.store.packs() > MOST_PACKS || !self.folder.exists()
+        self.damaged.load(Ordering::Relaxed) || self.store.packs() > MAX_PACKS || !self.folder.exists()
     }
 }

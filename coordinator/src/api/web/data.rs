@@ -17,8 +17,8 @@ use crate::api::stats::{self, Question};
 use crate::api::{download, unavailable, view};
 use crate::engine::Engine;
 use crate::flow::{self, Item, Need, Purpose};
-use crate::forge::inert::clip;
 use crate::stats::Report;
+use crate::text::clip;
 
 /// Each part of the board: its name, its states, and the most cards that it shows.
 const COLUMNS: [(&str, &[flow::State], usize); 6] = {
@@ -34,12 +34,12 @@ const COLUMNS: [(&str, &[flow::State], usize); 6] = {
 };
 
 /// How many of a column's newest items are searched for those that a limited token may see.
-const MOST_SEARCHED: usize = 250;
-const MOST_ENTRIES: usize = 300;
-const MOST_CARD_TEXT_BYTES: usize = 400;
-const MOST_TEXT_BYTES: usize = 16 << 10;
-const MOST_LIST_LENGTH: usize = 100;
-const MOST_DIFF_BYTES: usize = 256 << 10;
+const MAX_SEARCHED: usize = 250;
+const MAX_ENTRIES: usize = 300;
+const MAX_CARD_TEXT_BYTES: usize = 400;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+const MAX_LIST_LENGTH: usize = 100;
+const MAX_DIFF_BYTES: usize = 256 << 10;
 
 type Answer<T = Value> = Result<Json<T>, Refusal>;
 
@@ -48,7 +48,7 @@ pub async fn board(State(engine): State<Arc<Engine>>, Extension(caller): Extensi
     // A limited token matches no empty name.
     let sees_all = caller.sees("");
     let columns = COLUMNS.map(|(name, states, most)| async move {
-        let searched = if sees_all { most } else { MOST_SEARCHED };
+        let searched = if sees_all { most } else { MAX_SEARCHED };
         let mut items = engine.store.list(states, None, searched).await.map_err(unavailable)?;
         items.retain(|item| caller.sees(&item.request.repository));
         let count = match sees_all {
@@ -60,7 +60,7 @@ pub async fn board(State(engine): State<Arc<Engine>>, Extension(caller): Extensi
         };
         let mut cards = Vec::new();
         for item in items.iter().take(most) {
-            cards.push(card(engine, item, MOST_CARD_TEXT_BYTES).await?);
+            cards.push(card(engine, item, MAX_CARD_TEXT_BYTES).await?);
         }
         Ok::<_, Refusal>((name, json!({ "count": count, "cards": cards })))
     });
@@ -123,9 +123,9 @@ pub async fn item(
         "harness_commit": shown.harness_commit,
         "submitted_by": shown.submitted_by,
     });
-    let (from, entries) = engine.store.log_tail(item.id, skip, MOST_ENTRIES).await.map_err(unavailable)?;
+    let (from, entries) = engine.store.log_tail(item.id, skip, MAX_ENTRIES).await.map_err(unavailable)?;
     Ok(Json(json!({
-        "card": card(&engine, &item, MOST_TEXT_BYTES).await?,
+        "card": card(&engine, &item, MAX_TEXT_BYTES).await?,
         "details": cut(details),
         "from": from,
         "entries": entries.iter().map(|entry| cut(json!(entry))).collect::<Vec<_>>(),
@@ -135,14 +135,14 @@ pub async fn item(
 /// Shortens every long text and list, and marks where it did. A list's marker is a last element of text.
 fn cut(value: Value) -> Value {
     match value {
-        Value::String(text) if text.len() > MOST_TEXT_BYTES => {
-            let kept = text.floor_char_boundary(MOST_TEXT_BYTES);
+        Value::String(text) if text.len() > MAX_TEXT_BYTES => {
+            let kept = text.floor_char_boundary(MAX_TEXT_BYTES);
             format!("{}\n[cut: {} more bytes]", &text[..kept], text.len() - kept).into()
         }
         Value::Array(list) => {
-            let more = list.len().saturating_sub(MOST_LIST_LENGTH);
+            let more = list.len().saturating_sub(MAX_LIST_LENGTH);
             let marker = (more > 0).then(|| format!("[cut: {more} more]").into());
-            list.into_iter().take(MOST_LIST_LENGTH).map(cut).chain(marker).collect()
+            list.into_iter().take(MAX_LIST_LENGTH).map(cut).chain(marker).collect()
         }
         Value::Object(fields) => fields.into_iter().map(|(name, value)| (name, cut(value))).collect(),
         value => value,
@@ -156,9 +156,9 @@ pub async fn diff(
 ) -> Answer {
     let chunks = download::diff(&engine, caller.item(&engine, Role::View, &id).await?.id).await?;
     let (reader, mut bytes) = (StreamReader::new(chunks.map_err(std::io::Error::other)), Vec::new());
-    reader.take(MOST_DIFF_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unavailable)?;
-    let is_cut = bytes.len() > MOST_DIFF_BYTES;
-    bytes.truncate(MOST_DIFF_BYTES);
+    reader.take(MAX_DIFF_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unavailable)?;
+    let is_cut = bytes.len() > MAX_DIFF_BYTES;
+    bytes.truncate(MAX_DIFF_BYTES);
     Ok(Json(json!({ "text": String::from_utf8_lossy(&bytes), "cut": is_cut })))
 }
 

@@ -131,7 +131,7 @@ fn proposed(reply: &str) -> Item {
 #[test]
 fn a_proposal_is_still_watched_after_the_forge_has_been_away() {
     let mut item = proposed("");
-    for _ in 0..3 * step::MOST_FAILURES {
+    for _ in 0..3 * step::MAX_FAILURES {
         item = after_task(&item, TaskResult::Postponed { reason: "down".into(), until: None });
     }
     assert_eq!(

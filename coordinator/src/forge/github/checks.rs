@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::forge::ci::newest;
 use crate::forge::repository::Repository;
 use crate::forge::wire::{self, escape, or_default};
-use crate::forge::{Check, CheckRun, CheckState, Ci, Error, Required, Result, inert};
+use crate::forge::{Check, CheckRun, CheckState, Ci, Error, Required, Result};
 
 #[derive(Deserialize)]
 struct Progress {
@@ -92,7 +92,7 @@ fn combine(runs: Vec<Run>, workflows: Vec<Workflow>) -> Vec<Check> {
     for run in newest(runs, |run| run.progress.id, key) {
         let texts = ["title", "summary", "text"].map(|part| run.output[part].as_str());
         let check = Check {
-            summary: inert::clip(&texts.into_iter().flatten().collect::<Vec<_>>().join("\n"), 16 << 10),
+            summary: crate::text::clip(&texts.into_iter().flatten().collect::<Vec<_>>().join("\n"), 16 << 10),
             run: Some(CheckRun { id: run.progress.id, app: run.app.slug, app_id: run.app.id }),
             ..run.progress.into_check()
         };
@@ -124,7 +124,7 @@ pub async fn run_output(repository: &Repository, run: &CheckRun, room: usize) ->
 
     let notes: Vec<Annotation> = repository.list(&format!("check-runs/{}/annotations", run.id)).await?;
     let notes = notes.iter().map(|note| format!("{}:{}: {}\n", note.path, note.start_line, note.message));
-    let mut output = inert::clip(&notes.collect::<String>(), room / 4);
+    let mut output = crate::text::clip(&notes.collect::<String>(), room / 4);
     if run.app == "github-actions" {
         let url = repository.endpoint(&format!("actions/jobs/{}/logs", run.id))?;
         let reply = repository.host.call(&repository.current_name(), &Method::GET, &url, None, None).await?;
@@ -134,7 +134,7 @@ pub async fn run_output(repository: &Repository, run: &CheckRun, room: usize) ->
             (None, Err(Error::NotFound(_))) => Vec::new(),
             (None, reply) => reply?.body.to_vec(),
         };
-        output += &inert::tail(&String::from_utf8_lossy(&log), room - output.len());
+        output += &crate::text::tail(&String::from_utf8_lossy(&log), room - output.len());
     }
     Ok(output)
 }

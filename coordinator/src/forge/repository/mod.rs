@@ -139,7 +139,7 @@ impl Forge for Repository {
     }
 
     async fn check_output(&self, check: &Check) -> Result<String> {
-        let mut output = inert::clip(&check.summary, MAX_CHECK_OUTPUT / 4);
+        let mut output = crate::text::clip(&check.summary, MAX_CHECK_OUTPUT / 4);
         if let Some(run) = &check.run {
             let room = MAX_CHECK_OUTPUT - output.len() - 1;
             output = format!("{output}\n{}", github::run_output(self, run, room).await?);

@@ -26,7 +26,7 @@ pub async fn open(repository: &Repository, new: &NewPull) -> Result<Pull> {
         return Ok(pull);
     }
 
-    let title = inert::clip(&new.title, inert::MAX_TITLE);
+    let title = crate::text::clip(&new.title, inert::MAX_TITLE);
     let head = if new.fork.is_some() { format!("{owner}:{}", new.branch) } else { new.branch.clone() };
     let mut body =
         json!({ "title": title, "body": inert::fit_body(&new.body), "head": head, "base": new.base });

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{Node, Problem, Problems, Value, join, unknown};
 
-const MOST_PROBLEMS: usize = 50;
+const MAX_PROBLEMS: usize = 50;
 
 type LeftOut = HashSet<*const Node>;
 
@@ -18,7 +18,7 @@ impl Node {
     /// `prefix` is this node's own path, for messages.
     pub(in crate::policy) fn decode<T: DeserializeOwned>(&self, prefix: &str) -> Result<T, Problems> {
         let (mut left_out, mut problems) = (LeftOut::new(), Vec::new());
-        while problems.len() < MOST_PROBLEMS {
+        while problems.len() < MAX_PROBLEMS {
             let reader = Reader { node: self, left_out: &left_out };
             let error = match T::deserialize(reader) {
                 Ok(value) if problems.is_empty() => return Ok(value),

@@ -16,8 +16,8 @@ use reference::inside;
 pub const MANIFEST_PATHS: [&str; 2] = [".agents/harness/plugin.json", ".ynh-plugin/plugin.json"];
 const INSTRUCTIONS: &str = "AGENTS.md";
 const LONGEST_INSTRUCTIONS: usize = 100 << 10;
-const MOST_INCLUDES: usize = 32;
-const MOST_PROFILES: usize = 64;
+const MAX_INCLUDES: usize = 32;
+const MAX_PROFILES: usize = 64;
 
 const KEYS: &str = "$schema name version description author keywords default_vendor agent env_passthrough focuses \
     profiles includes sensors sensor_overrides";
@@ -45,8 +45,8 @@ impl Harness {
             let message = "the harness has no such file; `harness` takes a folder of the repository or REPOSITORY@TAG, not an installed id";
             return Err(Problems::one(MANIFEST_PATHS[0], None, message).into());
         };
-        if manifest.profiles.len() > MOST_PROFILES {
-            let message = format!("there are more than the limit of {MOST_PROFILES}");
+        if manifest.profiles.len() > MAX_PROFILES {
+            let message = format!("there are more than the limit of {MAX_PROFILES}");
             return Err(Problems(vec![node.problem("", "profiles", message)]).into());
         }
         let profiles = manifest.profiles.keys().cloned().map(Some).chain([None]);
@@ -171,9 +171,7 @@ impl Loader<'_> {
     fn include(&mut self, folder: &str, include: &Include) -> Result<String, &'static str> {
         self.included += 1;
         match (&include.git, &include.local) {
-            _ if self.included > MOST_INCLUDES => {
-                Err("the includes form a loop, or are past the limit of 32")
-            }
+            _ if self.included > MAX_INCLUDES => Err("the includes form a loop, or are past the limit of 32"),
             (Some(_), _) => Err(
                 "Gantry fetches no git includes, and this one may bring sensors; copy it into the harness and include it with `local`",
             ),

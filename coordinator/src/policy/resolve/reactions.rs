@@ -19,7 +19,7 @@ pub fn action(kind: Kind, trigger: Trigger, written: format::Action) -> Action {
 }
 
 /// The bound on `resume_with` when a lane gives none.
-pub const MOST_RESUMES: u32 = 10;
+pub const MAX_RESUMES: u32 = 10;
 
 pub fn reaction(kind: Kind, trigger: Trigger, written: &Either<format::Action, format::Repeat>) -> Reaction {
     match written {
@@ -28,7 +28,7 @@ pub fn reaction(kind: Kind, trigger: Trigger, written: &Either<format::Action, f
             let then = repeat.then.map_or(Action::Escalate, |written| action(kind, trigger, written));
             match repeat.resume_with {
                 Some(with) => {
-                    Reaction::Resume { with, max: repeat.max.map_or(MOST_RESUMES, UpTo::small), then }
+                    Reaction::Resume { with, max: repeat.max.map_or(MAX_RESUMES, UpTo::small), then }
                 }
                 None => Reaction::Retry { times: repeat.retry.map_or(0, UpTo::small), then },
             }

@@ -5,8 +5,10 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::wire::{Time, escape};
-use super::{Kind, Ticket, same_name};
+use super::Ticket;
+use crate::forge::Kind;
+use crate::forge::wire::{Time, escape};
+use crate::text::same_name;
 
 const MAX_QUERY_BYTES: usize = 1024;
 
@@ -152,7 +154,7 @@ impl Query {
     }
 
     /// Parameters for the list of issues, which give every match and perhaps more.
-    pub(super) fn list_parameters(&self, kind: Kind) -> String {
+    pub(crate) fn list_parameters(&self, kind: Kind) -> String {
         let mut parameters = format!("state={}", if self.closed { "closed" } else { "open" });
         let labels: Vec<_> =
             self.labels.iter().filter(|name| !name.contains(',')).map(|name| escape(name)).collect();

@@ -4,7 +4,74 @@ use std::collections::BTreeMap;
 
 use globset::Glob;
 
-use super::{Check, CheckState, Ci, Required, Verdict, Waiting};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ci {
+    pub checks: Vec<Check>,
+    pub required: Vec<Required>,
+    /// The branch's protection is hidden from our credential, so every check counts.
+    pub required_unknown: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Required {
+    /// A name; on Gitea, a glob.
+    pub name: String,
+    pub glob: bool,
+    /// Only this GitHub App's check will do.
+    pub app_id: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub state: CheckState,
+    pub url: Option<String>,
+    /// A status's description, or a check run's own output.
+    pub summary: String,
+    /// `None` for a commit status.
+    pub run: Option<CheckRun>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckRun {
+    pub id: u64,
+    pub app: String,
+    pub app_id: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckState {
+    Running,
+    NeedsApproval,
+    Passed,
+    /// Skipped or neutral: no obstacle, and no evidence.
+    Skipped,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Green,
+    Failed(Vec<Check>),
+    Waiting(Waiting),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Waiting {
+    #[error("no check has run on this commit")]
+    NoChecks,
+    #[error("a person must approve the run of {}", .0.join(", "))]
+    Approval(Vec<String>),
+    #[error("still running: {}", .0.join(", "))]
+    Running(Vec<String>),
+    #[error("required, but not started: {}", .0.join(", "))]
+    Missing(Vec<String>),
+}
 
 impl Ci {
     /// The required checks decide, or all of them when none is known to be required.
@@ -77,7 +144,6 @@ pub fn newest<T, K: Ord>(mut runs: Vec<T>, id: impl Fn(&T) -> u64, key: impl Fn(
 mod tests {
     use CheckState::*;
 
-    use super::super::CheckRun;
     use super::*;
 
     fn ci(checks: &[(&str, CheckState)], required: &[&str]) -> Ci {

@@ -2,14 +2,13 @@
 //!
 //! An invisible word joiner (U+2060) goes inside each live construct, so the text reads as it did.
 
-#[cfg(test)]
-mod tests;
-
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag};
 use regex::Regex;
+
+use super::{CUT, clip, tail};
 
 /// In bytes. Gitea cuts a title near 255, and needs room for `WIP: `.
 pub const MAX_TITLE: usize = 240;
@@ -19,7 +18,6 @@ pub const MAX_BODY: usize = 65_000;
 pub const MAX_TEXT: usize = 30_000;
 
 const JOINER: char = '\u{2060}';
-const CUT: &str = "…";
 
 fn patterns<const N: usize>(sources: [&str; N]) -> [Regex; N] {
     sources.map(|source| Regex::new(source).expect("the patterns are constants"))
@@ -100,26 +98,8 @@ pub fn fence(text: &str, max_bytes: usize) -> String {
     format!("{ticks}text\n{}\n{ticks}", text.trim_end_matches('\n'))
 }
 
-/// The start of the text, in at most `max_bytes`, with a mark if it was cut.
-pub fn clip(text: &str, max_bytes: usize) -> String {
-    match max_bytes.checked_sub(CUT.len()) {
-        _ if text.len() <= max_bytes => text.to_owned(),
-        Some(room) => format!("{}{CUT}", &text[..text.floor_char_boundary(room)]),
-        None => String::new(),
-    }
-}
-
-/// As [`clip`], but the end of the text.
-pub fn tail(text: &str, max_bytes: usize) -> String {
-    match max_bytes.checked_sub(CUT.len()) {
-        _ if text.len() <= max_bytes => text.to_owned(),
-        Some(room) => format!("{CUT}{}", &text[text.ceil_char_boundary(text.len() - room)..]),
-        None => String::new(),
-    }
-}
-
 /// Cuts a finished body to [`MAX_BODY`] at a blank line, since a cut inside a code span would wake its text.
-pub(super) fn fit_body(body: &str) -> String {
+pub fn fit_body(body: &str) -> String {
     match body.char_indices().nth(MAX_BODY) {
         None => body.to_owned(),
         Some((end, _)) => format!("{}\n\n{CUT}", &body[..body[..end].rfind("\n\n").unwrap_or(0)]),
