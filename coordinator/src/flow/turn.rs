@@ -6,7 +6,6 @@ use super::step::Step;
 use super::*;
 use crate::gate::Decision;
 use crate::policy::sensor::BASELINE_DIR;
-use crate::text::inert;
 
 /// A command may claim any name, and it goes into commits, comments and the keys of statistics.
 const LONGEST_MODEL_NAME: usize = 300;

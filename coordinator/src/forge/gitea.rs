@@ -10,7 +10,8 @@ use serde_json::json;
 use super::admission::{Act, Evidence};
 use super::repository::Repository;
 use super::wire::{self, Time, escape, or_default};
-use super::{Check, Ci, Error, Forge, MergeMethod, NewPull, Required, Result, ci, same_name};
+use super::{Check, Ci, Error, Forge, MergeMethod, NewPull, Required, Result, same_name};
+use crate::ci;
 
 /// After a push to either side, Gitea takes a moment to check a pull request again.
 const MERGE_TRIES: u32 = 12;

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::wire::Time;
 use super::{Error, Quota, Result};
+use crate::text::inert;
 
 #[derive(Clone)]
 pub struct Reply {

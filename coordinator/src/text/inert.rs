@@ -2,6 +2,9 @@
 //!
 //! An invisible word joiner (U+2060) goes inside each live construct, so the text reads as it did.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::sync::LazyLock;
 

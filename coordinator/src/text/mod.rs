@@ -1,8 +1,6 @@
 //! Shortens, compares and defuses text. Pure.
 
 pub mod inert;
-#[cfg(test)]
-mod tests;
 
 const CUT: &str = "…";
 

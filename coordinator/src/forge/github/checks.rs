@@ -6,7 +6,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::forge::ci::newest;
+use crate::ci::newest;
 use crate::forge::repository::Repository;
 use crate::forge::wire::{self, escape, or_default};
 use crate::forge::{Check, CheckRun, CheckState, Ci, Error, Required, Result};

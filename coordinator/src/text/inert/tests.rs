@@ -1,7 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::inert::*;
 use super::*;
 
 /// In `expected`, `^` stands for the joiner.
