@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use globset::Glob;
-
 use serde::{Deserialize, Serialize};
+
+/// How much of a failed check's output is read, and how much of that may be its summary.
+pub const MAX_OUTPUT_BYTES: usize = 64 << 10;
+pub const MAX_SUMMARY_BYTES: usize = MAX_OUTPUT_BYTES / 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ci {
@@ -16,8 +19,8 @@ pub struct Ci {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Required {
-    /// A name; on Gitea, a glob.
     pub name: String,
+    /// The name is a glob.
     pub glob: bool,
     /// Only this GitHub App's check will do.
     pub app_id: Option<u64>,
@@ -54,7 +57,7 @@ pub enum CheckState {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum CiVerdict {
     Green,
     Failed(Vec<Check>),
     Waiting(Waiting),
@@ -75,8 +78,8 @@ pub enum Waiting {
 
 impl Ci {
     /// The required checks decide, or all of them when none is known to be required.
-    /// Checks named `own_prefix/…` or `own_prefix:…` are our own word, and count for nothing.
-    pub fn verdict(&self, own_prefix: &str) -> Verdict {
+    /// Checks named `own_prefix/…` or `own_prefix:…` are Gantry's own, and do not count.
+    pub fn verdict(&self, own_prefix: &str) -> CiVerdict {
         let theirs =
             |name: &str| !name.strip_prefix(own_prefix).is_some_and(|rest| rest.starts_with(['/', ':']));
         let checks: Vec<_> = self.checks.iter().filter(|check| theirs(&check.name)).collect();
@@ -96,7 +99,7 @@ impl Ci {
 
         let failed = deciding(CheckState::Failed);
         if !failed.is_empty() {
-            return Verdict::Failed(failed.into_iter().cloned().collect());
+            return CiVerdict::Failed(failed.into_iter().cloned().collect());
         }
         // A workflow that awaits approval has no jobs yet, so it may be what a missing check waits for.
         let unapproved = match missing.is_empty() {
@@ -106,14 +109,14 @@ impl Ci {
             }
         };
         let running = deciding(CheckState::Running);
-        Verdict::Waiting(if !unapproved.is_empty() {
+        CiVerdict::Waiting(if !unapproved.is_empty() {
             Waiting::Approval(names(unapproved))
         } else if !running.is_empty() {
             Waiting::Running(names(running))
         } else if !missing.is_empty() && !checks.is_empty() {
             Waiting::Missing(missing)
         } else if checks.iter().any(|check| check.state == CheckState::Passed) {
-            return Verdict::Green;
+            return CiVerdict::Green;
         } else {
             Waiting::NoChecks
         })

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::Settings;
 use crate::engine::remote_of;
-use crate::forge::Forge;
+use crate::forge::CodeHost;
 use crate::repo::{Branch, Mirrors, Objects};
 use crate::store::Store;
 
@@ -30,8 +30,8 @@ pub async fn forges(settings: &Settings, clone: &Path, scratch: &Path) -> Vec<(S
     };
     let origin = Objects::discover(clone).ok().and_then(|clone| forges.get(&clone.origin_url()?));
     let (mut served, mut found) = (forges.enrolled(), Vec::new());
-    served.extend(origin.filter(|origin| served.iter().all(|forge| forge.name() != origin.name())));
-    for forge in served {
+    served.extend(origin.filter(|origin| served.iter().all(|forge| forge.code.name() != origin.code.name())));
+    for forge in served.into_iter().map(|forge| forge.code) {
         let fix = "check the name, and that the credential can write its code, issues and pull requests";
         let health = repository(&*forge, &settings.prefix, scratch)
             .await
@@ -41,7 +41,7 @@ pub async fn forges(settings: &Settings, clone: &Path, scratch: &Path) -> Vec<(S
     found
 }
 
-async fn repository(forge: &dyn Forge, prefix: &str, scratch: &Path) -> anyhow::Result<Health> {
+async fn repository(forge: &dyn CodeHost, prefix: &str, scratch: &Path) -> anyhow::Result<Health> {
     if forge.locate().await?.archived {
         return Ok(Health::Broken(crate::engine::archived(forge.name())));
     }

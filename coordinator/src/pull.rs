@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::ObjectId;
+
 /// Unique among one repository's pull requests. An issue may have the same number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PullNumber(pub u64);
@@ -25,13 +27,13 @@ pub enum PullState {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pull {
-    pub number: u64,
+    pub number: PullNumber,
     pub url: String,
     pub state: PullState,
     /// Only once it is merged.
-    pub merge_commit: Option<String>,
+    pub merge_commit: Option<ObjectId>,
     pub draft: bool,
-    pub head_sha: String,
+    pub head: ObjectId,
     pub head_ref: String,
     /// The head is in another repository.
     pub fork: bool,

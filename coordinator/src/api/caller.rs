@@ -91,7 +91,7 @@ impl Caller {
     /// For a call that has the coordinator open a repository that the caller named.
     pub fn require_to_open(&self, engine: &Engine, role: Role, repository: &str) -> Result<(), Status> {
         match engine.forges.get(repository) {
-            Some(forge) => self.require(role, forge.name()),
+            Some(forge) => self.require(role, forge.code.name()),
             None => self.require_off_forge(role, repository),
         }
     }

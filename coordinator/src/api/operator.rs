@@ -135,7 +135,7 @@ impl v1::operator_server::Operator for Service {
                 .forges
                 .enrolled()
                 .iter()
-                .map(|forge| forge.name().to_owned())
+                .map(|forge| forge.code.name().to_owned())
                 .filter(|name| caller.sees(name))
                 .collect()
         };

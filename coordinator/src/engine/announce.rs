@@ -3,6 +3,7 @@
 use super::{Engine, Error, Result};
 use crate::flow::{Announced, Item, proposal};
 use crate::forge::Previous;
+use crate::ticket::{CommentId, TicketRef};
 
 impl Engine {
     /// With `interrupted`, an earlier attempt may have written a comment that the item does not know of.
@@ -25,21 +26,33 @@ impl Engine {
         };
         let labels = item.pending_labels();
         if !labels.add.is_empty() || !labels.remove.is_empty() {
-            match forge.relabel(number, &labels.add, &labels.remove).await.map_err(Error::from) {
+            match forge
+                .tracker
+                .relabel(&TicketRef::issue(number), &labels.add, &labels.remove)
+                .await
+                .map_err(Error::from)
+            {
                 Err(error @ Error::Unavailable(_)) => return Err(error),
                 Err(error) => tracing::warn!(item = %item.id, "cannot change the ticket's labels: {error}"),
                 Ok(()) => {}
             }
         }
         let previous = match item.notice.comment {
-            Some(id) => Previous::Id(id),
+            Some(id) => Previous::Id(CommentId(id.to_string())),
             None if interrupted || item.notice.failures > 0 || item.notice.revision > 1 => Previous::Unknown,
             None => Previous::Never,
         };
-        Ok(Some(
-            forge
-                .upsert_comment(number, &item.id.to_string(), previous, &proposal::status_comment(item))
-                .await?,
-        ))
+        Ok(forge
+            .tracker
+            .upsert_comment(
+                &TicketRef::issue(number),
+                &item.id.to_string(),
+                previous,
+                &proposal::status_comment(item),
+            )
+            .await?
+            .0
+            .parse()
+            .ok())
     }
 }

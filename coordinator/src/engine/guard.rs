@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Engine, Repository, Result};
+use crate::ci::{Check, CheckState, CiVerdict};
 use crate::flow::{Obstacle, Ticket};
-use crate::forge::{self, CheckState, Pull, PullState, Verdict};
 use crate::policy::Lane;
+use crate::pull::{Pull, PullState};
 
 impl Engine {
     pub(super) async fn ask_guard(
@@ -32,10 +33,10 @@ impl Engine {
     async fn pull_facts(&self, repository: &Repository, pull: &Pull) -> Result<Value> {
         let forge = repository.require_forge()?;
         let (ci, reviews) = (
-            forge.ci(&pull.head_sha, &pull.base_ref).await?,
-            forge.reviews(pull.number, &pull.head_sha).await?,
+            forge.code.ci(pull.head, &pull.base_ref).await?,
+            forge.code.reviews(pull.number, pull.head).await?,
         );
-        let check = |check: &forge::Check| {
+        let check = |check: &Check| {
             let (status, conclusion) = match check.state {
                 CheckState::Running => ("in_progress", ""),
                 CheckState::NeedsApproval => ("completed", "action_required"),
@@ -57,9 +58,9 @@ impl Engine {
             "changes_requested": reviews.iter().any(|review| !review.approved),
             "required_unknown": ci.required_unknown,
             "ci": match ci.verdict(&self.settings.prefix) {
-                Verdict::Green => "success",
-                Verdict::Failed(_) => "failure",
-                Verdict::Waiting(_) => "pending",
+                CiVerdict::Green => "success",
+                CiVerdict::Failed(_) => "failure",
+                CiVerdict::Waiting(_) => "pending",
             },
             "checks": ci.checks.iter().map(check).collect::<Vec<_>>(),
         }))

@@ -34,7 +34,7 @@ impl Desk {
     }
 
     /// The first lane by name that takes the ticket, and the labels by which it does.
-    fn lane_for(&self, ticket: &forge::Ticket) -> Option<(&Lane, Vec<String>)> {
+    fn lane_for(&self, ticket: &crate::ticket::Ticket) -> Option<(&Lane, Vec<String>)> {
         let name = &self.repository.name;
         let labels_for = |entry: &Intake| match entry {
             Intake::Search { query, .. } => query.matches(name, ticket).then(|| query.labels_on(ticket)),
@@ -45,8 +45,9 @@ impl Desk {
             }
             Intake::Schedule { .. } => None,
         };
-        let mut lanes =
-            self.lanes().filter(|lane| ticket.open && ticket.is_pull == (lane.kind() == Kind::Adopt));
+        let mut lanes = self
+            .lanes()
+            .filter(|lane| ticket.open && ticket.reference.pull().is_some() == (lane.kind() == Kind::Adopt));
         lanes.find_map(|lane| Some((lane, lane.intake().iter().find_map(labels_for)?)))
     }
 }
@@ -73,8 +74,12 @@ impl Engine {
     }
 
     /// Says whether to look at the ticket again even if it does not change.
-    pub(super) async fn consider(self: &Arc<Self>, desk: &Desk, ticket: &forge::Ticket) -> Result<bool> {
-        let (repository, key) = (&desk.repository, ticket_key(&desk.repository.name, ticket.number));
+    pub(super) async fn consider(
+        self: &Arc<Self>,
+        desk: &Desk,
+        ticket: &crate::ticket::Ticket,
+    ) -> Result<bool> {
+        let (repository, key) = (&desk.repository, ticket_key(&desk.repository.name, &ticket.reference));
         // A ticket is taken in once. Only a person starts it again.
         if let Some(id) = self.store.item_of(&key).await? {
             if !ticket.open {
@@ -83,7 +88,7 @@ impl Engine {
                 {
                     return Err(error);
                 }
-            } else if ticket.is_pull {
+            } else if ticket.reference.pull().is_some() {
                 self.store.wake(&[id]).await?;
             }
             return Ok(false);
@@ -92,13 +97,13 @@ impl Engine {
         if self.store.kept::<()>(&format!("taken:{key}")).await?.is_some() {
             return Ok(false);
         }
-        if ticket.is_pull {
-            let pull = repository.require_forge()?.pull(ticket.number).await?;
+        if let Some(number) = ticket.reference.pull() {
+            let pull = repository.require_forge()?.code.pull(number).await?;
             if unadoptable(&pull).is_some() {
                 return Ok(false);
             }
             let listed =
-                Ticket { number: Some(ticket.number), labels: ticket.labels.clone(), ..Ticket::default() };
+                Ticket { number: Some(number.0), labels: ticket.labels.clone(), ..Ticket::default() };
             // CI may change the guard's mind, and does not count as a change to the pull request.
             if let Some(Obstacle::Ineligible(_)) =
                 self.ask_guard(repository, lane, &listed, Some(&pull)).await?
@@ -106,7 +111,8 @@ impl Engine {
                 return Ok(true);
             }
         }
-        let admission = match repository.require_forge()?.admission(ticket.number, &labels).await {
+        let admission = match repository.require_forge()?.tracker.admission(&ticket.reference, &labels).await
+        {
             Err(forge::Error::NotFound(_)) => return Ok(false),
             admission => admission?,
         };
@@ -128,7 +134,8 @@ impl Engine {
                     );
                     repository
                         .require_forge()?
-                        .upsert_comment(ticket.number, "refusal", forge::Previous::Unknown, &body)
+                        .tracker
+                        .upsert_comment(&ticket.reference, "refusal", forge::Previous::Unknown, &body)
                         .await?;
                 }
                 return Ok(false);

@@ -13,8 +13,9 @@ use crate::flow::{
     self, Arrival, Car, Coupled, Event, Item, Obstacle, Outcome, Purpose, Request, Slot, TaskResult, Ticket,
     ticket_key,
 };
-use crate::forge::{self, PullState};
+use crate::forge;
 use crate::ids::{self, ItemId, ObjectId};
+use crate::pull::{Pull, PullNumber, PullState};
 use crate::repo::Objects;
 use crate::store::Guard;
 
@@ -125,7 +126,7 @@ impl Engine {
     pub(super) async fn land_if_ready(
         self: &Arc<Self>,
         item: &Item,
-        pull: &forge::Pull,
+        pull: &Pull,
         head: ObjectId,
     ) -> Result<()> {
         let plan = &item.basis.plan;
@@ -138,7 +139,7 @@ impl Engine {
             && !item.ledger.shares_branch
             && item.holds().is_empty()
         {
-            let car = Car { item: item.id, pull: pull.number, head };
+            let car = Car { item: item.id, pull: pull.number.0, head };
             // The item looks again when the train that is in the way moves the default branch.
             if let Err(error @ Error::Unavailable(_)) = self.land_alone(item, car).await {
                 return Err(error);
@@ -181,7 +182,7 @@ impl Engine {
         let mut coupled =
             Coupled { trees: vec![lineage.origin], lineage, dropped: Vec::new(), already_landed: Vec::new() };
         for car in item.train.iter().flat_map(|train| &train.cars) {
-            let pull = forge.pull(car.pull).await?;
+            let pull = forge.code.pull(PullNumber(car.pull)).await?;
             if pull.state == PullState::Merged {
                 coupled.already_landed.push(car.pull);
                 continue;
@@ -239,14 +240,18 @@ impl Engine {
         }
         let repository = self.repository_for(&item.request).await?;
         let forge = repository.require_forge()?;
-        let pull = forge.pull(car.pull).await?;
+        let pull = forge.code.pull(PullNumber(car.pull)).await?;
         if pull.state != PullState::Merged {
             let default = repository.default_branch().await?;
             if let Some(why) = voided(car, &pull, &default.name) {
                 return Ok(TaskResult::Arrived(Arrival::Dropped(why.into())));
             }
-            let objected =
-                forge.reviews(car.pull, &pull.head_sha).await?.iter().any(|review| !review.approved);
+            let objected = forge
+                .code
+                .reviews(PullNumber(car.pull), pull.head)
+                .await?
+                .iter()
+                .any(|review| !review.approved);
             let withdrawn = pull.draft && item.request.submitted_by == ON_GREEN;
             if objected || withdrawn || self.item(car.item).await?.car().as_ref() != Some(car) {
                 return Ok(TaskResult::Arrived(Arrival::Dropped("it is no longer green and ready".into())));
@@ -256,7 +261,7 @@ impl Engine {
                 return Ok(TaskResult::Arrived(Arrival::BaseMoved));
             }
             if pull.draft {
-                match forge.mark_ready(car.pull).await {
+                match forge.code.mark_ready(PullNumber(car.pull)).await {
                     Err(denied @ forge::Error::Denied(_)) => {
                         return Ok(TaskResult::Arrived(Arrival::Dropped(denied.to_string())));
                     }
@@ -265,10 +270,12 @@ impl Engine {
             }
         }
         let is_patient = item.trouble.as_ref().is_none_or(|trouble| trouble.failures < MAX_MERGE_TRIES);
-        let arrival = match forge.merge(car.pull, &car.head.to_string(), self.settings.merge_method).await {
-            Ok(commit) => {
-                Arrival::Landed { commit, as_predicted: Some(default_tree(&repository).await?) == after }
-            }
+        let arrival = match forge.code.merge(PullNumber(car.pull), car.head, self.settings.merge_method).await
+        {
+            Ok(commit) => Arrival::Landed {
+                commit: commit.to_string(),
+                as_predicted: Some(default_tree(&repository).await?) == after,
+            },
             Err(error @ forge::Error::Conflict(_)) if is_patient => return Err(error.into()),
             Err(error @ (forge::Error::Transient(_) | forge::Error::RateLimited { .. })) => {
                 return Err(error.into());
@@ -287,10 +294,10 @@ impl Engine {
     }
 }
 
-fn voided(car: &Car, pull: &forge::Pull, target: &str) -> Option<&'static str> {
+fn voided(car: &Car, pull: &Pull, target: &str) -> Option<&'static str> {
     if pull.state == PullState::Closed {
         Some("it was closed")
-    } else if pull.head_sha != car.head.to_string() {
+    } else if pull.head != car.head {
         Some("its head has moved since it was approved")
     } else {
         (pull.base_ref != target).then_some("it no longer targets the default branch")

@@ -116,7 +116,7 @@ pub(super) fn watch_gauges(engine: &Arc<Engine>) {
             .forges
             .enrolled()
             .iter()
-            .filter_map(|forge| forge.quota())
+            .filter_map(|forge| forge.code.quota())
             .map(|quota| quota.remaining)
             .min();
         async move { Ok(Vec::from_iter(lowest.map(|remaining| (remaining, None)))) }.boxed()

@@ -85,6 +85,10 @@ fn with_full_disk(error: &anyhow::Error) -> String {
     }
 }
 
+fn number_of(ticket: &crate::ticket::TicketRef) -> u64 {
+    ticket.to_string().parse().unwrap_or_default()
+}
+
 impl From<forge::Error> for Error {
     fn from(error: forge::Error) -> Self {
         match error {

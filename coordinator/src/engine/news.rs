@@ -12,6 +12,7 @@ use crate::forge::webhook::{Delivery, Hint};
 use crate::forge::{self, Forge};
 use crate::ids::{self, ObjectId};
 use crate::policy::{Intake, Kind, Lane};
+use crate::ticket::{Ticket, TicketRef};
 
 /// How long a forge may redeliver a webhook.
 const DELIVERIES_KEPT: Duration = Duration::from_secs(7 * 86_400);
@@ -31,12 +32,13 @@ struct Bookmark {
 }
 
 impl Engine {
-    pub(super) async fn poll(self: Arc<Self>, forge: Arc<dyn Forge>) {
-        let (name, mut period, mut last_error) = (forge.name(), self.settings.poll_interval.0, String::new());
+    pub(super) async fn poll(self: Arc<Self>, forge: Forge) {
+        let (name, mut period, mut last_error) =
+            (forge.code.name(), self.settings.poll_interval.0, String::new());
         loop {
             let mut error = String::new();
             if self.store.first_in(period.mul_f32(0.9), &format!("poll:{name}")).await.unwrap_or(false) {
-                match self.poll_once(&*forge).await {
+                match self.poll_once(&forge).await {
                     Ok(soonest) => period = soonest,
                     Err(failure) => error = failure.to_string(),
                 }
@@ -50,32 +52,32 @@ impl Engine {
     }
 
     /// Returns how soon the lanes want the next poll. A poll that fails half-way is repeated whole.
-    async fn poll_once(self: &Arc<Self>, forge: &dyn Forge) -> Result<Duration> {
-        let (name, desk) = (forge.name(), self.desk(forge.name()).await?);
+    async fn poll_once(self: &Arc<Self>, forge: &Forge) -> Result<Duration> {
+        let (name, desk) = (forge.code.name(), self.desk(forge.code.name()).await?);
         let entries: Vec<_> =
             desk.lanes().flat_map(|lane| lane.intake().iter().map(move |entry| (lane, entry))).collect();
         let intake = ids::digest(desk.lanes().map(Lane::intake_fingerprint).collect::<String>());
         let before: Option<Bookmark> = self.store.kept(&format!("poll:{name}")).await?;
-        let mut changes = forge.poll(before.as_ref().map(|it| &it.cursor)).await?;
+        let mut changes = forge.tracker.poll(before.as_ref().map(|it| &it.cursor)).await?;
         if before.as_ref().is_some_and(|before| before.intake != intake) {
-            changes.tickets.extend(forge.poll(None).await?.tickets);
+            changes.tickets.extend(forge.tracker.poll(None).await?.tickets);
         }
         for &number in before.iter().flat_map(|before| &before.recheck) {
             changes.tickets.extend(self.ticket_if_any(forge, number).await?);
         }
         let mut recheck = BTreeSet::new();
-        changes.tickets.sort_by_key(|ticket| ticket.number);
+        changes.tickets.sort_by_key(|ticket| super::number_of(&ticket.reference));
         for ticket in &changes.tickets {
             let look_again = match self.consider(&desk, ticket).await {
                 Err(error) if error.retry_at().is_some() => return Err(error),
                 // One ticket's trouble must not keep the others waiting.
                 considered => considered
                     .inspect_err(|error| {
-                        tracing::warn!(repository = name, ticket.number, "will look again: {error}")
+                        tracing::warn!(repository = name, ticket = %ticket.reference, "will look again: {error}")
                     })
                     .unwrap_or(true),
             };
-            recheck.extend(look_again.then_some(ticket.number));
+            recheck.extend(look_again.then_some(super::number_of(&ticket.reference)));
         }
         if before.as_ref().is_some_and(|before| before.default_branch != desk.default.commit) {
             self.wake_proposals(name).await?;
@@ -96,8 +98,8 @@ impl Engine {
         Ok(soonest)
     }
 
-    async fn ticket_if_any(&self, forge: &dyn Forge, number: u64) -> Result<Option<forge::Ticket>> {
-        match forge.ticket(number).await {
+    async fn ticket_if_any(&self, forge: &Forge, number: u64) -> Result<Option<Ticket>> {
+        match forge.tracker.ticket(&TicketRef::issue(number)).await {
             Err(forge::Error::NotFound(_)) => Ok(None),
             read => Ok(Some(read?)),
         }
@@ -121,7 +123,7 @@ impl Engine {
             if let Some(head) = &delivery.head {
                 concerned.extend(self.store.item_of(&ticket_key(name, head)).await?);
             }
-            for &number in &delivery.numbers {
+            for number in delivery.subjects.iter().map(super::number_of) {
                 match self.store.item_of(&ticket_key(name, number)).await? {
                     Some(id) if delivery.hint != Hint::Closed => concerned.extend([id]),
                     _ => to_read.push(number),
@@ -134,8 +136,7 @@ impl Engine {
                 let desk = self.desk(name).await?;
                 let is_pull = matches!(delivery.hint, Hint::PullOpened | Hint::PullChanged);
                 if (!is_pull || desk.lanes().any(|lane| lane.kind() == Kind::Adopt))
-                    && let Some(ticket) =
-                        self.ticket_if_any(&**desk.repository.require_forge()?, number).await?
+                    && let Some(ticket) = self.ticket_if_any(desk.repository.require_forge()?, number).await?
                 {
                     self.consider(&desk, &ticket).await?;
                 }

@@ -5,10 +5,12 @@ use std::fmt::Write;
 use anyhow::Context;
 
 use super::{Engine, Repository, Result};
+use crate::ci::{Check, CiVerdict, Required, Waiting};
 use crate::flow::{Item, Observation, TaskResult};
-use crate::forge::{self, Forge, PullState, Required, Verdict, Waiting};
+use crate::forge::{self, Forge};
 use crate::ids::ObjectId;
 use crate::policy::{Reaction, Trigger};
+use crate::pull::{PullNumber, PullState};
 
 const MAX_FAILED_CHECKS: usize = 5;
 const MAX_OUTPUT_BYTES: usize = 16 << 10;
@@ -17,12 +19,13 @@ impl Engine {
     pub(super) async fn observe(self: &std::sync::Arc<Self>, item: &Item) -> Result<TaskResult> {
         let repository = self.repository_for(&item.request).await?;
         let forge = repository.require_forge().map_err(anyhow::Error::from)?;
-        let pull = forge.pull(item.pull().context("the item has no pull request")?.number).await?;
+        let pull =
+            forge.code.pull(PullNumber(item.pull().context("the item has no pull request")?.number)).await?;
         let mut seen = Observation {
             state: pull.state,
-            head: pull.head_sha.parse().context("the forge named a head that is no commit")?,
+            head: pull.head,
             draft: pull.draft,
-            ci: Verdict::Waiting(Waiting::NoChecks),
+            ci: CiVerdict::Waiting(Waiting::NoChecks),
             ci_output: String::new(),
             objections: String::new(),
             conflicts: false,
@@ -49,8 +52,8 @@ impl Engine {
                 seen.conflicts =
                     !seen.base_dropped && conflicts(&repository, seen.head, default.commit).await?;
             }
-            self.read_ci_and_reviews(&**forge, item, pull.number, &mut seen).await?;
-            if seen.ci == Verdict::Green
+            self.read_ci_and_reviews(forge, item, pull.number, &mut seen).await?;
+            if seen.ci == CiVerdict::Green
                 && seen.objections.is_empty()
                 && !seen.conflicts
                 && !seen.base_dropped
@@ -63,17 +66,17 @@ impl Engine {
 
     async fn read_ci_and_reviews(
         &self,
-        forge: &dyn Forge,
+        forge: &Forge,
         item: &Item,
-        pull: u64,
+        pull: PullNumber,
         seen: &mut Observation,
     ) -> Result<()> {
-        let (head, plan) = (seen.head.to_string(), &item.basis.plan);
-        let mut ci = forge.ci(&head, &item.lineage.target).await?;
+        let (head, plan) = (seen.head, &item.basis.plan);
+        let mut ci = forge.code.ci(head, &item.lineage.target).await?;
         // With no required check, every check counts. Naming one must not excuse the others.
         let everything = ci.required.is_empty().then(|| ci.verdict(&self.settings.prefix));
         for sensor in &plan.required_ci {
-            let from_app = |check: &&forge::Check| {
+            let from_app = |check: &&Check| {
                 sensor.app.as_ref().is_none_or(|app| check.run.as_ref().is_some_and(|run| run.app == *app))
             };
             let found = ci.checks.iter().filter(|check| check.name == sensor.name).find(from_app);
@@ -86,14 +89,14 @@ impl Engine {
             }
         }
         seen.ci = everything
-            .filter(|verdict| *verdict != Verdict::Green)
+            .filter(|verdict| *verdict != CiVerdict::Green)
             .unwrap_or_else(|| ci.verdict(&self.settings.prefix));
         match &seen.ci {
-            Verdict::Failed(checks)
+            CiVerdict::Failed(checks)
                 if matches!(plan.reactions.on(Trigger::CiFailed), Reaction::Resume { .. }) =>
             {
                 for check in checks.iter().take(MAX_FAILED_CHECKS) {
-                    let output = match forge.check_output(check).await {
+                    let output = match forge.code.check_output(check).await {
                         Err(forge::Error::Denied(_) | forge::Error::NotFound(_)) => check.summary.clone(),
                         output => output?,
                     };
@@ -101,8 +104,8 @@ impl Engine {
                     let _ = write!(seen.ci_output, "{}:\n{tail}\n\n", check.name);
                 }
             }
-            Verdict::Green => {
-                for review in forge.reviews(pull, &head).await?.iter().filter(|review| !review.approved) {
+            CiVerdict::Green => {
+                for review in forge.code.reviews(pull, head).await?.iter().filter(|review| !review.approved) {
                     let _ = writeln!(seen.objections, "{} asks for changes: {}", review.author, review.body);
                     for comment in &review.comments {
                         let line = comment.line.map(|line| format!(":{line}")).unwrap_or_default();

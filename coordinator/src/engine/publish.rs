@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::{Engine, Error, Repository, Result};
 use crate::flow::{self, Event, Item, Obstacle, Phase, Proposal, PullRef, TaskResult, proposal};
-use crate::forge::{Forge, NewPull, PullState};
+use crate::forge::{Forge, NewPull};
 use crate::gate::Decision;
 use crate::ids::ObjectId;
+use crate::pull::{PullNumber, PullState};
 use crate::repo::{NewCommit, Push};
 use crate::store::Guard;
+use crate::ticket::TicketRef;
 
 impl Engine {
     pub(super) async fn publish(self: &Arc<Self>, item: &Arc<Item>) -> Result<TaskResult> {
@@ -59,7 +61,7 @@ impl Engine {
                 Err(Error::Refused(_)) => {}
                 noted => {
                     noted?;
-                    pull = Some(self.open_pull(&**forge, item).await?);
+                    pull = Some(self.open_pull(forge, item).await?);
                 }
             }
         }
@@ -98,12 +100,14 @@ impl Engine {
         }
     }
 
-    async fn open_pull(&self, forge: &dyn Forge, item: &Item) -> Result<PullRef> {
+    async fn open_pull(&self, forge: &Forge, item: &Item) -> Result<PullRef> {
         let body = proposal::pull_body(item);
         let pull = match (item.pull(), item.request.ticket.number.filter(|_| item.adopts())) {
             (Some(pull), Some(_)) => pull.clone(),
-            (Some(pull), None) => forge.set_pull_body(pull.number, &body).await.map(|()| pull.clone())?,
-            (None, Some(number)) => PullRef { number, url: forge.pull(number).await?.url },
+            (Some(pull), None) => {
+                forge.code.set_pull_body(PullNumber(pull.number), &body).await.map(|()| pull.clone())?
+            }
+            (None, Some(number)) => PullRef { number, url: forge.code.pull(PullNumber(number)).await?.url },
             (None, None) => {
                 let lineage = item.lineage.clone();
                 let new = NewPull {
@@ -114,15 +118,22 @@ impl Engine {
                     title: proposal::pull_title(item),
                     body,
                 };
-                let pull = forge.open_pull(&new).await?;
+                let pull = forge.code.open_pull(&new).await?;
                 if pull.draft && pull.state == PullState::Open && !item.basis.plan.draft {
-                    forge.mark_ready(pull.number).await?;
+                    forge.code.mark_ready(pull.number).await?;
                 }
-                PullRef { number: pull.number, url: pull.url }
+                PullRef { number: pull.number.0, url: pull.url }
             }
         };
         if !item.holds().is_empty() {
-            forge.relabel(pull.number, &[format!("{}:review-paths", self.settings.prefix)], &[]).await?;
+            forge
+                .tracker
+                .relabel(
+                    &TicketRef::Pull(PullNumber(pull.number)),
+                    &[format!("{}:review-paths", self.settings.prefix)],
+                    &[],
+                )
+                .await?;
         }
         Ok(pull)
     }

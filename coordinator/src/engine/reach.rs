@@ -96,7 +96,7 @@ impl Engine {
     ) -> Result<Reached> {
         let forge = self.forges.at(url);
         let name = match &forge {
-            Some(forge) => forge.name().to_owned(),
+            Some(forge) => forge.code.name().to_owned(),
             None if is_local(url) => {
                 let path = url.strip_prefix("file://").unwrap_or(url);
                 std::fs::canonicalize(path)
@@ -105,13 +105,13 @@ impl Engine {
             None => url.trim_end_matches('/').trim_end_matches(".git").to_owned(),
         };
         let own = repository.remote(None).await?;
-        let address = forge.as_ref().map_or_else(|| url.to_owned(), |forge| forge.clone_url());
+        let address = forge.as_ref().map_or_else(|| url.to_owned(), |forge| forge.code.clone_url());
         let allowed = |remote| Ok(Reached { remote, lines: String::new() });
         if address == own.url {
             return allowed(own);
         } else if repository.reach.allows(&name, url, referrer) {
             return allowed(match forge {
-                Some(forge) => remote_of(&*forge).await?,
+                Some(forge) => remote_of(&*forge.code).await?,
                 None => Remote { url: if is_local(url) { name } else { address }, access: Access::Ambient },
             });
         }

@@ -10,7 +10,7 @@ use super::reach::Reach;
 use super::resolve::{BasisKey, LanesKey};
 use super::{Engine, Error, Result};
 use crate::flow::{Basis, Item, Lineage, Obstacle, Request};
-use crate::forge::Forge;
+use crate::forge::{CodeHost, Forge};
 use crate::ids::{BlobName, ItemId, ObjectId};
 use crate::policy::Lanes;
 use crate::repo::{Access, Branch, DETACHED, Lasting, Mirror, Mirrors, Remote};
@@ -22,7 +22,7 @@ const MAX_CANDIDATES: usize = 250;
 pub struct Repository {
     pub name: String,
     pub mirror: Mirror,
-    pub forge: Option<Arc<dyn Forge>>,
+    pub forge: Option<Forge>,
     pub(super) reach: Reach,
     pub(super) lanes: Memo<LanesKey, Arc<Lanes>>,
     pub(super) bases: Memo<BasisKey, (Arc<Basis>, Option<Obstacle>)>,
@@ -70,8 +70,8 @@ impl Repository {
     /// Where to fetch from and push to: this repository, or its `fork`.
     pub async fn remote(&self, fork: Option<&str>) -> Result<Remote> {
         match (&self.forge, fork) {
-            (Some(forge), Some(fork)) => remote_of(&*forge.fork(fork)?).await,
-            (Some(forge), None) => remote_of(&**forge).await,
+            (Some(forge), Some(fork)) => remote_of(&*forge.code.fork(fork)?).await,
+            (Some(forge), None) => remote_of(&*forge.code).await,
             (None, _) => Ok(Remote { url: self.name.clone(), access: Access::Ambient }),
         }
     }
@@ -82,7 +82,7 @@ impl Repository {
         // A credential follows no redirect, which is all that the old name of a repository answers.
         if let (Err(error), Some(forge)) = (&branch, &self.forge)
             && format!("{error:#}").contains("returned error: 30")
-            && forge.locate().await.is_ok()
+            && forge.code.locate().await.is_ok()
         {
             branch = self.mirror.default_branch(&self.remote(None).await?).await;
         }
@@ -161,7 +161,7 @@ impl Repository {
         self.require(lineage.parent, lineage.fork.as_deref(), &lineage.branch).await
     }
 
-    pub(super) fn require_forge(&self) -> Result<&Arc<dyn Forge>> {
+    pub(super) fn require_forge(&self) -> Result<&Forge> {
         let fix = "add it under `coordinator.forges`, or set GITHUB_TOKEN, or GITEA_URL and GITEA_TOKEN";
         self.forge
             .as_ref()
@@ -169,14 +169,14 @@ impl Repository {
     }
 }
 
-pub async fn remote_of(forge: &dyn Forge) -> Result<Remote> {
+pub async fn remote_of(forge: &dyn CodeHost) -> Result<Remote> {
     Ok(Remote { url: forge.clone_url(), access: Access::Token(forge.git_authorization().await?) })
 }
 
 impl Engine {
     /// The one name of a repository that can be named in several ways.
     pub fn repository_name(&self, name: &str) -> String {
-        self.forges.get(name).map_or_else(|| name.to_owned(), |forge| forge.name().to_owned())
+        self.forges.get(name).map_or_else(|| name.to_owned(), |forge| forge.code.name().to_owned())
     }
 
     /// With what anyone who may name it can reach from it.
@@ -214,7 +214,7 @@ impl Engine {
     pub(super) async fn open_repository(&self, name: &str, by: &str) -> Result<Arc<Repository>> {
         let (forge, name) = (self.forges.get(name), self.repository_name(name));
         let open = || async {
-            let url = forge.as_ref().map_or_else(|| plain_url(&name), |forge| Ok(forge.clone_url()))?;
+            let url = forge.as_ref().map_or_else(|| plain_url(&name), |forge| Ok(forge.code.clone_url()))?;
             let reach = Reach::new(&self.settings, &name, by);
             let mirror = self.repositories.mirrors.open(&url, &reach.scope()).map_err(|error| {
                 let is_missing = error.is::<Lasting>();

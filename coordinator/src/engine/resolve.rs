@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::guard::unadoptable;
 use super::{Engine, Error, Repository, Result, harness};
 use crate::flow::{Basis, Item, Lineage, Obstacle, Purpose, Request, Resolution, TaskResult};
-use crate::forge::Pull;
 use crate::ids::{ItemId, ObjectId};
 use crate::offline::{self, LanesReport};
 use crate::policy::{self, File, HarnessRef, Kind, Lanes, Plan, Refusal, RepositoryDefaults};
+use crate::pull::{Pull, PullNumber};
 use crate::repo::Branch;
 
 /// The policy commit, and the submitted lanes if any.
@@ -114,7 +114,7 @@ impl Engine {
                 .ticket
                 .number
                 .ok_or_else(|| Error::Invalid("an adopt lane takes a pull request: OWNER/REPO#N".into()))?;
-            let pull = pull.insert(repository.require_forge()?.pull(number).await?);
+            let pull = pull.insert(repository.require_forge()?.code.pull(PullNumber(number)).await?);
             match unadoptable(pull) {
                 Some(why) => obstacle = obstacle.or(Some(Obstacle::Ineligible(why.into()))),
                 None => lineage = adopted(repository, pull).await?,
@@ -132,7 +132,7 @@ impl Engine {
     /// What would stop the push, found before a turn is paid for.
     async fn unpublishable(&self, repository: &Repository, lineage: &Lineage) -> Result<Option<String>> {
         if let Some(forge) = &repository.forge
-            && forge.locate().await?.archived
+            && forge.code.locate().await?.archived
         {
             return Ok(Some(super::archived(&repository.name)));
         }

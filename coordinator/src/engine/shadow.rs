@@ -14,6 +14,7 @@ use crate::ids::{self, ItemId, ObjectId};
 use crate::offline::choose_lane;
 use crate::policy::{Intake, Kind, Lane};
 use crate::repo::Objects;
+use crate::ticket::TicketRef;
 
 const MAX_PATCH_BYTES: usize = 1 << 20;
 
@@ -147,9 +148,12 @@ impl Engine {
                 let since = self.store.now().0.saturating_sub(wanted.look_back.as_millis() as u64) / 1000;
                 for entry in lane.intake() {
                     if let Intake::Search { query, .. } = entry {
-                        let found = forge.search(&query.closed_since(since), limit).await?;
+                        let found = forge.tracker.search(&query.closed_since(since), limit).await?;
                         numbers.extend(
-                            found.iter().filter(|ticket| !ticket.is_pull).map(|ticket| ticket.number),
+                            found
+                                .iter()
+                                .filter(|ticket| ticket.reference.pull().is_none())
+                                .map(|ticket| super::number_of(&ticket.reference)),
                         );
                     }
                 }
@@ -216,21 +220,16 @@ async fn closed_ticket(
 ) -> Result<(Ticket, ObjectId)> {
     let forge = repository.require_forge()?;
     let unfit = |why: &str| Error::Refused(why.into());
-    let read = forge.ticket(number).await?;
-    let pull = if read.open { None } else { forge.closing_pull(number).await? };
+    let read = forge.tracker.ticket(&TicketRef::issue(number)).await?;
+    let pull = if read.open { None } else { forge.tracker.closing_pull(&TicketRef::issue(number)).await? };
     let pull = pull.ok_or_else(|| unfit("no merged pull request closed it"))?;
-    let fix: ObjectId = pull
-        .merge_commit
-        .and_then(|commit| commit.parse().ok())
-        .ok_or_else(|| unfit("its merge commit is unknown"))?;
+    let fix: ObjectId = pull.merge_commit.ok_or_else(|| unfit("its merge commit is unknown"))?;
     if repository.mirror.with(move |objects| landed(objects, default, &fix.to_string())).await?.is_none() {
         return Err(unfit("its merge commit is not on the default branch"));
     }
     // After a rebase merge, the last commit's parent already holds part of the fix.
-    let head = repository
-        .mirror
-        .fetch(&repository.remote(None).await?, &format!("refs/pull/{}/head", pull.number))
-        .await?;
+    let head =
+        repository.mirror.fetch(&repository.remote(None).await?, &forge.code.pull_ref(pull.number)).await?;
     let is_whole = repository.mirror.with(move |objects| {
         let Some(base) = objects.ancestors(fix).next() else { return Ok(false) };
         let own = objects

@@ -13,6 +13,7 @@ use crate::ids::{self, ItemId};
 use crate::offline::choose_lane;
 use crate::policy::{Kind, Provider};
 use crate::store::{Claim, Committed, Guard};
+use crate::ticket::TicketRef;
 
 const MAX_TITLE_BYTES: usize = 1 << 10;
 const MAX_BODY_BYTES: usize = 256 << 10;
@@ -72,8 +73,13 @@ impl Engine {
             _ => false,
         };
         if let Some(number) = item.request.ticket.number.filter(|_| starts_again) {
-            let admission =
-                self.repository_for(&item.request).await?.require_forge()?.admission(number, &[]).await?;
+            let admission = self
+                .repository_for(&item.request)
+                .await?
+                .require_forge()?
+                .tracker
+                .admission(&TicketRef::issue(number), &[])
+                .await?;
             self.apply(item.id, Event::TicketRead(ticket_again(item, admission)?), &Guard::Anyone).await?;
         }
         self.focus.add(item.id);
@@ -113,15 +119,19 @@ impl Engine {
                     }
                     (latest, _) => identity.after = latest,
                 }
-                let admission = match repository.require_forge()?.admission(number, &[]).await {
-                    // Whoever waits for this answer should mend the token, and not wait for the forge.
-                    Err(denied @ forge::Error::Denied(_)) => return Err(Error::Invalid(denied.to_string())),
-                    admission => admission?,
-                };
+                let admission =
+                    match repository.require_forge()?.tracker.admission(&TicketRef::issue(number), &[]).await
+                    {
+                        // Whoever waits for this answer should mend the token, and not wait for the forge.
+                        Err(denied @ forge::Error::Denied(_)) => {
+                            return Err(Error::Invalid(denied.to_string()));
+                        }
+                        admission => admission?,
+                    };
                 if !admission.ticket.open {
                     return Err(Error::Refused(format!("{name} is closed; reopen it first")));
                 }
-                let is_pull = admission.ticket.is_pull;
+                let is_pull = admission.ticket.reference.pull().is_some();
                 (forge_ticket(admission, submission.criteria.clone())?, is_pull)
             }
         };
@@ -273,7 +283,7 @@ pub(super) fn request(repository: &Repository, lane: &str, ticket: Ticket, by: S
 pub(super) fn forge_ticket(admission: Admission, criteria: Vec<String>) -> Result<Ticket> {
     let read = admission.ticket;
     Ok(Ticket {
-        number: Some(read.number),
+        number: Some(super::number_of(&read.reference)),
         outsider: !admission.author_can_write,
         ..ticket(read.title, read.body, read.labels, criteria)?
     })

@@ -51,7 +51,7 @@ impl Engine {
     /// A forge says only that access is denied. Asking also finds a renamed repository for the next try.
     async fn is_archived(&self, item: &Item) -> bool {
         let Some(forge) = self.forges.get(&item.request.repository) else { return false };
-        forge.locate().await.is_ok_and(|location| location.archived)
+        forge.code.locate().await.is_ok_and(|location| location.archived)
     }
 
     async fn gate(&self, item: &Arc<Item>) -> Result<TaskResult> {

@@ -11,7 +11,6 @@ use super::{
     Arrival, Basis, CheckStatus, Conversation, Coupled, Granted, ImagePin, Lineage, Proposal, Push, Ticket,
     Usage,
 };
-use crate::forge;
 use crate::gate::{Rules, Verdict};
 use crate::ids::{BlobName, ObjectId, Time};
 use crate::policy::sensor;
@@ -279,10 +278,10 @@ pub struct Gated {
 
 #[derive(Clone, Debug)]
 pub struct Observation {
-    pub state: forge::PullState,
+    pub state: crate::pull::PullState,
     pub head: ObjectId,
     pub draft: bool,
-    pub ci: forge::Verdict,
+    pub ci: crate::ci::CiVerdict,
     /// What the failed checks printed.
     pub ci_output: String,
     /// The reviews that ask for changes, written out.

@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::step::Step;
 use super::*;
-use crate::forge::{PullState, Verdict, Waiting};
+use crate::ci::{CiVerdict as Verdict, Waiting};
 use crate::ids::ObjectId;
 use crate::policy::Trigger;
+use crate::pull::PullState;
 
 /// CI needs a moment, and a webhook or the repository's poll wakes the item sooner if it is quick.
 const FIRST_LOOK: Duration = Duration::from_secs(10);

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Admission, NotAdmitted, Ticket, same_name};
+use super::{Admission, NotAdmitted};
+use crate::text::same_name;
+use crate::ticket::Ticket;
 
 /// A ticket with its history. An empty login is someone unknown, who has no access.
 pub struct Evidence {
@@ -19,7 +21,7 @@ pub struct Act {
 }
 
 impl Evidence {
-    /// Whose access decides.
+    /// The logins whose access [`Evidence::judge`] needs to know.
     pub fn people(&self, labels: &[String]) -> BTreeSet<&str> {
         let acts = labels.iter().filter_map(|label| self.application(label)).chain(self.later_edits(labels));
         acts.map(|act| act.by.as_str()).chain([self.ticket.author.as_str()]).collect()
@@ -36,7 +38,7 @@ impl Evidence {
         Admission { ticket: self.ticket, author_can_write, refusal }
     }
 
-    /// How a label that is there now came to be there.
+    /// The latest application of a label that the ticket still has.
     fn application(&self, label: &str) -> Option<&Act> {
         self.ticket.labels.iter().find(|present| same_name(present, label))?;
         self.labelled.iter().rfind(|(name, _)| same_name(name, label)).map(|(_, act)| act)

@@ -45,17 +45,9 @@ pub struct AppConfig {
 
 impl ForgeConfig {
     /// The web address and the root of the API.
-    pub(super) fn addresses(&self) -> anyhow::Result<(Url, Url)> {
+    pub(super) fn addresses(&self, usual_api: fn(&Url) -> String) -> anyhow::Result<(Url, Url)> {
         let url = address(&self.url).context("`url` is not usable")?;
-        let root = url.as_str().trim_end_matches('/');
-        let api = match (&self.api_url, self.kind, url.host_str().unwrap_or_default()) {
-            (Some(api), ..) => api.clone(),
-            (None, Kind::Gitea, _) => format!("{root}/api/v1"),
-            (None, Kind::GitHub, host) if host == "github.com" || host.ends_with(".ghe.com") => {
-                format!("https://api.{host}")
-            }
-            (None, Kind::GitHub, _) => format!("{root}/api/v3"),
-        };
+        let api = self.api_url.clone().unwrap_or_else(|| usual_api(&url));
         Ok((url, address(&api).context("`api_url` is not usable")?))
     }
 }

@@ -1,19 +1,23 @@
-//! The forges, behind one interface. This module knows HTTP and nothing of items, lanes, Redis or git.
+//! Where tickets live ([`Tracker`]) and where code lives ([`CodeHost`]). Nothing here knows items, lanes or Redis.
+//!
+//! `github` and `gitea` each implement both. `client` is HTTP for any forge, and `rest` has the calls that these
+//! two have in common. Another forge needs a `Driver` and a [`Kind`].
 
 mod admission;
-mod auth;
+mod client;
 mod config;
 #[cfg(test)]
 mod contract;
 mod gitea;
 mod github;
-mod host;
 mod registry;
 mod reply;
-mod repository;
+mod rest;
 mod types;
 pub mod webhook;
-pub(crate) mod wire;
+mod wire;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
@@ -22,81 +26,108 @@ pub use config::{AppConfig, ForgeConfig, Kind};
 pub use registry::Forges;
 pub use types::*;
 
-use crate::text::{inert, same_name};
-use crate::ticket::Query;
+use crate::ci::{Check, Ci};
+use crate::ids::ObjectId;
+use crate::pull::{Pull, PullNumber, Review};
+use crate::ticket::{CommentId, Query, Ticket, TicketRef};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// One repository on one forge. Every write may be repeated after a failure.
+/// One repository's tickets and code.
+#[derive(Clone)]
+pub struct Forge {
+    pub tracker: Arc<dyn Tracker>,
+    pub code: Arc<dyn CodeHost>,
+}
+
+impl Forge {
+    fn new(both: impl Tracker + CodeHost + 'static) -> Self {
+        let both = Arc::new(both);
+        Self { tracker: both.clone(), code: both }
+    }
+}
+
+/// One project's tickets. Every write may be repeated after a failure.
 #[async_trait]
-pub trait Forge: Send + Sync {
-    fn kind(&self) -> Kind;
+pub trait Tracker: Send + Sync {
+    /// Where issues and pull requests are numbered together, the answer may be of the other kind than `ticket`.
+    async fn ticket(&self, ticket: &TicketRef) -> Result<Ticket>;
 
-    /// `owner/name`.
-    fn name(&self) -> &str;
-
-    /// Where git fetches and pushes. It holds no credential.
-    fn clone_url(&self) -> String;
-
-    /// The value of git's `Authorization` header for [`Forge::clone_url`]. Ask again for each transfer.
-    async fn git_authorization(&self) -> Result<SecretString>;
-
-    /// Asks what has become of the repository. After a rename, every later call and transfer uses its new name.
-    async fn locate(&self) -> Result<Location>;
-
-    /// Another repository (`owner/name`) on the same host, to push a proposal to.
-    fn fork(&self, name: &str) -> Result<std::sync::Arc<dyn Forge>>;
-
-    /// An issue, or a pull request seen as one.
-    async fn ticket(&self, number: u64) -> Result<Ticket>;
-
-    /// Whether the ticket may start work on the strength of `labels`, with the text that this holds for.
+    /// Whether the ticket may start work on the strength of `labels`, with the text that was judged.
     /// Each label must have been applied by a writer. With no labels, the author must be one.
-    async fn admission(&self, number: u64, labels: &[String]) -> Result<Admission>;
+    async fn admission(&self, ticket: &TicketRef, labels: &[String]) -> Result<Admission>;
 
-    /// The issues and pull requests, open or closed, that changed since `cursor`; with none, all open ones.
-    /// A change may be reported twice. CI results are no such change: ask [`Forge::ci`] again.
+    /// The tickets, open or closed, that changed since `cursor`; with none, all open ones. A forge lists its pull
+    /// requests too. A change may be reported twice. CI results are no such change: ask [`CodeHost::ci`] again.
     async fn poll(&self, cursor: Option<&Cursor>) -> Result<Changes>;
 
     /// Up to `limit` tickets that match, newest first.
     async fn search(&self, query: &Query, limit: usize) -> Result<Vec<Ticket>>;
 
+    /// Adds labels, creating those that the project lacks, and removes those of `remove` that are there.
+    async fn relabel(&self, ticket: &TicketRef, add: &[String], remove: &[String]) -> Result<()>;
+
+    /// Writes the one comment that is known by `key`, such as an item's id.
+    async fn upsert_comment(
+        &self,
+        ticket: &TicketRef,
+        key: &str,
+        previous: Previous,
+        body: &str,
+    ) -> Result<CommentId>;
+
+    /// The merged pull request that closed an issue, if one did.
+    async fn closing_pull(&self, ticket: &TicketRef) -> Result<Option<Pull>>;
+}
+
+/// One repository, with its pull requests and CI. Every write may be repeated after a failure.
+#[async_trait]
+pub trait CodeHost: Send + Sync {
+    /// Such as `owner/name`, as the operator wrote it.
+    fn name(&self) -> &str;
+
+    /// Where git fetches and pushes. It has no credential in it.
+    fn clone_url(&self) -> String;
+
+    /// The value of git's `Authorization` header for [`CodeHost::clone_url`]. Ask again for each transfer.
+    async fn git_authorization(&self) -> Result<SecretString>;
+
+    /// Asks whether the repository was renamed or archived. Every later call and transfer uses its new name.
+    async fn locate(&self) -> Result<Location>;
+
+    /// Another repository on the same host, to push a proposal to.
+    fn fork(&self, name: &str) -> Result<Arc<dyn CodeHost>>;
+
+    /// The git ref of a pull request's head, which outlives its branch.
+    fn pull_ref(&self, number: PullNumber) -> String;
+
     /// The open pull request from `new.branch`, else a closed one that has `new.marker`, else a new draft.
     async fn open_pull(&self, new: &NewPull) -> Result<Pull>;
 
-    async fn set_pull_body(&self, number: u64, body: &str) -> Result<()>;
+    async fn set_pull_body(&self, number: PullNumber, body: &str) -> Result<()>;
 
     /// Turns a draft into a pull request that can be merged.
-    async fn mark_ready(&self, number: u64) -> Result<()>;
+    async fn mark_ready(&self, number: PullNumber) -> Result<()>;
 
-    async fn pull(&self, number: u64) -> Result<Pull>;
+    async fn pull(&self, number: PullNumber) -> Result<Pull>;
 
     /// The newest run of each check on the commit `head`, and what the branch `base` requires.
-    async fn ci(&self, head: &str, base: &str) -> Result<Ci>;
+    async fn ci(&self, head: ObjectId, base: &str) -> Result<Ci>;
 
     /// What a failed check said, at most 64 KiB of it. It is hostile text.
     async fn check_output(&self, check: &Check) -> Result<String>;
 
     /// Each writer's standing approval of, or objection to, the commit `head`.
-    async fn reviews(&self, number: u64, head: &str) -> Result<Vec<Review>>;
-
-    /// Adds labels, creating those that the repository lacks, and removes those of `remove` that are there.
-    async fn relabel(&self, number: u64, add: &[String], remove: &[String]) -> Result<()>;
-
-    /// Writes the one comment that is known by `key` (an item's id), and returns its id.
-    async fn upsert_comment(&self, number: u64, key: &str, previous: Previous, body: &str) -> Result<u64>;
+    async fn reviews(&self, number: PullNumber, head: ObjectId) -> Result<Vec<Review>>;
 
     /// Merges if the head is still `head`, and returns the merge commit. A repeat returns the same commit.
-    async fn merge(&self, number: u64, head: &str, method: MergeMethod) -> Result<String>;
+    async fn merge(&self, number: PullNumber, head: ObjectId, method: MergeMethod) -> Result<ObjectId>;
 
     /// Whether nothing would stop our credential from merging into `base` without a review.
     /// `None` when the credential may not read the rule that decides it.
     async fn could_merge_unreviewed(&self, base: &str) -> Result<Option<bool>>;
 
-    /// The merged pull request that closed an issue, if one did.
-    async fn closing_pull(&self, number: u64) -> Result<Option<Pull>>;
-
-    /// What the forge's last reply said of our quota. It makes no call.
+    /// What the host's last reply said of our quota. It makes no call.
     fn quota(&self) -> Option<Quota>;
 }
 

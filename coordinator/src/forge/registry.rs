@@ -7,22 +7,22 @@ use anyhow::{Context, bail};
 use http::HeaderMap;
 use url::Url;
 
-use super::host::Host;
-use super::repository::Repository;
-use super::webhook::{self, Delivery, Refusal};
-use super::{Forge, ForgeConfig, Kind, same_name};
+use super::client::Client;
+use super::webhook::{Delivery, Refusal};
+use super::{Forge, ForgeConfig, Kind, gitea, github};
 use crate::secret::Secret;
+use crate::text::same_name;
 
 /// Building it makes no call and loads no certificates.
 #[derive(Default)]
 pub struct Forges(Vec<Entry>);
 
 struct Entry {
-    host: Arc<Host>,
+    client: Arc<Client>,
     webhook_secret: Option<Secret>,
     /// By lower-case name.
-    enrolled: BTreeMap<String, Arc<dyn Forge>>,
-    /// It came from the environment, and serves whichever repository is asked for.
+    enrolled: BTreeMap<String, Forge>,
+    /// A forge from the environment serves whichever repository is asked for.
     serves_any: bool,
 }
 
@@ -30,7 +30,8 @@ impl Forges {
     pub fn new(configs: &[ForgeConfig]) -> anyhow::Result<Self> {
         let mut forges = Self::default();
         for (index, config) in configs.iter().enumerate() {
-            forges.add(config, false).with_context(|| format!("forges[{index}] is not usable"))?;
+            let entry = forges.entry(config).with_context(|| format!("forges[{index}] is not usable"))?;
+            forges.0.push(entry);
         }
         Ok(forges)
     }
@@ -55,46 +56,49 @@ impl Forges {
                     webhook_secret: None,
                     repositories: Vec::new(),
                 };
-                forges.add(&config, true).with_context(|| format!("the forge of {token} is not usable"))?;
+                let entry =
+                    forges.entry(&config).with_context(|| format!("the forge of {token} is not usable"))?;
+                forges.0.push(Entry { serves_any: true, ..entry });
             }
         }
         Ok(forges)
     }
 
-    pub(super) fn add(&mut self, config: &ForgeConfig, serves_any: bool) -> anyhow::Result<()> {
-        let host = Arc::new(Host::new(config)?);
+    fn entry(&self, config: &ForgeConfig) -> anyhow::Result<Entry> {
+        let driver = match config.kind {
+            Kind::GitHub => &github::DRIVER,
+            Kind::Gitea => &gitea::DRIVER,
+        };
+        let client = Arc::new(Client::new(config, driver)?);
         config.webhook_secret.as_ref().map(Secret::read).transpose()?;
         let mut enrolled = BTreeMap::new();
         for name in &config.repositories {
-            let Ok(repository) = Repository::new(host.clone(), name) else {
+            let Ok(forge) = (driver.open)(client.clone(), name) else {
                 bail!("{name:?} is not a repository; write it as owner/name");
             };
             if self.get(name).is_some() {
                 bail!("{name} is enrolled on two forges; keep one");
             }
-            enrolled.insert(name.to_lowercase(), Arc::new(repository) as _);
+            enrolled.insert(name.to_lowercase(), forge);
         }
-        self.0.push(Entry { host, webhook_secret: config.webhook_secret.clone(), enrolled, serves_any });
-        Ok(())
+        Ok(Entry { client, webhook_secret: config.webhook_secret.clone(), enrolled, serves_any: false })
     }
 
     /// An enrolled repository, by `owner/name` or by its HTTP address, with or without `.git`.
-    pub fn get(&self, name_or_url: &str) -> Option<Arc<dyn Forge>> {
+    pub fn get(&self, name_or_url: &str) -> Option<Forge> {
         let url = Url::parse(name_or_url).ok();
         self.0.iter().find_map(|entry| {
             let name = url.as_ref().map_or(Some(name_or_url), |url| entry.name_in(url))?;
             let enrolled = |name: &str| entry.enrolled.get(&name.to_lowercase());
-            match enrolled(name).or_else(|| enrolled(&entry.host.current_name(name))) {
-                None if entry.serves_any => {
-                    Some(Arc::new(Repository::new(entry.host.clone(), name).ok()?) as _)
-                }
+            match enrolled(name).or_else(|| enrolled(&entry.client.current_name(name))) {
+                None if entry.serves_any => entry.open(name),
                 enrolled => enrolled.cloned(),
             }
         })
     }
 
     /// Any repository on a configured forge, enrolled or not, by an address of git's in any protocol.
-    pub fn at(&self, address: &str) -> Option<Arc<dyn Forge>> {
+    pub fn at(&self, address: &str) -> Option<Forge> {
         let (url, is_web) = (crate::repo::web_address(address)?, address.starts_with("http"));
         let found = self.0.iter().filter_map(|entry| {
             // An ssh address has neither the port nor the leading folders of the web's.
@@ -102,25 +106,25 @@ impl Forges {
             let name = if is_web {
                 entry.name_in(&url)
             } else {
-                (url.host() == entry.host.url.host()).then(by_ssh)
+                (url.host() == entry.client.url.host()).then(by_ssh)
             }?;
             let is_enrolled = entry.enrolled.contains_key(&name.to_lowercase());
-            Some((!is_enrolled, Repository::new(entry.host.clone(), name).ok()?))
+            Some((!is_enrolled, entry.open(name)?))
         });
-        Some(Arc::new(found.min_by_key(|(is_stranger, _)| *is_stranger)?.1))
+        Some(found.min_by_key(|(is_stranger, _)| *is_stranger)?.1)
     }
 
     /// Asks whether a name that is no longer enrolled has become one that is. If so, [`Forges::get`] then finds it.
     pub async fn follow_rename(&self, name: &str) {
-        for repository in self.0.iter().filter_map(|entry| Repository::new(entry.host.clone(), name).ok()) {
-            if let Err(error) = repository.locate().await {
+        for forge in self.0.iter().filter_map(|entry| entry.open(name)) {
+            if let Err(error) = forge.code.locate().await {
                 tracing::debug!(repository = name, "not found under another name: {error}");
             }
         }
     }
 
     /// The repositories to poll.
-    pub fn enrolled(&self) -> Vec<Arc<dyn Forge>> {
+    pub fn enrolled(&self) -> Vec<Forge> {
         self.0.iter().flat_map(|entry| entry.enrolled.values().cloned()).collect()
     }
 
@@ -128,14 +132,14 @@ impl Forges {
     pub fn webhook(&self, headers: &HeaderMap, body: &[u8]) -> Result<Delivery, Refusal> {
         let mut refusal = Refusal::Signature;
         for entry in &self.0 {
-            let Some(Ok(secret)) = entry.webhook_secret.as_ref().map(Secret::read) else { continue };
-            match webhook::verify(&secret, headers, body) {
-                Ok(delivery) => match entry.enrolled.values().find(|forge| {
-                    [forge.name(), &entry.host.current_name(forge.name())]
-                        .iter()
-                        .any(|name| same_name(name, &delivery.repository))
-                }) {
-                    Some(forge) => return Ok(Delivery { repository: forge.name().into(), ..delivery }),
+            let Some(Ok(secret)) = entry.webhook_secret.as_ref().map(|secret| {
+                secret.read().inspect_err(|error| tracing::warn!("cannot verify a webhook: {error:#}"))
+            }) else {
+                continue;
+            };
+            match (entry.client.driver.verify_webhook)(&secret, headers, body) {
+                Ok(delivery) => match entry.enrolled_as(&delivery.repository) {
+                    Some(name) => return Ok(Delivery { repository: name.into(), ..delivery }),
                     None => refusal = Refusal::NotEnrolled,
                 },
                 Err(Refusal::Signature) => {}
@@ -147,11 +151,21 @@ impl Forges {
 }
 
 impl Entry {
+    fn open(&self, name: &str) -> Option<Forge> {
+        (self.client.driver.open)(self.client.clone(), name).ok()
+    }
+
+    /// The operator's name for a repository that may have been renamed since.
+    fn enrolled_as(&self, name: &str) -> Option<&str> {
+        let mut names = self.enrolled.values().map(|forge| forge.code.name());
+        names.find(|ours| same_name(ours, name) || same_name(&self.client.current_name(ours), name))
+    }
+
     fn name_in<'a>(&self, url: &'a Url) -> Option<&'a str> {
-        let root = self.host.url.path().trim_end_matches('/');
+        let root = self.client.url.path().trim_end_matches('/');
         let (prefix, rest) = url.path().split_at_checked(root.len())?;
         let name = rest.strip_prefix('/')?.trim_end_matches('/');
-        (url.origin() == self.host.url.origin() && same_name(prefix, root))
+        (url.origin() == self.client.url.origin() && same_name(prefix, root))
             .then(|| name.strip_suffix(".git").unwrap_or(name))
     }
 }
@@ -175,7 +189,7 @@ mod tests {
         for name in
             ["acme/app", "https://git.invalid/sub/Acme/App.git", "https://GIT.invalid:443/sub/acme/app/"]
         {
-            assert_eq!(forges.get(name).unwrap().clone_url(), "https://git.invalid/sub/Acme/App.git");
+            assert_eq!(forges.get(name).unwrap().code.clone_url(), "https://git.invalid/sub/Acme/App.git");
         }
         for name in [
             "acme/other",
@@ -190,9 +204,9 @@ mod tests {
 
     #[test]
     fn a_forge_from_the_environment_serves_any_name_and_polls_none() {
-        let mut forges = Forges::default();
-        forges.add(&config(json!({ "repositories": [] })), true).unwrap();
-        assert_eq!(forges.get("any/thing").unwrap().name(), "any/thing");
+        let mut forges = Forges::new(&[config(json!({ "repositories": [] }))]).unwrap();
+        forges.0[0].serves_any = true;
+        assert_eq!(forges.get("any/thing").unwrap().code.name(), "any/thing");
         assert!(forges.enrolled().is_empty());
         assert!(["../app", "./app", "a/b/c", "a/b?c"].iter().all(|name| forges.get(name).is_none()));
     }
@@ -204,7 +218,8 @@ mod tests {
             ("https://acme.ghe.com/", "https://api.acme.ghe.com/"),
             ("https://git.invalid", "https://git.invalid/api/v3"),
         ] {
-            assert_eq!(config(json!({ "kind": "github", "url": url })).addresses().unwrap().1.as_str(), api);
+            let forges = Forges::new(&[config(json!({ "kind": "github", "url": url }))]).unwrap();
+            assert_eq!(forges.0[0].client.api.as_str(), api);
         }
     }
 

@@ -7,9 +7,12 @@ use http::{HeaderMap, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::wire::Time;
 use super::{Error, Quota, Result};
 use crate::text::inert;
+
+/// For a rate limit that states no time. It doubles with each repeat.
+const FIRST_PAUSE_SECONDS: u64 = 60;
+const MAX_PAUSE_SECONDS: u64 = 3600;
 
 #[derive(Clone)]
 pub struct Reply {
@@ -51,7 +54,7 @@ impl Reply {
         T::deserialize(body.pointer(pointer).unwrap_or(&Value::Null)).map_err(|error| self.unexpected(&error))
     }
 
-    /// A proxy's sign-in or maintenance page looks like this, and it passes.
+    /// Transient, because a proxy's sign-in or maintenance page is the usual cause.
     fn unexpected(&self, error: &serde_json::Error) -> Error {
         Error::Transient(format!("{} gave an unexpected reply: {error}", self.request))
     }
@@ -70,8 +73,8 @@ impl Reply {
 
     /// The time on the forge's clock, or on ours if it does not say.
     pub fn date(&self) -> u64 {
-        let ours = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        self.header("date").and_then(Time::from_http).map_or_else(ours, |time| time.0)
+        let stated = self.header("date").and_then(|date| httpdate::parse_http_date(date).ok());
+        stated.unwrap_or_else(SystemTime::now).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
     }
 
     /// The query of the next page. The rest of that link is never used, so it cannot lead elsewhere.
@@ -102,7 +105,8 @@ impl Reply {
         };
         let reset = self.number("x-ratelimit-reset").filter(|_| spent);
         let stated = || retry_after.or(reset.map(|reset| reset.saturating_sub(self.date())));
-        limited.then(|| Duration::from_secs(stated().unwrap_or(60 << strikes.min(6)).clamp(1, 3600)))
+        let doubled = FIRST_PAUSE_SECONDS.saturating_mul(2_u64.saturating_pow(strikes));
+        limited.then(|| Duration::from_secs(stated().unwrap_or(doubled).clamp(1, MAX_PAUSE_SECONDS)))
     }
 }
 

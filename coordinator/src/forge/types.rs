@@ -1,14 +1,12 @@
-//! What the forges say, in one vocabulary. Times are seconds since 1970 on the forge's clock.
+//! The arguments and answers of trackers and code hosts.
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::ci::*;
-pub use crate::pull::*;
-pub use crate::ticket::Ticket;
+use crate::ticket::{CommentId, Ticket};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Admission {
-    /// The text that the evidence is about. Use this, and no earlier or later reading.
+    /// The text that was judged. Work from this, since any other reading may include an outsider's edit.
     pub ticket: Ticket,
     pub author_can_write: bool,
     /// `None` admits the ticket.
@@ -31,6 +29,7 @@ pub enum NotAdmitted {
 /// Where a poll left off. Any process may continue from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
+    /// Seconds since 1970 on the tracker's clock.
     pub(super) since: u64,
     pub(super) etag: Option<String>,
 }
@@ -47,7 +46,7 @@ pub struct NewPull {
     /// Text in `body` that no earlier pull request from a branch of this name has.
     pub marker: String,
     pub branch: String,
-    /// The `owner/name` that holds the branch, when it is not this repository.
+    /// The repository that has the branch, when it is not this one.
     pub fork: Option<String>,
     pub base: String,
     pub title: String,
@@ -55,12 +54,12 @@ pub struct NewPull {
 }
 
 /// What the caller knows of an earlier write of the same comment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Previous {
     /// None was ever attempted, which saves the search.
     Never,
     Unknown,
-    Id(u64),
+    Id(CommentId),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -80,7 +79,7 @@ pub struct Quota {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
-    /// Its `owner/name` today.
+    /// The repository's name today.
     pub name: String,
     pub archived: bool,
 }

@@ -1,10 +1,12 @@
 //! The JSON that GitHub and Gitea have in common, read leniently.
 
-use std::time::{Duration, UNIX_EPOCH};
-
+use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
-use super::{Check, CheckState, Kind, Pull, PullState, ReviewComment, Ticket};
+use super::{Error, Result};
+use crate::ci::{Check, CheckState};
+use crate::pull::{Pull, PullNumber, PullState};
+use crate::ticket::{Ticket, TicketRef, parse_time};
 
 /// Both forges write `null` for an empty list or text.
 pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
@@ -16,45 +18,32 @@ pub fn escape(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
+/// Issues and pull requests are numbered together, and told apart by a field that only a pull request has.
+pub fn reference<T>(number: u64, pull_field: &Option<T>) -> TicketRef {
+    if pull_field.is_some() { TicketRef::Pull(PullNumber(number)) } else { TicketRef::issue(number) }
+}
+
+/// The number to put in a path. A key that is no number names no issue.
+pub fn number(ticket: &TicketRef) -> Result<u64> {
+    ticket.to_string().parse().map_err(|_| Error::NotFound(format!("there is no issue `{ticket}`")))
+}
+
+/// The parameter that limits a list to what has changed since this many seconds after 1970.
+pub fn since(seconds: u64) -> String {
+    let time = i64::try_from(seconds).ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
+    format!("since={}", escape(&format!("{:.0}", time.unwrap_or(Timestamp::MAX))))
+}
+
 /// Seconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Time(pub u64);
 
-impl Time {
-    /// RFC 3339. Gitea writes its server's offset.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (local, offset) = text.split_at(text.rfind(['Z', '+', '-']).filter(|at| *at >= 19)?);
-        let east = match offset.split_once(':') {
-            None => (offset == "Z").then_some(0)?,
-            Some((hours, minutes)) => {
-                let sign = if hours.starts_with('-') { -1 } else { 1 };
-                i64::from(hours.parse::<i8>().ok()?) * 3600
-                    + sign * i64::from(minutes.parse::<u8>().ok()?) * 60
-            }
-        };
-        let local = humantime::parse_rfc3339_weak(local).ok()?.duration_since(UNIX_EPOCH).ok()?;
-        local.as_secs().checked_add_signed(-east).map(Self)
-    }
-
-    /// The form of a `Date` header.
-    pub fn from_http(text: &str) -> Option<Self> {
-        let [_, day, month, year, time, _] = *text.split(' ').collect::<Vec<_>>() else { return None };
-        let month = "JanFebMarAprMayJunJulAugSepOctNovDec".find(month)? / 3 + 1;
-        Self::parse(&format!("{year}-{month:02}-{day}T{time}Z"))
-    }
-
-    pub fn rfc3339(self) -> String {
-        const YEAR_9999: u64 = 253_370_764_800;
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.0.min(YEAR_9999))).to_string()
-    }
-}
-
 impl TryFrom<String> for Time {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        Self::parse(&text).ok_or("a time that is not RFC 3339")
+        parse_time(&text).map(Self).ok_or("a time that is not RFC 3339")
     }
 }
 
@@ -111,11 +100,10 @@ pub struct Issue {
 impl From<Issue> for Ticket {
     fn from(issue: Issue) -> Self {
         Self {
-            number: issue.number,
+            reference: reference(issue.number, &issue.pull_request),
             title: issue.title,
             body: issue.body.unwrap_or_default(),
             open: issue.state == "open",
-            is_pull: issue.pull_request.is_some(),
             draft: issue.draft || issue.pull_request.is_some_and(|pull| pull.draft),
             labels: issue.labels.into_iter().map(|label| label.name).collect(),
             author: issue.user.login,
@@ -131,9 +119,10 @@ impl From<Issue> for Ticket {
 
 #[derive(Deserialize)]
 pub struct Side {
-    label: Option<String>,
+    pub label: Option<String>,
     #[serde(rename = "ref")]
-    name: String,
+    pub branch: String,
+    /// Gitea leaves it empty when the commit is lost, which must not fail a whole list.
     sha: String,
     repo: Option<Repository>,
 }
@@ -142,16 +131,11 @@ impl Side {
     pub fn repository(&self) -> Option<&str> {
         self.repo.as_ref().map(|repo| repo.full_name.as_str())
     }
-
-    /// Once a branch is deleted, Gitea keeps its name only in the label.
-    pub fn branch(&self, kind: Kind) -> &str {
-        self.label.as_ref().filter(|_| kind == Kind::Gitea).unwrap_or(&self.name)
-    }
 }
 
 #[derive(Deserialize)]
 pub struct PullRequest {
-    number: u64,
+    pub number: PullNumber,
     html_url: String,
     state: String,
     merged_at: Option<Time>,
@@ -169,24 +153,26 @@ impl PullRequest {
         self.state == "open"
     }
 
-    pub fn into_pull(self, kind: Kind) -> Pull {
+    pub fn into_pull(self) -> Result<Pull> {
         let state = match self.merged_at {
             Some(_) => PullState::Merged,
             None if self.is_open() => PullState::Open,
             None => PullState::Closed,
         };
-        Pull {
+        let no_head = |_| Error::Transient(format!("the head of pull request {} is no commit", self.number));
+        // Before the merge, GitHub names a trial merge here.
+        let merge_commit = self.merge_commit_sha.filter(|_| state == PullState::Merged);
+        Ok(Pull {
             number: self.number,
             url: self.html_url,
             state,
-            // Until then, GitHub names a trial merge.
-            merge_commit: self.merge_commit_sha.filter(|_| state == PullState::Merged),
+            merge_commit: merge_commit.and_then(|commit| commit.parse().ok()),
             draft: self.draft,
             fork: self.head.repository() != self.base.repository(),
-            head_ref: self.head.branch(kind).to_owned(),
-            head_sha: self.head.sha,
-            base_ref: self.base.name,
-        }
+            head: self.head.sha.parse().map_err(no_head)?,
+            head_ref: self.head.branch,
+            base_ref: self.base.branch,
+        })
     }
 }
 
@@ -213,17 +199,9 @@ pub struct Review {
 pub struct LineComment {
     #[serde(flatten)]
     pub comment: Comment,
-    path: String,
-    line: Option<u64>,
-    position: Option<u64>,
-}
-
-impl LineComment {
-    pub fn into_comment(self, kind: Kind) -> ReviewComment {
-        // GitHub's `position` counts lines of the diff; Gitea's is the line.
-        let line = if kind == Kind::Gitea { self.position } else { self.line };
-        ReviewComment { path: self.path, line: line.filter(|line| *line > 0), body: self.comment.body }
-    }
+    pub path: String,
+    pub line: Option<u64>,
+    pub position: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -262,8 +240,9 @@ mod tests {
             ("1970-01-02T00:00:00", None),
             ("é", None),
         ] {
-            assert_eq!(Time::parse(text), seconds.map(Time), "{text}");
+            assert_eq!(Time::try_from(text.to_owned()).ok(), seconds.map(Time), "{text}");
         }
-        assert_eq!(Time::from_http("Sun, 01 Feb 1970 00:00:01 GMT"), Some(Time(31 * 86_400 + 1)));
+        assert_eq!(since(86_400), "since=1970-01-02T00%3A00%3A00Z");
+        assert!(since(u64::MAX).starts_with("since=9999-"));
     }
 }

@@ -94,14 +94,14 @@ pub fn code(text: &str) -> String {
 
 /// A fenced block that the text cannot close. It keeps the last `max_bytes`, where output says what failed.
 pub fn fence(text: &str, max_bytes: usize) -> String {
-    // Some parsers count a fence's length in a byte, so long runs are broken instead of outdone.
+    // Some parsers count a fence's length in a byte, so a long run of backticks is broken up.
     let text =
         printable(&tail(text, max_bytes)).replace(&"`".repeat(32), &format!("{}{JOINER}", "`".repeat(32)));
     let ticks = "`".repeat((longest_backtick_run(&text) + 1).max(3));
     format!("{ticks}text\n{}\n{ticks}", text.trim_end_matches('\n'))
 }
 
-/// Cuts a finished body to [`MAX_BODY`] at a blank line, since a cut inside a code span would wake its text.
+/// Cuts a finished body to [`MAX_BODY`] at a blank line, since a cut code span would make its text live.
 pub fn fit_body(body: &str) -> String {
     match body.char_indices().nth(MAX_BODY) {
         None => body.to_owned(),

@@ -26,3 +26,7 @@ pub fn tail(text: &str, max_bytes: usize) -> String {
 pub fn same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
+
+pub fn has_name(names: &[String], name: &str) -> bool {
+    names.iter().any(|other| same_name(other, name))
+}

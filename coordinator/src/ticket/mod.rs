@@ -39,15 +39,31 @@ impl fmt::Display for TicketRef {
     }
 }
 
+#[cfg(test)]
+impl Default for TicketRef {
+    fn default() -> Self {
+        Self::issue(1)
+    }
+}
+
+/// The tracker's own id of a comment.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommentId(pub String);
+
+/// Seconds since 1970, from RFC 3339 in any zone.
+pub fn parse_time(text: &str) -> Option<u64> {
+    text.parse::<jiff::Timestamp>().ok()?.as_second().try_into().ok()
+}
+
 /// Times are seconds since 1970 on the tracker's clock.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct Ticket {
-    pub number: u64,
+    pub reference: TicketRef,
     pub title: String,
     pub body: String,
     pub open: bool,
-    pub is_pull: bool,
-    /// Only a pull request can be one.
+    /// Only a pull request can be a draft.
     pub draft: bool,
     pub labels: Vec<String>,
     pub author: String,

@@ -5,21 +5,19 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::Ticket;
-use crate::forge::Kind;
-use crate::forge::wire::{Time, escape};
-use crate::text::same_name;
+use super::{Ticket, parse_time};
+use crate::text::{has_name, same_name};
 
 const MAX_QUERY_BYTES: usize = 1024;
+const DAY_SECONDS: u64 = 86_400;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Query {
-    closed: bool,
-    /// Each term, and whether it must hold or must not.
+    /// Matches closed tickets in place of open ones.
+    pub closed: bool,
+    /// Each term, and whether it must be true or false.
     terms: Vec<(Term, bool)>,
-    /// Those that every match carries.
-    labels: Vec<String>,
-    /// Any of them will do: an owner, or `owner/name`.
+    /// Owners or `owner/name`s. The repository must be within one of them, if there are any.
     scopes: Vec<String>,
     in_title: bool,
     in_body: bool,
@@ -104,11 +102,7 @@ impl Query {
             ("is" | "type", "issue" | "pr") => (Term::Pull, (value == "pr") == wanted),
             ("is", "draft") | ("draft", "true" | "false") => (Term::Draft, (value != "false") == wanted),
             ("label", _) => {
-                let names: Vec<_> = split(raw, |c| c == ',').map(|name| name.replace('"', "")).collect();
-                if let ([name], true) = (names.as_slice(), wanted) {
-                    self.labels.push(name.clone());
-                }
-                (Term::AnyLabel(names), wanted)
+                (Term::AnyLabel(split(raw, |c| c == ',').map(|name| name.replace('"', "")).collect()), wanted)
             }
             ("author" | "assignee", "@me") => return Err(unsupported()),
             ("assignee", "*") => (Term::NoAssignee, !wanted),
@@ -134,7 +128,7 @@ impl Query {
         let in_scope = |scope: &String| same_name(scope, repository) || same_name(scope, owner);
         ticket.open != self.closed
             && (self.scopes.is_empty() || self.scopes.iter().any(in_scope))
-            && self.terms.iter().all(|(term, wanted)| self.holds(term, ticket) == *wanted)
+            && self.terms.iter().all(|(term, wanted)| self.is_true(term, ticket) == *wanted)
     }
 
     /// The labels by which this ticket matches, alternatives included: those to ask admission for.
@@ -143,7 +137,7 @@ impl Query {
             (Term::AnyLabel(names), true) => Some(names),
             _ => None,
         });
-        wanted.flatten().filter(|name| has(&ticket.labels, name)).cloned().collect()
+        wanted.flatten().filter(|name| has_name(&ticket.labels, name)).cloned().collect()
     }
 
     /// The same search among the tickets that were closed at or after `since`.
@@ -153,36 +147,36 @@ impl Query {
         query
     }
 
-    /// Parameters for the list of issues, which give every match and perhaps more.
-    pub(crate) fn list_parameters(&self, kind: Kind) -> String {
-        let mut parameters = format!("state={}", if self.closed { "closed" } else { "open" });
-        let labels: Vec<_> =
-            self.labels.iter().filter(|name| !name.contains(',')).map(|name| escape(name)).collect();
-        if !labels.is_empty() {
-            parameters += &format!("&labels={}", labels.join(","));
-        }
-        let since = self.terms.iter().filter_map(|term| match term {
+    /// The labels that every match carries. With the next two, a tracker can narrow the list that it reads.
+    pub fn required_labels(&self) -> impl Iterator<Item = &str> {
+        self.terms.iter().filter_map(|term| match term {
+            (Term::AnyLabel(names), true) if names.len() == 1 => Some(names[0].as_str()),
+            _ => None,
+        })
+    }
+
+    /// Every match was last updated at this time or later.
+    pub fn updated_since(&self) -> Option<u64> {
+        let starts = self.terms.iter().filter_map(|term| match term {
             (Term::Created(range) | Term::Updated(range) | Term::Closed(range), true) => Some(*range.start()),
             _ => None,
         });
-        if let Some(since @ 1..) = since.max() {
-            parameters += &format!("&since={}", escape(&Time(since).rfc3339()));
-        }
-        match self.terms.iter().find(|(term, _)| *term == Term::Pull && kind == Kind::Gitea) {
-            Some((_, true)) => parameters + "&type=pulls",
-            Some((_, false)) => parameters + "&type=issues",
-            None => parameters,
-        }
+        starts.max().filter(|start| *start > 0)
     }
 
-    fn holds(&self, term: &Term, ticket: &Ticket) -> bool {
+    /// Whether only pull requests match, or only issues. `None` if both may.
+    pub fn wants_pulls(&self) -> Option<bool> {
+        self.terms.iter().find(|(term, _)| *term == Term::Pull).map(|(_, wanted)| *wanted)
+    }
+
+    fn is_true(&self, term: &Term, ticket: &Ticket) -> bool {
         match term {
-            Term::Pull => ticket.is_pull,
+            Term::Pull => ticket.reference.pull().is_some(),
             Term::Draft => ticket.draft,
-            Term::AnyLabel(names) => names.iter().any(|name| has(&ticket.labels, name)),
+            Term::AnyLabel(names) => names.iter().any(|name| has_name(&ticket.labels, name)),
             Term::Author(login) => same_name(login, &ticket.author),
-            Term::Assignee(login) => has(&ticket.assignees, login),
-            Term::Milestone(title) => has(ticket.milestone.as_slice(), title),
+            Term::Assignee(login) => has_name(&ticket.assignees, login),
+            Term::Milestone(title) => has_name(ticket.milestone.as_slice(), title),
             Term::NoLabel => ticket.labels.is_empty(),
             Term::NoAssignee => ticket.assignees.is_empty(),
             Term::NoMilestone => ticket.milestone.is_none(),
@@ -199,10 +193,6 @@ impl Query {
     }
 }
 
-fn has(names: &[String], name: &str) -> bool {
-    names.iter().any(|other| same_name(other, name))
-}
-
 /// Splits outside quotation marks.
 fn split(text: &str, is_separator: fn(char) -> bool) -> impl Iterator<Item = &str> {
     let mut quoted = false;
@@ -217,10 +207,10 @@ fn dates(text: &str) -> Option<RangeInclusive<u64>> {
     // The first and last second of a day or an instant.
     let span = |text: &str| match text {
         "*" => Some((0, u64::MAX)),
-        day if day.len() == 10 => {
-            Time::parse(&format!("{day}T00:00:00Z")).map(|time| (time.0, time.0 + 86_399))
+        day if day.len() == "2026-01-31".len() => {
+            parse_time(&format!("{day}T00:00:00Z")).map(|start| (start, start + DAY_SECONDS - 1))
         }
-        instant => Time::parse(instant).map(|time| (time.0, time.0)),
+        instant => parse_time(instant).map(|time| (time, time)),
     };
     let date = text.trim_start_matches(['<', '>', '=']);
     let (from, to) = date.split_once("..").unwrap_or((date, date));
@@ -246,7 +236,7 @@ mod tests {
             open: true,
             labels: vec!["gantry:fix".into(), "Good (first) issue".into()],
             author: "renovate[bot]".into(),
-            created_at: Time::parse("2026-01-31T12:00:00Z").unwrap().0,
+            created_at: parse_time("2026-01-31T12:00:00Z").unwrap(),
             ..Ticket::default()
         }
     }
@@ -297,7 +287,19 @@ mod tests {
     #[test]
     fn admission_is_asked_for_the_labels_that_matched() {
         let query: Query = "label:bug,gantry:fix -label:held".parse().unwrap();
-        assert_eq!(query.list_parameters(Kind::GitHub), "state=open");
         assert_eq!(query.labels_on(&ticket()), ["gantry:fix"]);
+    }
+
+    #[test]
+    fn a_list_is_narrowed_only_by_what_every_match_has() {
+        for (text, labels, since, pulls) in [
+            ("label:bug,gantry:fix -label:held created:<1970-01-02", vec![], None, None),
+            ("is:pr label:a label:b updated:>1970-01-01", vec!["a", "b"], Some(DAY_SECONDS), Some(true)),
+            ("-is:pr -created:>1970-01-01", vec![], None, Some(false)),
+        ] {
+            let query: Query = text.parse().unwrap();
+            let found = (query.required_labels().collect(), query.updated_since(), query.wants_pulls());
+            assert_eq!(found, (labels, since, pulls), "{text}");
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 
 use super::*;
-use crate::forge::{self, PullState};
+use crate::ci::{CiVerdict, Waiting};
 use crate::gate::{self, Decision};
+use crate::pull::PullState;
 
 /// An item, and what the world has seen of it.
 struct Life {
@@ -281,11 +282,8 @@ impl Life {
     fn observe(&mut self, foreign: ObjectId) -> TaskResult {
         let head = if self.one_in(5) { foreign } else { self.item.lineage.parent };
         self.reached.extend((head == foreign).then_some("a foreign head"));
-        let verdicts = [
-            forge::Verdict::Green,
-            forge::Verdict::Failed(Vec::new()),
-            forge::Verdict::Waiting(forge::Waiting::NoChecks),
-        ];
+        let verdicts =
+            [CiVerdict::Green, CiVerdict::Failed(Vec::new()), CiVerdict::Waiting(Waiting::NoChecks)];
         TaskResult::Observed(Box::new(Observation {
             state: if self.one_in(8) { PullState::Merged } else { PullState::Open },
             head,

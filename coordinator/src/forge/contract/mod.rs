@@ -5,27 +5,27 @@ mod pulls;
 mod tickets;
 
 use std::process::Command;
-use std::sync::Arc;
 
 use gantry_testkit::forges::{Call, Kind as TestKind, TestForge};
 use serde_json::Value;
 
 use super::{Forge, Forges, NewPull};
+use crate::ids::ObjectId;
 
-/// Runs each of these `async fn(Scene)` once on each forge.
+/// Runs each of these `async fn(Fixture)` once on each forge.
 macro_rules! on_both_forges {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use crate::forge::contract::{Scene, TestKind, run};
+            use crate::forge::contract::{Fixture, TestKind, run};
 
             #[tokio::test]
             async fn gitea() {
-                run(super::$test(Scene::new(TestKind::Gitea).await)).await;
+                run(super::$test(Fixture::new(TestKind::Gitea).await)).await;
             }
 
             #[tokio::test]
             async fn github() {
-                run(super::$test(Scene::new(TestKind::GitHub).await)).await;
+                run(super::$test(Fixture::new(TestKind::GitHub).await)).await;
             }
         }
     )*};
@@ -37,12 +37,12 @@ async fn run(test: impl Future<Output = ()>) {
 }
 
 /// One repository, as the people see it and as Gantry does.
-struct Scene {
+struct Fixture {
     people: TestForge,
-    forge: Arc<dyn Forge>,
+    forge: Forge,
 }
 
-impl Scene {
+impl Fixture {
     async fn new(kind: TestKind) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let script = "git init -qb main && git -c user.name=T -c user.email=t@example.invalid commit -q --allow-empty -m Start";
@@ -60,8 +60,8 @@ impl Scene {
     }
 
     /// Pushes a commit to `branch`, and describes a pull request for it.
-    async fn change(&self, branch: &str) -> (NewPull, String) {
-        (proposal(branch), self.people.push(branch, "Change", &[("a.txt", branch)]).await)
+    async fn change(&self, branch: &str) -> (NewPull, ObjectId) {
+        (proposal(branch), self.people.push(branch, "Change", &[("a.txt", branch)]).await.parse().unwrap())
     }
 }
 

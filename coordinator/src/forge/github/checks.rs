@@ -2,14 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::ci::newest;
-use crate::forge::repository::Repository;
+use crate::ci::{Check, CheckRun, CheckState, Ci, MAX_OUTPUT_BYTES, MAX_SUMMARY_BYTES, Required, newest};
+use crate::forge::rest::RepoApi;
 use crate::forge::wire::{self, escape, or_default};
-use crate::forge::{Check, CheckRun, CheckState, Ci, Error, Required, Result};
+use crate::forge::{Error, Result};
+use crate::ids::ObjectId;
+use crate::text::{clip, tail};
 
 #[derive(Deserialize)]
 struct Progress {
@@ -22,7 +23,7 @@ struct Progress {
 }
 
 #[derive(Deserialize)]
-struct Run {
+struct ListedCheckRun {
     #[serde(flatten)]
     progress: Progress,
     output: Value,
@@ -64,10 +65,10 @@ impl Progress {
     }
 }
 
-pub async fn ci(repository: &Repository, head: &str, base: &str) -> Result<Ci> {
-    let statuses = repository.pages(&format!("commits/{head}/status"))?.within("statuses");
-    let runs = repository.pages(&format!("commits/{head}/check-runs"))?.within("check_runs");
-    let workflows = repository.pages(&format!("actions/runs?head_sha={head}"))?.within("workflow_runs");
+pub async fn ci(api: &RepoApi, head: ObjectId, base: &str) -> Result<Ci> {
+    let statuses = api.pages(&format!("commits/{head}/status"))?.within("statuses");
+    let runs = api.pages(&format!("commits/{head}/check-runs"))?.within("check_runs");
+    let workflows = api.pages(&format!("actions/runs?head_sha={head}"))?.within("workflow_runs");
     // Workflows are read first: if one was complete then, all its jobs are in the list that follows.
     let workflows = match workflows.all().await {
         // An Enterprise Server may have no Actions.
@@ -76,23 +77,24 @@ pub async fn ci(repository: &Repository, head: &str, base: &str) -> Result<Ci> {
     };
     let mut checks = combine(runs.all().await?, workflows);
     checks.extend(statuses.all::<wire::Status>().await?.into_iter().map(Check::from));
-    let protection = Protection::read(repository, base).await?;
+    let protection = Protection::read(api, base).await?;
     Ok(Ci { checks, required: protection.required(), required_unknown: protection.hidden })
 }
 
-/// The newest run of each job, and each workflow whose jobs do not tell its whole story.
-fn combine(runs: Vec<Run>, workflows: Vec<Workflow>) -> Vec<Check> {
+/// The newest run of each job, and each unfinished or failed workflow whose state none of its jobs shows.
+fn combine(runs: Vec<ListedCheckRun>, workflows: Vec<Workflow>) -> Vec<Check> {
     let all_suites: HashSet<_> = workflows.iter().map(|workflow| workflow.check_suite_id).collect();
     let workflows = newest(workflows, |run| run.progress.id, |run| (run.workflow_id, run.event.clone()));
     let mut current: HashMap<_, _> = workflows.iter().map(|run| (run.check_suite_id, Vec::new())).collect();
     // Two workflows may each have a job of one name, and neither replaces the other.
-    let key =
-        |run: &Run| (run.progress.name.clone(), run.app.id, all_suites.get(&run.check_suite.id).copied());
+    let key = |run: &ListedCheckRun| {
+        (run.progress.name.clone(), run.app.id, all_suites.get(&run.check_suite.id).copied())
+    };
     let mut checks = Vec::new();
     for run in newest(runs, |run| run.progress.id, key) {
         let texts = ["title", "summary", "text"].map(|part| run.output[part].as_str());
         let check = Check {
-            summary: crate::text::clip(&texts.into_iter().flatten().collect::<Vec<_>>().join("\n"), 16 << 10),
+            summary: clip(&texts.into_iter().flatten().collect::<Vec<_>>().join("\n"), MAX_SUMMARY_BYTES),
             run: Some(CheckRun { id: run.progress.id, app: run.app.slug, app_id: run.app.id }),
             ..run.progress.into_check()
         };
@@ -112,8 +114,16 @@ fn combine(runs: Vec<Run>, workflows: Vec<Workflow>) -> Vec<Check> {
     checks
 }
 
+pub async fn output(api: &RepoApi, check: &Check) -> Result<String> {
+    let mut output = clip(&check.summary, MAX_SUMMARY_BYTES) + "\n";
+    if let Some(run) = &check.run {
+        output += &run_output(api, run, MAX_OUTPUT_BYTES - output.len()).await?;
+    }
+    Ok(output.trim().to_owned())
+}
+
 /// A run's annotations, and the end of its log if it is an Actions job, in `room` bytes.
-pub async fn run_output(repository: &Repository, run: &CheckRun, room: usize) -> Result<String> {
+async fn run_output(api: &RepoApi, run: &CheckRun, room: usize) -> Result<String> {
     #[derive(Deserialize)]
     struct Annotation {
         path: String,
@@ -122,25 +132,24 @@ pub async fn run_output(repository: &Repository, run: &CheckRun, room: usize) ->
         message: String,
     }
 
-    let notes: Vec<Annotation> = repository.list(&format!("check-runs/{}/annotations", run.id)).await?;
+    let notes: Vec<Annotation> = api.list(&format!("check-runs/{}/annotations", run.id)).await?;
     let notes = notes.iter().map(|note| format!("{}:{}: {}\n", note.path, note.start_line, note.message));
-    let mut output = crate::text::clip(&notes.collect::<String>(), room / 4);
+    let mut output = clip(&notes.collect::<String>(), room / 4);
     if run.app == "github-actions" {
-        let url = repository.endpoint(&format!("actions/jobs/{}/logs", run.id))?;
-        let reply = repository.host.call(&repository.current_name(), &Method::GET, &url, None, None).await?;
+        let reply = api.fetch(&api.endpoint(&format!("actions/jobs/{}/logs", run.id))?, None).await?;
         let log = match (reply.header("location"), reply.ok()) {
-            (Some(location), _) => repository.host.download_tail(location, room).await?,
+            (Some(location), _) => api.client.download_tail(location, room).await?,
             // Logs expire.
             (None, Err(Error::NotFound(_))) => Vec::new(),
             (None, reply) => reply?.body.to_vec(),
         };
-        output += &crate::text::tail(&String::from_utf8_lossy(&log), room - output.len());
+        output += &tail(&String::from_utf8_lossy(&log), room - output.len());
     }
     Ok(output)
 }
 
-pub async fn could_merge_unreviewed(repository: &Repository, base: &str) -> Result<Option<bool>> {
-    let protection = Protection::read(repository, base).await?;
+pub async fn could_merge_unreviewed(api: &RepoApi, base: &str) -> Result<Option<bool>> {
+    let protection = Protection::read(api, base).await?;
     let asks = |rule: &Value| rule["required_approving_review_count"].as_u64() > Some(0);
     if protection.rules.iter().any(|rule| asks(&rule["parameters"])) {
         return Ok(Some(false));
@@ -148,8 +157,8 @@ pub async fn could_merge_unreviewed(repository: &Repository, base: &str) -> Resu
     if protection.classic["enabled"] != true {
         return Ok(Some(true));
     }
-    // Only an administrator may read this, and so a token that can is bound only if administrators are.
-    match repository.get(&format!("branches/{}/protection", escape(base))).await?.json::<Value>() {
+    // A token that can read the rule is an administrator's, so the rule binds it only with `enforce_admins`.
+    match api.get(&format!("branches/{}/protection", escape(base))).await?.json::<Value>() {
         Ok(rule) => Ok(Some(
             !asks(&rule["required_pull_request_reviews"]) || rule["enforce_admins"]["enabled"] != true,
         )),
@@ -166,14 +175,14 @@ struct Protection {
 }
 
 impl Protection {
-    async fn read(repository: &Repository, branch: &str) -> Result<Self> {
+    async fn read(api: &RepoApi, branch: &str) -> Result<Self> {
         let name = escape(branch);
-        let mut branch: Value = repository.get_stable(&format!("branches/{name}")).await?.json()?;
+        let mut branch: Value = api.get_stable(&format!("branches/{name}")).await?.json()?;
         if branch["protected"] != true {
             return Ok(Self::default());
         }
         let classic = branch["protection"].take();
-        match repository.pages(&format!("rules/branches/{name}"))?.stable().all().await {
+        match api.pages(&format!("rules/branches/{name}"))?.stable().all().await {
             Ok(rules) => Ok(Self { classic, rules, hidden: false }),
             Err(Error::Denied(_) | Error::NotFound(_)) => {
                 Ok(Self { classic, rules: Vec::new(), hidden: true })
@@ -209,8 +218,10 @@ mod tests {
                 "conclusion": conclusion, "output": {}, "app": null, "check_suite": { "id": suite },
                 "check_suite_id": suite, "workflow_id": workflow, "event": "push" })
         };
-        let jobs =
-            jobs.iter().enumerate().map(|(id, job)| Run::deserialize(entry(id, job.0, 0, job.1)).unwrap());
+        let jobs = jobs
+            .iter()
+            .enumerate()
+            .map(|(id, job)| ListedCheckRun::deserialize(entry(id, job.0, 0, job.1)).unwrap());
         let workflows = workflows.iter().enumerate().map(|(id, run)| entry(id, run.0, run.1, run.2));
         let workflows = workflows.map(|run| Workflow::deserialize(run).unwrap());
         combine(jobs.collect(), workflows.collect()).iter().map(|check| check.state).collect()

@@ -6,9 +6,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::forge::admission::{Act, Evidence};
-use crate::forge::repository::Repository;
+use crate::forge::rest::RepoApi;
 use crate::forge::wire::{self, Time, escape, or_default};
-use crate::forge::{Error, Result, Ticket, same_name};
+use crate::forge::{Error, Result};
+use crate::pull::PullNumber;
+use crate::text::same_name;
+use crate::ticket::{Ticket, TicketRef};
 
 /// Issues and pull requests share these fields, but no interface that has them all.
 const TICKET_FIELDS: &str = "number title body url closed createdAt updatedAt closedAt lastEditedAt
@@ -73,11 +76,11 @@ struct Subject {
 }
 
 /// The text and its history come in one reply, so no edit can fall between them.
-pub async fn evidence(repository: &Repository, number: u64) -> Result<Evidence> {
+pub async fn evidence(api: &RepoApi, ticket: &TicketRef) -> Result<Evidence> {
     let fields =
         format!("... on Issue {{ {TICKET_FIELDS} }} ... on PullRequest {{ isDraft {TICKET_FIELDS} }}");
     let text = about_ticket("Evidence", &fields) + " fragment who on Actor { __typename login }";
-    let subject: Subject = query(repository, &text, Some(number), "/data/repository/ticket").await?;
+    let subject: Subject = send(api, &text, variables(api, ticket)?, "/data/repository/ticket").await?;
 
     let (mut labelled, mut edits) = (Vec::new(), Vec::new());
     let history = subject.user_content_edits;
@@ -92,11 +95,10 @@ pub async fn evidence(repository: &Repository, number: u64) -> Result<Evidence> 
         }
     }
     let ticket = Ticket {
-        number: subject.number,
+        reference: wire::reference(subject.number, &subject.is_draft),
         title: subject.title,
         body: subject.body,
         open: !subject.closed,
-        is_pull: subject.is_draft.is_some(),
         draft: subject.is_draft == Some(true),
         labels: subject.labels.nodes.into_iter().map(|label| label.name).collect(),
         author: subject.author.login(),
@@ -110,14 +112,14 @@ pub async fn evidence(repository: &Repository, number: u64) -> Result<Evidence> 
     Ok(Evidence { ticket, labelled, edits })
 }
 
-pub async fn closer(repository: &Repository, number: u64) -> Result<Option<u64>> {
+pub async fn closer(api: &RepoApi, ticket: &TicketRef) -> Result<Option<u64>> {
     let fields =
         "... on Issue { timelineItems(last: 1, itemTypes: [CLOSED_EVENT]) { nodes { ... on ClosedEvent {
         closer { ... on PullRequest { number repository { nameWithOwner } } ... on Commit { oid } } } } } }";
     let pointer = "/data/repository/ticket/timelineItems/nodes/0/closer";
-    let closer: Value = query(repository, &about_ticket("Closer", fields), Some(number), pointer).await?;
+    let closer: Value = send(api, &about_ticket("Closer", fields), variables(api, ticket)?, pointer).await?;
     if let Some(commit) = closer["oid"].as_str() {
-        let pulls: Vec<Value> = repository.list(&format!("commits/{}/pulls", escape(commit))).await?;
+        let pulls: Vec<Value> = api.list(&format!("commits/{}/pulls", escape(commit))).await?;
         return Ok(pulls
             .iter()
             .find(|pull| pull["merged_at"].is_string())
@@ -125,19 +127,19 @@ pub async fn closer(repository: &Repository, number: u64) -> Result<Option<u64>>
     }
     let here = closer["repository"]["nameWithOwner"]
         .as_str()
-        .is_some_and(|name| same_name(name, &repository.current_name()));
+        .is_some_and(|name| same_name(name, &api.current_name()));
     Ok(closer["number"].as_u64().filter(|_| here))
 }
 
-pub async fn viewer(repository: &Repository) -> Result<String> {
-    query(repository, "query Viewer { viewer { login } }", None, "/data/viewer/login").await
+pub async fn viewer(api: &RepoApi) -> Result<String> {
+    send(api, "query Viewer { viewer { login } }", json!({}), "/data/viewer/login").await
 }
 
 /// REST has no call for this.
-pub async fn mark_ready(repository: &Repository, path: &str) -> Result<()> {
-    let id: String = repository.get(path).await?.json_at("/node_id")?;
+pub async fn mark_ready(api: &RepoApi, number: PullNumber) -> Result<()> {
+    let id: String = api.get(&format!("pulls/{number}")).await?.json_at("/node_id")?;
     let text = "mutation Ready($id: ID!) { markPullRequestReadyForReview(input: { pullRequestId: $id }) { clientMutationId } }";
-    send(repository, text, json!({ "id": id }), "/data").await.map(|_: Value| ())
+    send(api, text, json!({ "id": id }), "/data").await.map(|_: Value| ())
 }
 
 fn about_ticket(operation: &str, fields: &str) -> String {
@@ -147,29 +149,19 @@ fn about_ticket(operation: &str, fields: &str) -> String {
     )
 }
 
-async fn query<T: DeserializeOwned>(
-    repository: &Repository,
-    text: &str,
-    number: Option<u64>,
-    pointer: &str,
-) -> Result<T> {
-    let full_name = repository.current_name();
+/// For a query from [`about_ticket`].
+fn variables(api: &RepoApi, ticket: &TicketRef) -> Result<Value> {
+    let full_name = api.current_name();
     let (owner, name) = full_name.split_once('/').unwrap_or_default();
-    let variables =
-        number.map_or(json!({}), |number| json!({ "owner": owner, "name": name, "number": number }));
-    send(repository, text, variables, pointer).await
+    Ok(json!({ "owner": owner, "name": name, "number": wire::number(ticket)? }))
 }
 
-async fn send<T: DeserializeOwned>(
-    repository: &Repository,
-    text: &str,
-    variables: Value,
-    pointer: &str,
-) -> Result<T> {
-    let (host, body) = (&repository.host, json!({ "query": text, "variables": variables }));
-    let reply = host
-        .call(&repository.current_name(), &Method::POST, &host.endpoint("graphql")?, Some(&body), None)
-        .await?;
+async fn send<T: DeserializeOwned>(api: &RepoApi, text: &str, variables: Value, pointer: &str) -> Result<T> {
+    // An Enterprise Server has REST at `api/v3`, and this beside it.
+    let mut url = api.client.api.clone();
+    url.set_path(&format!("{}/graphql", url.path().trim_end_matches('/').trim_end_matches("/v3")));
+    let body = json!({ "query": text, "variables": variables });
+    let reply = api.client.call(&api.current_name(), &Method::POST, &url, Some(&body), None).await?;
     // Partial data is no evidence.
     let Some(error) = reply.json_at::<Option<Value>>("/errors/0")? else { return reply.json_at(pointer) };
     Err(match error["type"].as_str() {

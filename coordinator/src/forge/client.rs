@@ -1,12 +1,13 @@
-//! The connection to one forge: its credential, its rate limit and what it last answered.
+//! HTTP to one forge: its credential, its rate limit and a cache of its replies.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use gantry_proto::trace;
-use http::{Method, StatusCode, header};
+use http::{HeaderMap, Method, StatusCode, header};
 use lru::LruCache;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TraceContextExt;
@@ -16,10 +17,12 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 use url::Url;
 
-use super::auth::Credential;
 use super::reply::Reply;
-use super::{Error, ForgeConfig, Kind, Quota, Result};
+use super::webhook::{Delivery, Refusal};
+use super::{Error, Forge, ForgeConfig, Quota, Result};
 use crate::lock;
+use crate::secret::Secret;
+use crate::text::same_name;
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_CACHE_BYTES: usize = 64 << 20;
@@ -27,18 +30,58 @@ const MAX_REDIRECTS: usize = 3;
 /// Well under GitHub's 100, which several coordinators share.
 const MAX_CALLS_AT_ONCE: usize = 16;
 
-pub struct Host {
-    pub kind: Kind,
+/// What a cached reply costs beside its body.
+const CACHE_ENTRY_BYTES: usize = 2048;
+/// The most entries that a forge puts on one page.
+pub const MAX_PAGE: usize = 100;
+
+/// Everything that the client and the registry know of one kind of forge.
+pub struct Driver {
+    /// The root of the API, given the web address.
+    pub usual_api: fn(&Url) -> String,
+    pub credential: fn(&ForgeConfig) -> anyhow::Result<Box<dyn Credential>>,
+    /// Sent with every call.
+    pub headers: &'static [(&'static str, &'static str)],
+    /// Makes no call, and fails if no repository can have that name.
+    pub open: fn(Arc<Client>, &str) -> Result<Forge>,
+    pub verify_webhook: fn(&SecretString, &HeaderMap, &[u8]) -> Result<Delivery, Refusal>,
+}
+
+#[async_trait]
+pub trait Credential: Send + Sync {
+    async fn token(&self, client: &Client, repository: &str) -> Result<SecretString>;
+
+    /// The forge refused the token, so the next one must be new.
+    fn forget(&self, _repository: &str) {}
+}
+
+/// The operator's own token. It is read for each use, so a rotated file takes effect at once, for git too.
+#[async_trait]
+impl Credential for Secret {
+    async fn token(&self, _: &Client, _: &str) -> Result<SecretString> {
+        self.read().map_err(|error| Error::Denied(format!("{error:#}")))
+    }
+}
+
+pub fn configured_token(config: &ForgeConfig) -> anyhow::Result<Box<dyn Credential>> {
+    match (&config.token, &config.app) {
+        (Some(token), None) => token.read().map(|_| Box::new(token.clone()) as _),
+        _ => anyhow::bail!("give exactly one of `token` and `app`"),
+    }
+}
+
+pub struct Client {
+    pub driver: &'static Driver,
     pub url: Url,
-    api: Url,
-    pub credential: Credential,
+    pub api: Url,
+    pub credential: Box<dyn Credential>,
     /// The login that our comments carry.
     pub login: OnceCell<String>,
-    /// Gitea allows two labels of one name, so they are created one at a time.
+    /// A forge may allow two labels of one name, so they are created one at a time.
     pub creating_labels: tokio::sync::Mutex<()>,
     /// The new names of repositories that have been renamed, by their old ones in lower case.
     renamed: Mutex<HashMap<String, String>>,
-    client: OnceCell<reqwest::Client>,
+    http: OnceCell<reqwest::Client>,
     calls: Semaphore,
     limit: Mutex<Limit>,
     cache: Mutex<Cache>,
@@ -56,18 +99,18 @@ struct Cache {
     bytes: usize,
 }
 
-impl Host {
-    pub fn new(config: &ForgeConfig) -> anyhow::Result<Self> {
-        let (url, api) = config.addresses()?;
+impl Client {
+    pub fn new(config: &ForgeConfig, driver: &'static Driver) -> anyhow::Result<Self> {
+        let (url, api) = config.addresses(driver.usual_api)?;
         Ok(Self {
-            kind: config.kind,
+            driver,
             url,
             api,
-            credential: Credential::new(config)?,
+            credential: (driver.credential)(config)?,
             login: OnceCell::new(),
             creating_labels: tokio::sync::Mutex::default(),
             renamed: Mutex::default(),
-            client: OnceCell::new(),
+            http: OnceCell::new(),
             calls: Semaphore::new(MAX_CALLS_AT_ONCE),
             limit: Mutex::default(),
             cache: Mutex::new(Cache { replies: LruCache::unbounded(), bytes: 0 }),
@@ -79,7 +122,7 @@ impl Host {
     }
 
     pub fn note_name(&self, repository: &str, now: &str) {
-        if !super::same_name(&self.current_name(repository), now) {
+        if !same_name(&self.current_name(repository), now) {
             tracing::warn!(repository, "the repository is now named {now}");
             lock(&self.renamed).insert(repository.to_lowercase(), now.into());
         }
@@ -92,8 +135,7 @@ impl Host {
     /// `path` is below the root of the API, and already escaped.
     pub fn endpoint(&self, path: &str) -> Result<Url> {
         let root = self.api.as_str().trim_end_matches('/');
-        let root = if path == "graphql" { root.trim_end_matches("/v3") } else { root };
-        // A URL parser resolves these, which would leave the repository.
+        // A URL parser resolves `.` and `..`, which could lead out of the repository.
         let climbs = path.split(['/', '?']).any(|segment| matches!(segment, "." | ".."));
         let url = Url::parse(&format!("{root}/{path}")).ok().filter(|_| !climbs);
         url.ok_or_else(|| Error::Invalid(format!("`{path}` is not a path of the API")))
@@ -153,11 +195,10 @@ impl Host {
         }
         let mut url = url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.client().await?.request(method.clone(), url.clone());
+            let mut request = self.http().await?.request(method.clone(), url.clone());
             request = request.bearer_auth(token.expose_secret());
-            if self.kind == Kind::GitHub {
-                request = request.header(header::ACCEPT, "application/vnd.github+json");
-                request = request.header("x-github-api-version", "2022-11-28");
+            for (name, value) in self.driver.headers {
+                request = request.header(*name, *value);
             }
             if let Some(etag) = etag {
                 request = request.header(header::IF_NONE_MATCH, etag);
@@ -183,7 +224,7 @@ impl Host {
 
     /// The last `keep` bytes at a signed address that the forge handed out. No token goes there.
     pub async fn download_tail(&self, url: &str, keep: usize) -> Result<Vec<u8>> {
-        let response = self.client().await?.get(url).send().await;
+        let response = self.http().await?.get(url).send().await;
         let mut response = response.and_then(reqwest::Response::error_for_status).map_err(unreachable)?;
         let mut tail = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
@@ -193,7 +234,7 @@ impl Host {
         Ok(tail)
     }
 
-    /// Only a call made for an item has one. The path stays out of it, since it can hold a label.
+    /// Only a call made for an item gets a span. The path is left out, since it can contain a label.
     fn span(&self, method: &Method) -> opentelemetry::Context {
         let parent = opentelemetry::Context::current();
         if !parent.span().is_recording() {
@@ -226,7 +267,7 @@ impl Host {
     }
 
     /// Built on first use, because loading the root certificates is slow.
-    async fn client(&self) -> Result<&reqwest::Client> {
+    async fn http(&self) -> Result<&reqwest::Client> {
         let build = || async {
             let builder = crate::tls::client_builder()
                 .redirect(reqwest::redirect::Policy::none())
@@ -236,13 +277,13 @@ impl Host {
             let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
             if local { builder.no_proxy() } else { builder }.build().map_err(unreachable)
         };
-        self.client.get_or_try_init(build).await
+        self.http.get_or_try_init(build).await
     }
 }
 
 impl Cache {
     fn put(&mut self, url: Url, reply: Reply) {
-        let size = |reply: &Reply| reply.body.len() + 2048;
+        let size = |reply: &Reply| reply.body.len() + CACHE_ENTRY_BYTES;
         self.bytes += size(&reply);
         self.bytes -= self.replies.put(url, (Instant::now(), reply)).map_or(0, |(_, old)| size(&old));
         while self.bytes > MAX_CACHE_BYTES
@@ -255,7 +296,7 @@ impl Cache {
 
 fn is_full_last_page(reply: &Reply) -> bool {
     let entries = || reply.json::<Vec<serde::de::IgnoredAny>>().map_or(0, |page| page.len());
-    reply.next_query().is_none() && entries() >= 100
+    reply.next_query().is_none() && entries() >= MAX_PAGE
 }
 
 async fn read(request: String, builder: reqwest::RequestBuilder) -> Result<Reply> {
@@ -272,7 +313,7 @@ async fn read(request: String, builder: reqwest::RequestBuilder) -> Result<Reply
 }
 
 fn unreachable(error: reqwest::Error) -> Error {
-    // The rest of an address may hold a signature.
+    // Only the origin is shown, since the rest of an address may be a signature.
     let origin = error.url().map(|url| url.origin().ascii_serialization());
     let cause = anyhow::Error::from(error.without_url());
     Error::Transient(format!("{}: {cause:#}", origin.as_deref().unwrap_or("HTTP client")))

@@ -1,10 +1,11 @@
-//! Tokens: the operator's own, or those that a GitHub App mints for one repository at a time.
+//! A GitHub App, which mints a token for one repository at a time.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
+use async_trait::async_trait;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use http::Method;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
@@ -14,11 +15,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::host::Host;
-use super::wire::Time;
-use super::{AppConfig, Error, ForgeConfig, Kind, Result};
+use crate::forge::client::{Client, Credential};
+use crate::forge::wire::Time;
+use crate::forge::{AppConfig, Error, Result};
 use crate::lock;
-use crate::secret::Secret;
 
 /// The most that a token asks for, however much the App was granted.
 const WRITE: [&str; 4] = ["contents", "issues", "pull_requests", "workflows"];
@@ -27,11 +27,7 @@ const READ: [&str; 4] = ["actions", "checks", "metadata", "statuses"];
 /// A token is replaced while it still has time for a long git transfer.
 const RENEW_EARLY: Duration = Duration::from_secs(600);
 
-pub enum Credential {
-    /// Read for each use, so a rotated file takes effect at once, for git too.
-    Token(Secret),
-    App(Box<App>),
-}
+const MAX_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
 pub struct App {
     id: u64,
@@ -45,33 +41,24 @@ struct Minted {
     renew_at: Instant,
 }
 
-impl Credential {
-    pub fn new(config: &ForgeConfig) -> anyhow::Result<Self> {
-        match (&config.token, &config.app, config.kind) {
-            (Some(token), None, _) => token.read().map(|_| Self::Token(token.clone())),
-            (None, Some(app), Kind::GitHub) => Ok(Self::App(Box::new(App::new(app)?))),
-            (_, Some(_), Kind::Gitea) => bail!("only GitHub has Apps; replace `app` with `token`"),
-            _ => bail!("give exactly one of `token` and `app`"),
+#[async_trait]
+impl Credential for App {
+    async fn token(&self, client: &Client, repository: &str) -> Result<SecretString> {
+        let slot = lock(&self.tokens).entry(repository.to_owned()).or_default().clone();
+        let mut slot = slot.lock().await;
+        match &*slot {
+            Some(minted) if Instant::now() < minted.renew_at => Ok(minted.token.clone()),
+            _ => Ok(slot.insert(self.mint(client, repository).await?).token.clone()),
         }
     }
 
-    pub async fn token(&self, host: &Host, repository: &str) -> Result<SecretString> {
-        match self {
-            Self::Token(secret) => secret.read().map_err(|error| Error::Denied(format!("{error:#}"))),
-            Self::App(app) => app.token(host, repository).await,
-        }
-    }
-
-    /// The forge refused the token, so the next one must be new.
-    pub fn forget(&self, repository: &str) {
-        if let Self::App(app) = self {
-            lock(&app.tokens).remove(repository);
-        }
+    fn forget(&self, repository: &str) {
+        lock(&self.tokens).remove(repository);
     }
 }
 
 impl App {
-    fn new(config: &AppConfig) -> anyhow::Result<Self> {
+    pub fn new(config: &AppConfig) -> anyhow::Result<Self> {
         let path = config.private_key_file.display();
         let pem = std::fs::read(&config.private_key_file).with_context(|| format!("cannot read {path}"))?;
         let key = match PrivateKeyDer::from_pem_slice(&pem) {
@@ -84,16 +71,7 @@ impl App {
         Ok(Self { id: config.id, key, tokens: Mutex::default() })
     }
 
-    async fn token(&self, host: &Host, repository: &str) -> Result<SecretString> {
-        let slot = lock(&self.tokens).entry(repository.to_owned()).or_default().clone();
-        let mut slot = slot.lock().await;
-        match &*slot {
-            Some(minted) if Instant::now() < minted.renew_at => Ok(minted.token.clone()),
-            _ => Ok(slot.insert(self.mint(host, repository).await?).token.clone()),
-        }
-    }
-
-    async fn mint(&self, host: &Host, repository: &str) -> Result<Minted> {
+    async fn mint(&self, client: &Client, repository: &str) -> Result<Minted> {
         #[derive(Deserialize)]
         struct Installation {
             id: u64,
@@ -106,8 +84,9 @@ impl App {
         }
 
         let jwt = self.jwt()?;
-        let url = host.endpoint(&format!("repos/{repository}/installation"))?;
-        let installation: Installation = match host.send(&jwt, &Method::GET, &url, None, None).await?.json() {
+        let url = client.endpoint(&format!("repos/{repository}/installation"))?;
+        let installation: Installation = match client.send(&jwt, &Method::GET, &url, None, None).await?.json()
+        {
             Err(Error::NotFound(_)) => Err(Error::Denied(format!("install the App on {repository}"))),
             other => other,
         }?;
@@ -119,10 +98,10 @@ impl App {
             })
             .collect();
         let body = json!({ "repositories": [repository.rsplit('/').next()], "permissions": permissions });
-        let url = host.endpoint(&format!("app/installations/{}/access_tokens", installation.id))?;
-        let reply = host.send(&jwt, &Method::POST, &url, Some(&body), None).await?;
+        let url = client.endpoint(&format!("app/installations/{}/access_tokens", installation.id))?;
+        let reply = client.send(&jwt, &Method::POST, &url, Some(&body), None).await?;
         let Token { token, expires_at } = reply.json()?;
-        let life = Duration::from_secs(expires_at.0.saturating_sub(reply.date()).min(3600));
+        let life = Duration::from_secs(expires_at.0.saturating_sub(reply.date())).min(MAX_TOKEN_LIFE);
         Ok(Minted { token, renew_at: Instant::now() + life.saturating_sub(RENEW_EARLY) })
     }
 
