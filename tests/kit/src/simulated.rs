@@ -119,7 +119,17 @@ impl SimulatedWorker {
         files: &[(&str, &str)],
     ) -> Result<(), Status> {
         let result = v1::JobResult { lease: job.lease.clone(), end: Some(end), ..Default::default() };
-        let mut parts = vec![Part::Result(result)];
+        self.report_in_full(result, Vec::new(), files).await
+    }
+
+    /// `more` holds any conversation and transcript.
+    pub async fn report_in_full(
+        &mut self,
+        result: v1::JobResult,
+        more: Vec<Part>,
+        files: &[(&str, &str)],
+    ) -> Result<(), Status> {
+        let mut parts = [vec![Part::Result(result)], more].concat();
         for &(path, content) in files {
             let change = v1::Change {
                 path: path.to_owned().into(),
