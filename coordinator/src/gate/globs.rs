@@ -10,11 +10,11 @@ use super::paths::fold;
 use crate::lock;
 
 const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
-const LONGEST: usize = 512;
-const KEPT: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const MAX_BYTES: usize = 512;
+const MAX_COMPILED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 static COMPILED: LazyLock<Mutex<LruCache<String, Matcher>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(KEPT)));
+    LazyLock::new(|| Mutex::new(LruCache::new(MAX_COMPILED)));
 
 /// Globs over whole paths: `*` stops at `/`, and `**` spans folders.
 pub struct Globs(Vec<Matcher>);
@@ -36,8 +36,8 @@ impl Globs {
 
     /// Says what is wrong with a pattern.
     pub fn validate(pattern: &str) -> Result<(), String> {
-        if pattern.is_empty() || pattern.len() > LONGEST {
-            return Err(format!("a glob has 1 to {LONGEST} bytes"));
+        if pattern.is_empty() || pattern.len() > MAX_BYTES {
+            return Err(format!("a glob has 1 to {MAX_BYTES} bytes"));
         }
         if pattern.starts_with('!') {
             return Err(format!(
@@ -57,15 +57,27 @@ impl Globs {
 
 /// Globs that restrict, and so match in every doubtful case: all that they would in `.gitignore`, another
 /// spelling, or a pattern that is broken.
-pub struct Restriction<'a>(Vec<(&'a str, Matcher, String, Matcher)>);
+pub struct Restriction<'a>(Vec<Reading<'a>>);
+
+/// One of the globs that a restricting `pattern` stands for, as it is and with its case folded.
+struct Reading<'a> {
+    pattern: &'a str,
+    exact: Matcher,
+    folded_glob: String,
+    folded: Matcher,
+}
 
 impl<'a> Restriction<'a> {
     pub fn new(patterns: &'a [String]) -> Self {
         let compile = |pattern: &'a String| {
             readings(pattern).into_iter().map(|reading| {
-                let folded = fold(reading.as_bytes());
-                let folded_matcher = Matcher::new(&folded);
-                (pattern.as_str(), Matcher::new(&reading), folded, folded_matcher)
+                let folded_glob = fold(reading.as_bytes());
+                Reading {
+                    pattern,
+                    exact: Matcher::new(&reading),
+                    folded: Matcher::new(&folded_glob),
+                    folded_glob,
+                }
             })
         };
         Self(patterns.iter().flat_map(compile).collect())
@@ -79,13 +91,13 @@ impl<'a> Restriction<'a> {
     pub(super) fn find(&self, path: &[u8], folded: &str, link: bool) -> Option<&'a str> {
         // No real name is a NUL, so only a pattern that takes any name below the link matches this.
         let below = link.then(|| format!("{folded}/\0"));
-        let found = self.0.iter().find(|(_, exact, folded_pattern, folded_matcher)| {
-            exact.matches(path) != Some(false)
-                || folded_matcher.matches(folded.as_bytes()) == Some(true)
-                || below.as_ref().is_some_and(|below| folded_matcher.matches(below.as_bytes()) == Some(true))
-                || link && folded_pattern.strip_prefix(folded).is_some_and(|rest| rest.starts_with('/'))
+        let found = self.0.iter().find(|it| {
+            it.exact.matches(path) != Some(false)
+                || it.folded.matches(folded.as_bytes()) == Some(true)
+                || below.as_ref().is_some_and(|below| it.folded.matches(below.as_bytes()) == Some(true))
+                || link && it.folded_glob.strip_prefix(folded).is_some_and(|rest| rest.starts_with('/'))
         });
-        found.map(|(pattern, ..)| *pattern)
+        found.map(|reading| reading.pattern)
     }
 }
 

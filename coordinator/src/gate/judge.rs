@@ -3,7 +3,7 @@
 use super::globs::{Globs, Restriction};
 use super::paths::{self, Class, List};
 use super::scan::{Earlier, scan};
-use super::{Contents, Decision, Entry, Finding, Judged, Mode, Rule, Rules, Side, Status, Verdict};
+use super::{Contents, Decision, Entry, Finding, Mode, PathVerdict, Rule, Rules, Side, Status, Verdict};
 use super::{display_path, links};
 
 /// Judges a change. It fails only when `contents` does.
@@ -33,7 +33,7 @@ pub fn judge<C: Contents>(rules: &Rules, entries: &[Entry], contents: &C) -> Res
 
     let judged = entries.iter().zip(found).map(|(entry, mut findings)| {
         findings.sort_by_key(|finding| finding.rule);
-        Judged {
+        PathVerdict {
             path: display_path(&entry.path),
             status: entry.status(),
             decision: strictest(&findings),
@@ -126,19 +126,15 @@ impl<'a> PathRules<'a> {
             add(Rule::UnsafePath, "not a plain path inside the repository");
         }
         if let Some(pattern) = built_in(&paths::PROTECTED) {
-            add(
-                Rule::BuiltInProtected,
-                &format!("protected by the built-in rule {}", pattern.trim_start_matches('/')),
-            );
+            let pattern = pattern.trim_start_matches('/');
+            add(Rule::BuiltInProtected, &format!("protected by the built-in rule {pattern}"));
         }
         if let Some(pattern) = listed(&self.protected) {
             add(Rule::ProtectedPaths, &format!("protected by protected_paths {pattern}"));
         }
         if let Some(index) = self.allowed.iter().position(|list| !list.matches(&entry.path)) {
-            add(
-                Rule::AllowedPaths,
-                &format!("outside allowed_paths {}", abridged(&self.rules.allowed[index])),
-            );
+            let patterns = abridged(&self.rules.allowed[index]);
+            add(Rule::AllowedPaths, &format!("outside allowed_paths {patterns}"));
         }
         if let Some(pattern) = listed(&self.append_only).filter(|_| existed) {
             add(Rule::AppendOnlyPaths, &format!("append_only_paths {pattern} takes new files only"));
@@ -166,7 +162,7 @@ impl<'a> PathRules<'a> {
 }
 
 fn abridged(patterns: &[String]) -> String {
-    const SHOWN: usize = 5;
-    let more = if patterns.len() > SHOWN { ", ..." } else { "" };
-    format!("{}{more}", patterns[..patterns.len().min(SHOWN)].join(", "))
+    const MAX_SHOWN: usize = 5;
+    let more = if patterns.len() > MAX_SHOWN { ", ..." } else { "" };
+    format!("{}{more}", patterns[..patterns.len().min(MAX_SHOWN)].join(", "))
 }

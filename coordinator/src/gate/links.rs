@@ -8,7 +8,9 @@ use super::paths::{fold, is_git};
 use super::{Contents, Entry, Mode, Side};
 
 /// The most names that one link may take to resolve. A loop runs into this, and is refused.
-const STEPS: usize = 256;
+const MAX_STEPS: usize = 256;
+/// Linux's `PATH_MAX`.
+const MAX_TARGET_BYTES: usize = 4096;
 
 pub(super) enum Escape {
     /// The index of a changed entry.
@@ -29,7 +31,7 @@ pub(super) fn escaping<C: Contents>(entries: &[Entry], contents: &C) -> Result<V
 
     let (mut before, mut after) = (Links::default(), Links::default());
     for (path, id) in &untouched {
-        let target = contents.blob(id)?;
+        let target = contents.blob(*id)?;
         before.insert(path, target.clone());
         after.insert(path, target);
     }
@@ -37,7 +39,7 @@ pub(super) fn escaping<C: Contents>(entries: &[Entry], contents: &C) -> Result<V
     for (_, entry) in &changed {
         for (links, side) in [(&mut before, entry.old), (&mut after, entry.new)] {
             if let Some(side) = link(side) {
-                links.insert(&entry.path, contents.blob(&side.id)?);
+                links.insert(&entry.path, contents.blob(side.id)?);
             }
         }
     }
@@ -70,7 +72,7 @@ impl Links {
 fn stays_inside<'a>(path: &'a [u8], target_of: impl Fn(&[u8]) -> Option<&'a Vec<u8>>) -> bool {
     let mut here: Vec<&[u8]> = Vec::new();
     let mut ahead: Vec<&[u8]> = path.rsplit_str("/").collect();
-    for _ in 0..STEPS {
+    for _ in 0..MAX_STEPS {
         match ahead.pop() {
             None => return true,
             Some(b"" | b".") => {}
@@ -83,7 +85,7 @@ fn stays_inside<'a>(path: &'a [u8], target_of: impl Fn(&[u8]) -> Option<&'a Vec<
             Some(name) => {
                 here.push(name);
                 if let Some(target) = target_of(&here.join(&b'/')) {
-                    if target.starts_with(b"/") || target.len() > 4096 {
+                    if target.starts_with(b"/") || target.len() > MAX_TARGET_BYTES {
                         return false;
                     }
                     here.pop();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bstr::ByteSlice;
 use memchr::memmem::Finder;
 
-/// These act on the code around them, so one that has moved is new.
+/// A skip marker acts on the code around it, so one that has moved counts as new.
 const SKIPS: &str = "t.Skip( t.Skipf( t.SkipNow( b.Skip( it.skip it.only it.todo test.skip test.only test.todo
     test.fixme describe.skip describe.only describe.todo xit( xtest( xdescribe( fdescribe( mark.skip mark.skipif
     mark.xfail pytest.skip( pytest.xfail( pytest.importorskip( unittest.skip unittest.skipIf unittest.skipUnless

@@ -16,10 +16,11 @@ mod verdict;
 use bstr::BString;
 
 use crate::compact::compact;
+use crate::ids::ObjectId;
 pub use globs::{Globs, Restriction};
 pub use judge::judge;
 pub use paths::{Class, classify, dependency_globs};
-pub use verdict::{Decision, Finding, Judged, Rule, Status, Verdict, display_path};
+pub use verdict::{Decision, Finding, PathVerdict, Rule, Status, Verdict, display_path};
 
 compact! {
     /// A lane's rules. The built-in ones always apply as well.
@@ -80,8 +81,6 @@ pub struct Side {
     pub size: u64,
 }
 
-pub type ObjectId = [u8; 20];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     File,
@@ -95,7 +94,7 @@ pub trait Contents {
     type Error;
 
     /// A blob's exact bytes. Never asked of a gitlink, or of a change that is past its limits.
-    fn blob(&self, id: &ObjectId) -> Result<Vec<u8>, Self::Error>;
+    fn blob(&self, id: ObjectId) -> Result<Vec<u8>, Self::Error>;
 
     /// The path and blob of every link in the new tree. Asked only when the change touches a link.
     fn links(&self) -> Result<Vec<(BString, ObjectId)>, Self::Error>;

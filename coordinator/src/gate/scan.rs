@@ -9,15 +9,15 @@ use super::{inline_tests, manifests, markers, paths, secrets};
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// An old version past this size is not read, so all of the new one counts as added.
-const LARGEST_OLD: u64 = 64 << 20;
+const MAX_OLD_BYTES: u64 = 64 << 20;
 
 impl Entry {
     fn readable_old(&self) -> Option<Side> {
-        self.old.filter(|old| old.mode != Mode::Gitlink && old.size <= LARGEST_OLD)
+        self.old.filter(|old| old.mode != Mode::Gitlink && old.size <= MAX_OLD_BYTES)
     }
 }
 
-/// What the changed files held before, which is not new in another place.
+/// The old content of the changed files. Content that has only moved does not count as added.
 pub struct Earlier<'a> {
     entries: &'a [Entry],
     deleted: HashSet<ObjectId>,
@@ -35,7 +35,7 @@ impl<'a> Earlier<'a> {
         if self.secrets.is_none() {
             let mut known = HashSet::new();
             for old in self.entries.iter().filter_map(Entry::readable_old) {
-                known.extend(secrets::within(&contents.blob(&old.id)?));
+                known.extend(secrets::within(&contents.blob(old.id)?));
             }
             self.secrets = Some(known);
         }
@@ -56,7 +56,7 @@ pub fn scan<C: Contents>(
     if old.map(|old| old.id) == new.map(|new| new.id) || new.is_none() && !source && manifest.is_none() {
         return Ok(Vec::new());
     }
-    let read = |side: Option<Side>| side.map_or(Ok(Vec::new()), |side| contents.blob(&side.id));
+    let read = |side: Option<Side>| side.map_or(Ok(Vec::new()), |side| contents.blob(side.id));
     let (before, after) = (read(old)?, read(new)?);
     let mut findings = Vec::new();
     let mut add = |rule, detail: &str, line| findings.push(Finding { line, ..finding(rule, detail) });

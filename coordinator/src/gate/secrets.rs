@@ -15,7 +15,8 @@ struct Shape {
     length: RangeInclusive<usize>,
 }
 
-const LONGEST: usize = 256;
+const MAX_LENGTH: usize = 256;
+const MIN_KEY_LINE: usize = 40;
 
 const fn shape(
     kind: &'static str,
@@ -27,37 +28,33 @@ const fn shape(
 }
 
 const PLAIN: fn(&u8) -> bool = u8::is_ascii_alphanumeric;
+const CAPITALS: fn(&u8) -> bool = |byte| byte.is_ascii_uppercase() || byte.is_ascii_digit();
 const URL_SAFE: fn(&u8) -> bool = |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
 const BASE64: fn(&u8) -> bool = |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
 
 static SHAPES: [Shape; 13] = [
-    shape(
-        "an AWS access key",
-        &["AKIA", "ASIA"],
-        |byte| byte.is_ascii_uppercase() || byte.is_ascii_digit(),
-        16..=16,
-    ),
-    shape("a GitHub token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], PLAIN, 36..=LONGEST),
-    shape("a GitHub token", &["github_pat_"], URL_SAFE, 60..=LONGEST),
-    shape("a GitLab token", &["glpat-"], URL_SAFE, 20..=LONGEST),
-    shape("an Anthropic key", &["sk-ant-"], URL_SAFE, 32..=LONGEST),
-    shape("an OpenAI key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], URL_SAFE, 32..=LONGEST),
+    shape("an AWS access key", &["AKIA", "ASIA"], CAPITALS, 16..=16),
+    shape("a GitHub token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], PLAIN, 36..=MAX_LENGTH),
+    shape("a GitHub token", &["github_pat_"], URL_SAFE, 60..=MAX_LENGTH),
+    shape("a GitLab token", &["glpat-"], URL_SAFE, 20..=MAX_LENGTH),
+    shape("an Anthropic key", &["sk-ant-"], URL_SAFE, 32..=MAX_LENGTH),
+    shape("an OpenAI key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], URL_SAFE, 32..=MAX_LENGTH),
     shape("an OpenAI key", &["sk-"], PLAIN, 48..=48),
-    shape("a Slack token", &["xoxb-", "xoxp-", "xapp-"], URL_SAFE, 30..=LONGEST),
-    shape("a Stripe key", &["sk_live_", "rk_live_"], PLAIN, 24..=LONGEST),
+    shape("a Slack token", &["xoxb-", "xoxp-", "xapp-"], URL_SAFE, 30..=MAX_LENGTH),
+    shape("a Stripe key", &["sk_live_", "rk_live_"], PLAIN, 24..=MAX_LENGTH),
     shape("a Google API key", &["AIza"], URL_SAFE, 35..=35),
     shape("an npm token", &["npm_"], PLAIN, 36..=36),
-    shape("a PyPI token", &["pypi-AgE"], URL_SAFE, 50..=LONGEST),
+    shape("a PyPI token", &["pypi-AgE"], URL_SAFE, 50..=MAX_LENGTH),
     shape("a Hugging Face token", &["hf_"], PLAIN, 34..=34),
 ];
 
-/// What tells each secret in `bytes` from any other.
+/// The identifying text of each secret in `bytes`.
 pub(super) fn within(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     find(bytes).into_iter().map(|secret| secret.text)
 }
 
 /// The kind and first line of each kind of secret that `after` holds and that is not `known`.
-/// Finding out what is known reads files, so it waits for a first secret.
+/// `known` reads files, so it is called only once a secret has been found.
 pub(super) fn added<'a, E>(
     after: &[u8],
     known: impl FnOnce() -> Result<&'a HashSet<Vec<u8>>, E>,
@@ -85,10 +82,10 @@ fn find(bytes: &[u8]) -> Vec<Secret> {
     for shape in &SHAPES {
         for prefix in shape.prefixes {
             for at in memmem::find_iter(bytes, prefix).filter(|at| starts_word(&bytes[..*at])) {
-                let rest = following(at + prefix.len(), LONGEST);
+                let rest = following(at + prefix.len(), MAX_LENGTH);
                 let (text, rest) =
                     rest.split_at(rest.iter().take_while(|byte| (shape.alphabet)(byte)).count());
-                let whole = text.len() == LONGEST || !rest.first().is_some_and(PLAIN);
+                let whole = text.len() == MAX_LENGTH || !rest.first().is_some_and(PLAIN);
                 if whole && shape.length.contains(&text.len()) && !is_placeholder(text) {
                     found.push(Secret { kind: shape.kind, at, text: text.into() });
                 }
@@ -100,18 +97,13 @@ fn find(bytes: &[u8]) -> Vec<Secret> {
         for at in memmem::find_iter(bytes, header) {
             let opens = bytes[at.saturating_sub(24)..at].contains_str("BEGIN ");
             let text =
-                following(at + header.len(), 2 * LONGEST).split_str("-----").next().unwrap_or_default();
-            let mut lines = text
-                .split(|byte| !BASE64(byte))
-                .filter(|run| run.len() >= 40 && !is_placeholder(run))
-                .peekable();
+                following(at + header.len(), 2 * MAX_LENGTH).split_str("-----").next().unwrap_or_default();
+            let is_key_line = |run: &&[u8]| run.len() >= MIN_KEY_LINE && !is_placeholder(run);
+            let mut lines = text.split(|byte| !BASE64(byte)).filter(is_key_line).peekable();
             if opens && lines.peek().is_some() {
-                // However it is indented, its first lines are in reach. The very first may be the same in every key.
-                found.push(Secret {
-                    kind: "a private key",
-                    at,
-                    text: lines.take(4).flatten().copied().collect(),
-                });
+                // Four lines identify a key at any indentation. The first alone may be the same in every key.
+                let text = lines.take(4).flatten().copied().collect();
+                found.push(Secret { kind: "a private key", at, text });
             }
         }
     }

@@ -5,8 +5,11 @@ use std::fmt::{self, Write};
 use serde::{Deserialize, Serialize};
 
 /// Ordered from the most lenient to the strictest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Decision {
     #[default]
     Pass,
@@ -19,14 +22,14 @@ pub enum Decision {
 pub struct Verdict {
     pub decision: Decision,
     /// Every changed path, in the order given.
-    pub paths: Vec<Judged>,
+    pub paths: Vec<PathVerdict>,
     /// What is wrong with the change as a whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Judged {
+pub struct PathVerdict {
     /// As [`display_path`] writes it.
     pub path: String,
     pub status: Status,
@@ -98,16 +101,6 @@ impl Verdict {
             format!("{}: {}", path.path, findings.join("; "))
         });
         self.findings.iter().filter(applies).map(Finding::to_string).chain(paths).collect()
-    }
-}
-
-impl fmt::Display for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pass => "pass",
-            Self::Held => "held",
-            Self::Refused => "refused",
-        })
     }
 }
 

@@ -13,7 +13,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use gantry_proto::CHUNK_BYTES;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
+use tokio::task::JoinSet;
 use tokio_util::io::ReaderStream;
 
 /// Ends a transfer that neither finishes nor fails.
@@ -23,19 +24,52 @@ const NO_GIT: &str = "cannot run git; install it and put it on PATH";
 
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
-/// How git says that a remote answered, and will not give what was asked for.
-const REFUSALS: [&str; 10] = [
-    "Authentication failed",
-    "could not read Username",
-    "denied",
-    "not found",
-    "returned error: 401",
-    "returned error: 403",
-    "not our ref",
-    "unadvertised object",
-    "couldn't find remote ref",
-    "does not appear to be a git repository",
-];
+/// Why git failed, which only its words tell. One failure may have several causes.
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    /// The remote answered, and will not give what was asked for.
+    Refused,
+    Unreachable,
+    Redirect,
+    /// The remote could not read the pack that it was sent.
+    BrokenPack,
+    DiskFull,
+}
+
+impl Cause {
+    pub fn is_in(self, message: &str) -> bool {
+        let phrases: &[&str] = match self {
+            Self::Refused => &[
+                "Authentication failed",
+                "could not read Username",
+                "denied",
+                "not found",
+                "returned error: 401",
+                "returned error: 403",
+                "not our ref",
+                "unadvertised object",
+                "couldn't find remote ref",
+                "does not appear to be a git repository",
+            ],
+            Self::Unreachable => &["unable to access", "unable to connect", "did not answer", "ssh: "],
+            Self::Redirect => &["returned error: 30"],
+            Self::BrokenPack => &["unpacker error"],
+            Self::DiskFull => &["No space left on device", "Disk quota exceeded", "Out of diskspace"],
+        };
+        phrases.iter().any(|phrase| message.contains(phrase))
+    }
+}
+
+/// Whether the remote answered with a redirect, which a credential never follows.
+pub fn is_redirect(error: &anyhow::Error) -> bool {
+    Cause::Redirect.is_in(&format!("{error:#}"))
+}
+
+/// Whether the coordinator's own disk is full. The errors of Redis and of remotes name their source.
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let message = format!("{error:#}");
+    Cause::DiskFull.is_in(&message) && !message.contains("Redis") && !message.contains("remote:")
+}
 
 #[derive(Clone)]
 pub struct Remote {
@@ -53,13 +87,13 @@ pub enum Access {
     Token(SecretString),
 }
 
-/// A failure that another try will not mend.
+/// A failure that trying again will not fix.
 #[derive(Debug, thiserror::Error)]
 pub enum Lasting {
     /// The other side will not give or take what was asked.
     #[error("{0}")]
     Refused(String),
-    /// What was named as a repository is none, or has no commit to start from.
+    /// The address is not that of a repository, or the repository has no commit to start from.
     #[error("{0}")]
     Unusable(String),
 }
@@ -83,7 +117,7 @@ pub fn is_local(url: &str) -> bool {
     url.starts_with("file:") || url.split('/').next().is_none_or(|start| !start.contains(':'))
 }
 
-/// A git folder, which may last only as long as someone holds it.
+/// A git folder. A temporary one is deleted when its last handle is dropped.
 pub(super) type GitDir = Arc<dyn AsRef<Path> + Send + Sync>;
 
 pub(super) struct Git(Command, GitDir);
@@ -100,11 +134,8 @@ impl Git {
         command
             .envs(authorities.map(|file| ("GIT_SSL_CAINFO", file)))
             .env("GIT_DIR", (*git_dir).as_ref())
-            .envs([
-                ("GIT_TERMINAL_PROMPT", "0"),
-                ("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh"),
-                ("LC_ALL", "C"),
-            ])
+            .env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh")
+            .envs([("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")])
             .envs([("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "120")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -140,7 +171,7 @@ impl Git {
     }
 
     pub async fn output(mut self) -> Result<std::process::Output> {
-        let child = self.spawn(stream::empty().boxed())?;
+        let child = self.0.spawn().context(NO_GIT)?;
         Ok(tokio::time::timeout(DEADLINE, child.wait_with_output()).await.context("git took too long")??)
     }
 
@@ -163,27 +194,23 @@ impl Git {
     }
 
     /// Standard output as it comes, ending in an error if git fails.
-    pub fn stream(mut self, input: Chunks) -> Result<Chunks> {
-        let mut child = self.spawn(input)?;
-        let stdout = child.stdout.take().context("git has no standard output")?;
-        let exit = stream::once(async move {
-            let _git_dir = self.1;
-            succeeded(child.wait_with_output().await?).map(|_| None)
-        });
-        let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(anyhow::Error::from);
-        Ok(output.chain(exit.try_filter_map(|nothing| async { Ok(nothing) })).boxed())
-    }
-
-    fn spawn(&mut self, mut input: Chunks) -> Result<Child> {
+    pub fn stream(mut self, mut input: Chunks) -> Result<Chunks> {
         let mut child = self.0.spawn().context(NO_GIT)?;
         let mut stdin = child.stdin.take().context("git has no standard input")?;
+        let mut writer = JoinSet::new();
         // Input that ends early makes git fail, and that failure is the one reported.
-        tokio::spawn(async move {
+        writer.spawn(async move {
             while let Some(Ok(chunk)) = input.next().await
                 && stdin.write_all(&chunk).await.is_ok()
             {}
         });
-        Ok(child)
+        let stdout = child.stdout.take().context("git has no standard output")?;
+        let exit = stream::once(async move {
+            let _until_git_exits = (self.1, writer);
+            succeeded(child.wait_with_output().await?).map(|_| None)
+        });
+        let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(anyhow::Error::from);
+        Ok(output.chain(exit.try_filter_map(|nothing| async { Ok(nothing) })).boxed())
     }
 }
 
@@ -191,7 +218,7 @@ pub(super) fn succeeded(output: std::process::Output) -> Result<String> {
     if !output.status.success() {
         let said =
             format!("git: {}", output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" "));
-        if REFUSALS.iter().any(|words| said.contains(words)) {
+        if Cause::Refused.is_in(&said) {
             bail!(Lasting::Refused(said));
         }
         bail!(said);

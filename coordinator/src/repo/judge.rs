@@ -21,7 +21,7 @@ impl Objects {
     fn side(&self, node: Node) -> Result<gate::Side> {
         let mode = node.kind.into();
         let size = if mode == gate::Mode::Gitlink { 0 } else { self.size(node.id)? };
-        Ok(gate::Side { mode, id: node.id.0, size })
+        Ok(gate::Side { mode, id: node.id, size })
     }
 }
 
@@ -44,12 +44,12 @@ struct NewTree<'a> {
 impl gate::Contents for NewTree<'_> {
     type Error = anyhow::Error;
 
-    fn blob(&self, id: &gate::ObjectId) -> Result<Vec<u8>> {
-        self.objects.read(ObjectId(*id))
+    fn blob(&self, id: ObjectId) -> Result<Vec<u8>> {
+        self.objects.read(id)
     }
 
-    fn links(&self) -> Result<Vec<(BString, gate::ObjectId)>> {
+    fn links(&self) -> Result<Vec<(BString, ObjectId)>> {
         let leaves = self.objects.leaves(self.tree)?.into_iter();
-        Ok(leaves.filter(|(_, node)| node.kind == Kind::Link).map(|(path, node)| (path, node.id.0)).collect())
+        Ok(leaves.filter(|(_, node)| node.kind == Kind::Link).map(|(path, node)| (path, node.id)).collect())
     }
 }

@@ -12,13 +12,14 @@ use crate::ids::ObjectId;
 pub const DETACHED: &str = "HEAD";
 
 pub(super) fn open(path: &Path) -> Result<git2::Repository> {
-    git2::Repository::open(path).or_else(|error| match error.code() {
-        git2::ErrorCode::NotFound => {
-            bail!(Lasting::Unusable(
-                "it is not a git repository; give a repository's top folder, or its URL".into()
-            ))
-        }
-        _ => bail!(Lasting::Unusable(error.message().into())),
+    git2::Repository::open(path).or_else(|error| {
+        let why = match error.code() {
+            git2::ErrorCode::NotFound => {
+                "it is not a git repository; give a repository's top folder, or its URL"
+            }
+            _ => error.message(),
+        };
+        bail!(Lasting::Unusable(why.into()))
     })
 }
 
@@ -30,10 +31,8 @@ pub(super) fn default_branch(git: &git2::Repository) -> Result<Branch> {
     };
     let name =
         if head.is_branch() { String::from_utf8_lossy(head.shorthand_bytes()) } else { DETACHED.into() };
-    Ok(Branch {
-        name: name.into_owned(),
-        commit: object_id(head.target().context("its HEAD points nowhere")?)?,
-    })
+    let commit = object_id(head.target().context("its HEAD points nowhere")?)?;
+    Ok(Branch { name: name.into_owned(), commit })
 }
 
 pub(super) fn find(git: &git2::Repository, reference: &str) -> Result<Option<ObjectId>> {

@@ -7,26 +7,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::git::Git;
-use super::mirrors::keeping;
+use super::git::{Cause, Git};
+use super::mirrors::usage_ref;
 use super::objects::{object_id, oid};
 use super::transfer::Transfers;
 use super::{Objects, local};
 use crate::ids::ObjectId;
 
 /// Open handles keep their object caches; more than this many are closed after use.
-const IDLE_HANDLES: usize = 4;
-
-/// How git says that it could not reach a remote, or was turned away. Any other failure may be the mirror's.
-const REMOTE_TROUBLE: [&str; 4] = ["unable to access", "unable to connect", "did not answer", "ssh: "];
+const MAX_IDLE_HANDLES: usize = 4;
 
 pub struct Mirror {
     /// Names this repository to workers, which must not learn where it lives.
     pub key: String,
-    /// What was fetched.
-    pub(super) kept: Arc<PathBuf>,
-    /// What Gantry wrote, on top of `kept`. It goes with this value, so candidates never pile up.
-    drafts: Arc<TempDir>,
+    /// The repository that holds what was fetched. It outlasts this value.
+    pub(super) fetched: Arc<PathBuf>,
+    /// What Gantry wrote, on top of `fetched`. It is deleted with this value, so candidates never pile up.
+    scratch: Arc<TempDir>,
     /// A repository on this machine. Its objects are borrowed instead of copied.
     pub(super) local: Option<PathBuf>,
     handles: Arc<std::sync::Mutex<Vec<Objects>>>,
@@ -38,13 +35,13 @@ pub struct Mirror {
 impl Mirror {
     pub(super) fn new(
         key: String,
-        drafts: TempDir,
-        kept: PathBuf,
+        scratch: TempDir,
+        fetched: PathBuf,
         local: Option<PathBuf>,
         prefix: &str,
     ) -> Self {
-        let (drafts, kept, transfers) = (Arc::new(drafts), Arc::new(kept), Transfers::new(prefix));
-        Self { key, drafts, kept, local, transfers, handles: Arc::default(), suspect: Arc::default() }
+        let (scratch, fetched, transfers) = (Arc::new(scratch), Arc::new(fetched), Transfers::new(prefix));
+        Self { key, scratch, fetched, local, transfers, handles: Arc::default(), suspect: Arc::default() }
     }
 
     /// Runs `work` on a thread that may block.
@@ -52,26 +49,26 @@ impl Mirror {
         &self,
         work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (drafts, handles) = (self.drafts.clone(), self.handles.clone());
+        let (scratch, handles) = (self.scratch.clone(), self.handles.clone());
         let done = tokio::task::spawn_blocking(move || {
             let idle = crate::lock(&handles).pop();
-            let objects = idle.map_or_else(|| Objects::open_bare(drafts.path()), Ok)?;
+            let objects = idle.map_or_else(|| Objects::open_bare(scratch.path()), Ok)?;
             let result = work(&objects);
             let mut handles = crate::lock(&handles);
-            if handles.len() < IDLE_HANDLES {
+            if handles.len() < MAX_IDLE_HANDLES {
                 handles.push(objects);
             }
             result
         });
-        self.watch(done.await?)
+        self.note_failure(done.await?)
     }
 
-    pub(super) async fn with_kept<T: Send + 'static>(
+    pub(super) async fn with_fetched<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let kept = self.kept.clone();
-        self.watch(tokio::task::spawn_blocking(move || work(&Objects::open_bare(&kept)?)).await?)
+        let fetched = self.fetched.clone();
+        self.note_failure(tokio::task::spawn_blocking(move || work(&Objects::open_bare(&fetched)?)).await?)
     }
 
     /// `None` for a repository that is not on this machine.
@@ -90,38 +87,38 @@ impl Mirror {
     }
 
     pub(super) fn git(&self) -> Git {
-        Git::new(self.drafts.clone())
+        Git::new(self.scratch.clone())
     }
 
-    /// Passes a result on, and takes note of a failure that may be the mirror's.
-    pub(super) fn watch<T>(&self, result: Result<T>) -> Result<T> {
+    /// Passes a result on. A failure that is not the remote's marks the mirror as possibly damaged.
+    pub(super) fn note_failure<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
-            let said = format!("{error:#}");
-            if !error.is::<super::Lasting>() && !REMOTE_TROUBLE.iter().any(|words| said.contains(words)) {
+            if !error.is::<super::Lasting>() && !Cause::Unreachable.is_in(&format!("{error:#}")) {
                 self.suspect.store(true, Ordering::Relaxed);
             }
         })
     }
 
-    /// The blob that is kept under `name`. Only the first call awaits its `content`.
+    /// The blob that is cached under `name`. `content` is awaited only if the cache lacks it.
     pub async fn keep_blob(
         &self,
         name: &str,
         content: impl Future<Output = Result<Vec<u8>>>,
     ) -> Result<ObjectId> {
-        let references = [keeping(name, 0), keeping(name, 1)];
+        let references = [usage_ref(name, 0), usage_ref(name, 1)];
         let reference = references[0].clone();
-        let find =
-            move |kept: &Objects| Ok(references.iter().find_map(|name| kept.git.refname_to_id(name).ok()));
-        let found = match self.with_kept(find).await? {
+        let find = move |fetched: &Objects| {
+            Ok(references.iter().find_map(|name| fetched.git.refname_to_id(name).ok()))
+        };
+        let found = match self.with_fetched(find).await? {
             Some(id) => object_id(id)?,
             None => {
                 let content = content.await?;
-                self.with_kept(move |kept| kept.write_blob(&content)).await?
+                self.with_fetched(move |fetched| fetched.write_blob(&content)).await?
             }
         };
-        self.with_kept(move |kept| {
-            Ok(kept.git.reference(&reference, oid(found)?, true, "").map(|_| found)?)
+        self.with_fetched(move |fetched| {
+            Ok(fetched.git.reference(&reference, oid(found)?, true, "").map(|_| found)?)
         })
         .await
     }

@@ -17,52 +17,55 @@ use crate::ids;
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
 /// A mirror that has not been opened for this long is removed.
-const UNUSED_FOR: Duration = Duration::from_secs(30 * 86_400);
+const MAX_UNUSED: Duration = Duration::from_secs(30 * 86_400);
 
 /// A mirror that was found sound is not checked again for this many times as long as that took.
 const CHECK_PAUSE_FACTOR: u32 = 20;
 
 pub struct Mirrors {
     root: PathBuf,
-    drafts: PathBuf,
+    scratch: PathBuf,
     /// What the names of Gantry's branches start with.
     prefix: String,
     /// By key, until when a mirror counts as sound.
     sound_until: Mutex<HashMap<String, Instant>>,
 }
 
-/// The reference that keeps something which was used so many weeks ago. Those of earlier weeks are removed, and
-/// git then collects what only they held.
-pub(super) fn keeping(name: &str, weeks_ago: u64) -> String {
+/// The reference which records that `name` was used so many weeks ago. Once such references have aged and been
+/// removed, git collects the objects that only they reached.
+pub(super) fn usage_ref(name: &str, weeks_ago: u64) -> String {
     let week = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / WEEK.as_secs();
     format!("refs/used/{}/{name}", week - weeks_ago)
 }
 
 impl Mirrors {
-    /// Removes the drafts of an earlier run, so no other process may use `root`.
+    /// Removes an earlier process's scratch repositories, so no other process may use `root`.
     pub fn new(root: PathBuf, prefix: &str) -> Self {
         LIMIT_MAPPING.call_once(limit_mapping);
-        let drafts = root.join("drafts");
-        let _ = fs::remove_dir_all(&drafts);
-        Self { root, drafts, prefix: prefix.into(), sound_until: Mutex::default() }
+        let scratch = root.join("drafts");
+        if let Some(error) = fs::remove_dir_all(&scratch).err().filter(|_| scratch.exists()) {
+            tracing::warn!(%error, folder = %scratch.display(), "cannot remove old scratch repositories");
+        }
+        Self { root, scratch, prefix: prefix.into(), sound_until: Mutex::default() }
     }
 
     /// Each `scope` has a mirror of its own, so that what was fetched under one right is not there under another.
     pub fn open(&self, url: &str, scope: &str) -> Result<Mirror> {
         let key = ids::digest(format!("{url} {scope}"))[..32].to_owned();
-        let kept = self.root.join(&key);
+        let fetched = self.root.join(&key);
         let local = url.starts_with('/').then(|| PathBuf::from(url));
         let source = local.as_deref().map(local::open).transpose()?;
-        if let Err(error) = forget_old(&kept) {
-            if kept.exists() {
-                tracing::warn!(mirror = %kept.display(), "a damaged mirror is made anew: {error:#}");
-                self.remove(&kept)?;
+        if let Err(error) = forget_old(&fetched) {
+            if fetched.exists() {
+                tracing::warn!(mirror = %fetched.display(), "a damaged mirror is made anew: {error:#}");
+                self.remove(&fetched)?;
             }
             let fresh = self.make(source.as_ref().map(git2::Repository::commondir))?;
-            fs::rename(&fresh, &kept).or_else(|error| if kept.exists() { Ok(()) } else { Err(error) })?;
+            fs::rename(&fresh, &fetched)
+                .or_else(|error| if fetched.exists() { Ok(()) } else { Err(error) })?;
         }
-        File::open(&kept)?.set_modified(SystemTime::now())?;
-        Ok(Mirror::new(key, self.make(Some(&kept))?, kept, local, &self.prefix))
+        File::open(&fetched)?.set_modified(SystemTime::now())?;
+        Ok(Mirror::new(key, self.make(Some(&fetched))?, fetched, local, &self.prefix))
     }
 
     /// Removes a mirror that has failed and is damaged. Says whether it should be opened again.
@@ -75,13 +78,13 @@ impl Mirrors {
         {
             return Ok(false);
         }
-        // One that borrows its objects is made anew faster than its lender could be checked.
-        let check = Git::new(mirror.kept.clone()).args(["fsck", "--no-dangling"]);
+        // A local repository's mirror is made anew faster than the repository could be checked.
+        let check = Git::new(mirror.fetched.clone()).args(["fsck", "--no-dangling"]);
         if mirror.local.is_some() {
-            self.remove(&mirror.kept)?;
+            self.remove(&mirror.fetched)?;
         } else if let Err(error) = check.text().await {
-            tracing::warn!(mirror = %mirror.kept.display(), "a damaged mirror is fetched anew: {:.300}", error.to_string());
-            self.remove(&mirror.kept)?;
+            tracing::warn!(mirror = %mirror.fetched.display(), "a damaged mirror is fetched anew: {:.300}", error.to_string());
+            self.remove(&mirror.fetched)?;
         }
         let mut sound_until = crate::lock(&self.sound_until);
         sound_until.retain(|_, until| *until > began);
@@ -92,8 +95,8 @@ impl Mirrors {
     pub fn remove_unused(&self) -> Result<()> {
         for entry in fs::read_dir(&self.root).into_iter().flatten() {
             let folder = entry?.path();
-            if folder != self.drafts
-                && folder.metadata()?.modified()?.elapsed().is_ok_and(|age| age > UNUSED_FOR)
+            if folder != self.scratch
+                && folder.metadata()?.modified()?.elapsed().is_ok_and(|age| age > MAX_UNUSED)
             {
                 self.remove(&folder)?;
             }
@@ -101,18 +104,18 @@ impl Mirrors {
         Ok(())
     }
 
-    /// Nobody ever finds half of a mirror under its name.
-    fn remove(&self, kept: &Path) -> Result<()> {
-        fs::create_dir_all(&self.drafts)?;
-        let bin = tempfile::tempdir_in(&self.drafts)?;
-        Ok(fs::rename(kept, bin.path().join("old"))
-            .or_else(|error| if kept.exists() { Err(error) } else { Ok(()) })?)
+    /// Moves the mirror away before deleting it, so that nobody opens half of one.
+    fn remove(&self, fetched: &Path) -> Result<()> {
+        fs::create_dir_all(&self.scratch)?;
+        let bin = tempfile::tempdir_in(&self.scratch)?;
+        Ok(fs::rename(fetched, bin.path().join("old"))
+            .or_else(|error| if fetched.exists() { Err(error) } else { Ok(()) })?)
     }
 
     /// An empty repository that also has the objects of `lender`.
     fn make(&self, lender: Option<&Path>) -> Result<TempDir> {
-        fs::create_dir_all(&self.drafts)?;
-        let fresh = tempfile::tempdir_in(&self.drafts)?;
+        fs::create_dir_all(&self.scratch)?;
+        let fresh = tempfile::tempdir_in(&self.scratch)?;
         let mut options = git2::RepositoryInitOptions::new();
         git2::Repository::init_opts(&fresh, options.bare(true).external_template(false))?;
         if let Some(lender) = lender.map(std::path::absolute).transpose()? {
@@ -125,10 +128,10 @@ impl Mirrors {
 }
 
 /// Removes the references that have not been used this week or the last.
-fn forget_old(kept: &Path) -> Result<()> {
-    let (git, recent) = (git2::Repository::open_bare(kept)?, [keeping("", 0), keeping("", 1)]);
+fn forget_old(fetched: &Path) -> Result<()> {
+    let (git, recent) = (git2::Repository::open_bare(fetched)?, [usage_ref("", 0), usage_ref("", 1)]);
     let mut references = git.references()?.collect::<Result<Vec<_>, _>>()?;
-    // While there is no newer one, the old ones spare the next fetch from starting with nothing.
+    // If all are old they stay, so that the next fetch does not start from nothing.
     let is_old =
         |it: &git2::Reference| !recent.iter().any(|week| it.name_bytes().starts_with(week.as_bytes()));
     if !references.iter().all(is_old) {
@@ -142,9 +145,12 @@ static LIMIT_MAPPING: Once = Once::new();
 /// Left alone, libgit2 keeps gigabytes of packs mapped, so memory would follow the size of the changes.
 #[allow(unsafe_code)]
 fn limit_mapping() {
+    const WINDOW_BYTES: usize = 8 << 20;
+    const MAX_MAPPED_BYTES: usize = 64 << 20;
     // SAFETY: each call sets one global number, before the coordinator's threads open any repository.
-    let set =
-        unsafe { git2::opts::set_mwindow_size(8 << 20).and(git2::opts::set_mwindow_mapped_limit(64 << 20)) };
+    let set = unsafe {
+        git2::opts::set_mwindow_size(WINDOW_BYTES).and(git2::opts::set_mwindow_mapped_limit(MAX_MAPPED_BYTES))
+    };
     if let Err(error) = set {
         tracing::warn!(%error, "cannot limit libgit2's memory");
     }
@@ -158,13 +164,13 @@ mod tests {
     fn what_has_not_been_used_for_long_is_removed_and_the_rest_stays() {
         let root = tempfile::tempdir().unwrap();
         let mirrors = Mirrors::new(root.path().into(), "gantry");
-        let [used, unused] = ["used", "unused"].map(|url| mirrors.open(url, "").unwrap().kept);
+        let [used, unused] = ["used", "unused"].map(|url| mirrors.open(url, "").unwrap().fetched);
         let git = git2::Repository::open_bare(&*used).unwrap();
-        let [recent, old] = [keeping("recent", 1), keeping("old", 2)];
+        let [recent, old] = [usage_ref("recent", 1), usage_ref("old", 2)];
         for name in [&recent, &old] {
             git.reference(name, git.blob(b"kept").unwrap(), false, "").unwrap();
         }
-        File::open(&*unused).unwrap().set_modified(SystemTime::now() - 2 * UNUSED_FOR).unwrap();
+        File::open(&*unused).unwrap().set_modified(SystemTime::now() - 2 * MAX_UNUSED).unwrap();
 
         mirrors.open("used", "").unwrap();
         mirrors.remove_unused().unwrap();

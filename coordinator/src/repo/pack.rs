@@ -49,7 +49,7 @@ impl Mirror {
             .git()
             .args(["rev-list", "--objects", "--no-object-names", "--ignore-missing", &commit.to_string()])
             .args(haves.iter().map(|have| format!("^{have}")));
-        Ok(self.watch(list.text().await)?.lines().map(str::parse).collect::<Result<_, _>>()?)
+        Ok(self.note_failure(list.text().await)?.lines().map(str::parse).collect::<Result<_, _>>()?)
     }
 
     pub async fn unpack(&self, pack: Chunks) -> Result<()> {
@@ -58,18 +58,12 @@ impl Mirror {
 
     /// The difference between two trees, as a patch that `git apply` takes.
     pub fn patch(&self, old: ObjectId, new: ObjectId) -> Result<Chunks> {
-        let diff = self.git().args([
-            "diff-tree",
-            "-p",
-            "--binary",
-            "--no-renames",
-            "--no-ext-diff",
-            "--no-textconv",
-        ]);
+        let options = ["diff-tree", "-p", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv"];
+        let diff = self.git().args(options);
         self.stream(diff.args([old.to_string(), new.to_string()]), stream::empty().boxed())
     }
 
-    /// No remote has a part in these, so any failure may be the mirror's.
+    /// For commands that use no remote, so that any failure marks the mirror as possibly damaged.
     fn stream(&self, git: Git, input: Chunks) -> Result<Chunks> {
         let suspect = self.suspect.clone();
         Ok(git.stream(input)?.inspect_err(move |_| suspect.store(true, Ordering::Relaxed)).boxed())

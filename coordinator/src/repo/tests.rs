@@ -109,29 +109,105 @@ fn blobs_keep_their_bytes_whether_they_are_few_many_or_large() {
     }
 }
 
+/// Runs two scripts on copies of one commit. Returns our merge of the results, and git's tree if its own is clean.
+fn merge(repo: &Repo, ours: &str, theirs: &str) -> (merge::Merged, Option<ObjectId>) {
+    let commit = |script: &str| -> ObjectId {
+        let save = "git add -A; git commit -q --allow-empty -m Next; git rev-parse HEAD";
+        let submodule =
+            "pin() { mkdir -p sub; git update-index --add --cacheinfo 160000,$(printf %040d $1),sub; }";
+        repo.shell(&format!("{submodule}; {script}; {save}")).parse().unwrap()
+    };
+    let base = commit(r"seq 9 > f; seq 100 199 > long; printf '\0a' > image; ln -s f link; pin 1");
+    let [ours, theirs] =
+        [ours, theirs].map(|script| commit(&format!("git reset -q --hard {base}; {script}")));
+    let by_git = repo.shell(&format!("git merge-tree --write-tree {ours} {theirs} || echo conflict"));
+    let objects = Objects::discover(repo.path()).unwrap();
+    let [base, ours, theirs] = [base, ours, theirs].map(|commit| objects.tree_of(commit).unwrap());
+    (objects.merge(base, ours, theirs).unwrap(), by_git.parse().ok())
+}
+
 #[test]
-fn a_merge_keeps_both_sides_or_names_the_conflict() {
-    for (ours, theirs, conflicts, merged) in [
-        ("sed -i 1s/^/x/ f", "sed -i 9s/^/y/ f; chmod +x f", &[][..], "x1 2 3 4 5 6 7 8 y9"),
-        (
-            "sed -i 1s/^/x/ f",
-            "sed -i 1s/^/y/ f",
-            &["f"],
-            "<<<<<<< this change x1 ======= y1 >>>>>>> upstream 2 3 4 5 6 7 8 9",
-        ),
-        ("echo x > f", "rm f", &["f"], "x"),
-        ("echo x > f", "echo x > f", &[], "x"),
-        ("echo x > f; echo x > g", "mkdir g; echo y > g/h", &["g/h"], "x"),
+fn what_git_merges_cleanly_gives_the_same_tree() {
+    for (one, other) in [
+        ("sed -i 1s/^/x/ f", "sed -i 9s/^/y/ f; chmod +x f"),
+        ("echo x > f", "echo x > f"),
+        ("rm f", "rm f; mkdir f; echo x > f/g"),
+        ("pin 2", "ln -sfn long link"),
+        ("mkdir d; mv long d/moved", "sed -i 1s/^/x/ long"),
+        ("mv long moved; sed -i 99s/^/y/ moved", "sed -i 1s/^/x/ long; echo new > new; rm f"),
+        ("mv long moved", "chmod +x long"),
+        ("mv long moved", "mv long moved"),
+        ("mv image moved", r"printf '\0b' > image"),
+    ] {
+        for (ours, theirs) in [(one, other), (other, one)] {
+            let (merged, by_git) = merge(&Repo::new(&[]), ours, theirs);
+            assert_eq!((Some(merged.tree), merged.conflicts), (by_git, Vec::new()), "{ours} | {theirs}");
+        }
+    }
+}
+
+#[test]
+fn a_merge_says_when_our_edit_reaches_a_path_that_we_did_not_change() {
+    let (edit, rename) = ("sed -i 1s/^/x/ long", "mv long moved");
+    for (ours, theirs, follows) in [(edit, rename, true), (rename, edit, false), (edit, "mv f g", false)] {
+        assert_eq!(merge(&Repo::new(&[]), ours, theirs).0.follows_rename, follows, "{ours} | {theirs}");
+    }
+}
+
+#[test]
+fn what_git_cannot_merge_is_named_and_keeps_markers_or_one_side() {
+    let marked = "<<<<<<< this change x1 ======= y1 >>>>>>> upstream 2";
+    // Each case gives the conflicts, and the start of the first one's content.
+    for (ours, theirs, conflicts, start) in [
+        ("sed -i 1s/^/x/ f", "sed -i 1s/^/y/ f", &["f"][..], Some(marked)),
+        ("echo x > f", "rm f", &["f"], Some("x")),
+        ("rm f", "echo y > f", &["f"], Some("y")),
+        ("echo x > g", "echo y > g.a; mkdir g; echo y > g/h", &["g/h"], None),
+        ("mkdir g; echo x > g/h", "echo y > g", &["g"], None),
+        (r"printf '\0b' > image", r"printf '\0c' > image", &["image"], Some("\0b")),
+        ("ln -sfn x link", "ln -sfn y link", &["link"], Some("x")),
+        ("rm f; ln -s x f", "echo y > f", &["f"], Some("x")),
+        ("pin 2", "pin 3", &["sub"], None),
+        ("mv long a", "mv long b", &["a", "b"], Some("100")),
+        ("mv long a", "rm long", &["a"], Some("100")),
+        ("mv long a", "mv f a", &["a"], Some("<<<<<<< this change 100")),
+        ("sed -i 1s/^/x/ long", "mv long moved; sed -i 1s/^/y/ moved", &["long", "moved"], Some("x100")),
     ] {
         let repo = Repo::new(&[]);
-        let tree = |script: &str| {
-            repo.shell(&format!("rm -rf f g; seq 9 > f; {script}; git add -A; git write-tree"))
-                .parse()
-                .unwrap()
-        };
-        let result =
-            Objects::discover(repo.path()).unwrap().merge(tree("true"), tree(ours), tree(theirs)).unwrap();
-        assert_eq!(result.conflicts, conflicts);
-        assert_eq!(repo.show(&result.tree.to_string(), "f").replace('\n', " "), merged);
+        let (merged, by_git) = merge(&repo, ours, theirs);
+        assert_eq!(by_git, None, "{ours} | {theirs}");
+        assert_eq!(merged.conflicts, conflicts, "{ours} | {theirs}");
+        if let Some(start) = start {
+            let content = repo.show(&merged.tree.to_string(), conflicts[0]).replace('\n', " ");
+            assert!(content.starts_with(start), "{ours} | {theirs}: {content}");
+        }
+    }
+}
+
+#[test]
+fn a_merge_keeps_a_name_that_the_gate_must_refuse() {
+    let repo = Repo::new(&[]);
+    let objects = Objects::discover(repo.path()).unwrap();
+    let tree = |content: &str| {
+        let node = Node { kind: Kind::File, id: objects.write_blob(content.as_bytes()).unwrap() };
+        objects.edit(objects.empty_tree().unwrap(), &[(".git/config".into(), Some(node))]).unwrap()
+    };
+    let merged = objects.merge(tree("1\n2\n3\n"), tree("x\n2\n3\n"), tree("1\n2\ny\n")).unwrap();
+    assert_eq!(merged.tree, tree("x\n2\ny\n"));
+}
+
+#[test]
+fn a_redirect_and_our_own_full_disk_are_told_from_other_failures() {
+    let written = std::fs::write("/dev/full", "more").unwrap_err().to_string();
+    for (said, redirect, disk_full) in [
+        (written.as_str(), false, true),
+        ("git: fatal: sha1 file 'tmp_pack' write error. Out of diskspace", false, true),
+        ("git: remote: fatal: write error: No space left on device", false, false),
+        ("Redis: MISCONF Errors writing to the AOF file: No space left on device", false, false),
+        ("git: fatal: unable to access 'URL': The requested URL returned error: 301", true, false),
+        ("git: fatal: unable to access 'URL': The requested URL returned error: 503", false, false),
+    ] {
+        let error = anyhow::anyhow!("{said}").context("cannot fetch");
+        assert_eq!((is_redirect(&error), is_disk_full(&error)), (redirect, disk_full), "{said}");
     }
 }

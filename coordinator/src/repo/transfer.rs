@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use super::git::{Git, succeeded};
+use super::git::{Cause, Git, succeeded};
 use super::{Access, Lasting, Mirror, Remote, local};
 use crate::ids::{self, ObjectId};
 
@@ -34,36 +34,41 @@ pub enum Push {
     Rejected(String),
 }
 
-/// One look at the default branch, and at whether a branch has the name that Gantry's own start with.
+/// The default branch at one moment, and whether a branch was named exactly as Gantry's branch prefix.
 #[derive(Clone)]
-struct Look {
+struct Listing {
     began: Instant,
     default: Branch,
     has_prefix: bool,
 }
 
 pub(super) struct Transfers {
-    /// The reference that would keep Gantry's branches from being made.
+    /// Gantry's branch prefix as a reference. While that exists, git can make no branch below it.
     prefix: String,
-    /// Held for the length of a look, which callers share.
-    looking: Mutex<()>,
-    latest: std::sync::Mutex<Option<Look>>,
+    /// Locked while the default branch is read, so that callers share the result.
+    listing: Mutex<()>,
+    latest: std::sync::Mutex<Option<Listing>>,
     fetching: Mutex<()>,
-    room: Semaphore,
+    permits: Semaphore,
     /// When a remote was last slow to fail, its URL, and how it failed.
-    silence: std::sync::Mutex<Option<(Instant, String, String)>>,
+    slow_failure: std::sync::Mutex<Option<(Instant, String, String)>>,
 }
 
 impl Transfers {
     pub fn new(prefix: &str) -> Self {
-        let (looking, latest, fetching, silence) = Default::default();
-        let (prefix, room) = (format!("refs/heads/{prefix}"), Semaphore::new(MAX_AT_ONCE));
-        Self { prefix, looking, latest, fetching, room, silence }
+        Self {
+            prefix: format!("refs/heads/{prefix}"),
+            listing: Mutex::default(),
+            latest: Default::default(),
+            fetching: Mutex::default(),
+            permits: Semaphore::new(MAX_AT_ONCE),
+            slow_failure: Default::default(),
+        }
     }
 
     async fn run<T>(&self, remote: &Remote, transfer: impl Future<Output = Result<T>>) -> Result<T> {
-        let _place = self.room.acquire().await?;
-        if let Some((at, url, why)) = &*crate::lock(&self.silence)
+        let _permit = self.permits.acquire().await?;
+        if let Some((at, url, why)) = &*crate::lock(&self.slow_failure)
             && *url == remote.url
             && at.elapsed() < SLOW_FAILURE
         {
@@ -72,7 +77,7 @@ impl Transfers {
         let began = Instant::now();
         transfer.await.inspect_err(|error| {
             if began.elapsed() > SLOW_FAILURE && !error.is::<Lasting>() {
-                *crate::lock(&self.silence) =
+                *crate::lock(&self.slow_failure) =
                     Some((Instant::now(), remote.url.clone(), format!("{error:#}")));
             }
         })
@@ -80,13 +85,13 @@ impl Transfers {
 }
 
 impl Mirror {
-    /// The default branch as it is now, with its objects. Callers that arrive together share one look.
+    /// The default branch as it is now, with its objects. Callers that arrive together share one listing.
     pub async fn default_branch(&self, remote: &Remote) -> Result<Branch> {
         let (asked, transfers) = (Instant::now(), &self.transfers);
-        let _one_at_a_time = transfers.looking.lock().await;
+        let _one_at_a_time = transfers.listing.lock().await;
         let (known, began) = (crate::lock(&transfers.latest).clone(), Instant::now());
-        if let Some(look) = known.as_ref().filter(|look| look.began >= asked) {
-            return Ok(look.default.clone());
+        if let Some(listing) = known.as_ref().filter(|listing| listing.began >= asked) {
+            return Ok(listing.default.clone());
         }
         let prefix = transfers.prefix.clone();
         let read = move |git: &_| Ok((local::default_branch(git)?, local::find(git, &prefix)?.is_some()));
@@ -100,13 +105,13 @@ impl Mirror {
                 (head, has_prefix)
             }
         };
-        *crate::lock(&transfers.latest) = Some(Look { began, default: default.clone(), has_prefix });
+        *crate::lock(&transfers.latest) = Some(Listing { began, default: default.clone(), has_prefix });
         Ok(default)
     }
 
-    /// Whether the latest look found a branch that is named as Gantry's prefix, below which git can put no other.
+    /// Whether the latest listing had a branch that is named exactly as Gantry's branch prefix.
     pub fn has_prefix_branch(&self) -> bool {
-        crate::lock(&self.transfers.latest).as_ref().is_some_and(|look| look.has_prefix)
+        crate::lock(&self.transfers.latest).as_ref().is_some_and(|listing| listing.has_prefix)
     }
 
     /// The remote's default branch, without its objects, and whether it has a branch named as the prefix.
@@ -130,20 +135,19 @@ impl Mirror {
     async fn list(&self, remote: &Remote, references: &[&str]) -> Result<String> {
         let list = self.git().args(["ls-remote", "--symref"]).remote(remote).args(references).text();
         let silent = || format!("the remote did not answer within {} seconds", LISTING_DEADLINE.as_secs());
-        let listed = self
-            .transfers
-            .run(remote, async { timeout(LISTING_DEADLINE, list).await.ok().with_context(silent)? });
-        self.watch(listed.await)
+        let listed = async { timeout(LISTING_DEADLINE, list).await.ok().with_context(silent)? };
+        self.note_failure(self.transfers.run(remote, listed).await)
     }
 
     /// Fetches a full reference name or a commit id, and returns its commit.
     pub async fn fetch(&self, remote: &Remote, reference: &str) -> Result<ObjectId> {
-        let local = super::mirrors::keeping(&ids::digest(format!("{} {reference}", remote.url)), 0);
+        let local = super::mirrors::usage_ref(&ids::digest(format!("{} {reference}", remote.url)), 0);
         let _one_at_a_time = self.transfers.fetching.lock().await;
         let options = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
-        let fetch = Git::new(self.kept.clone()).args(options).remote(remote);
-        self.watch(self.transfers.run(remote, fetch.args([format!("+{reference}:{local}")]).text()).await)?;
-        self.with_kept(move |objects| objects.resolve(&local)).await
+        let refspec = format!("+{reference}:{local}");
+        let fetch = Git::new(self.fetched.clone()).args(options).remote(remote).args([refspec]);
+        self.note_failure(self.transfers.run(remote, fetch.text()).await)?;
+        self.with_fetched(move |objects| objects.resolve(&local)).await
     }
 
     /// Moves `branch` to `commit`, but only from `expected`. Repeating a push that went through is `Done`.
@@ -155,31 +159,22 @@ impl Mirror {
         expected: Option<ObjectId>,
     ) -> Result<Push> {
         let reference = format!("refs/heads/{branch}");
-        let lease = format!(
-            "--force-with-lease={reference}:{}",
-            expected.map(|id| id.to_string()).unwrap_or_default()
-        );
+        let old = expected.map(|id| id.to_string()).unwrap_or_default();
+        let lease = format!("--force-with-lease={reference}:{old}");
         let options = ["push", "--porcelain", "--no-verify", "--no-follow-tags", "--no-signed", &lease];
         let push = async {
-            let output = self
-                .git()
-                .args(options)
-                .remote(remote)
-                .args([format!("{commit}:{reference}")])
-                .output()
-                .await?;
+            let refspec = format!("{commit}:{reference}");
+            let output = self.git().args(options).remote(remote).args([refspec]).output().await?;
             // The reason for a refusal is the last field of its line, and a hook's own words go to standard error.
             let refusal = output.stdout.lines().find(|line| line.starts_with(b"!"));
-            let reason = refusal
-                .and_then(|line| line.rsplit_str("\t").next())
-                .map(|it| it.to_str_lossy().into_owned());
+            let reason = refusal.and_then(|line| Some(line.rsplit_str("\t").next()?.as_bstr().to_string()));
             match (succeeded(output), reason) {
                 (Ok(_), _) => Ok(None),
                 (Err(error), Some(reason)) => Ok(Some(format!("{reason}; {error}"))),
                 (Err(error), None) => Err(error),
             }
         };
-        let refusal = match self.watch(self.transfers.run(remote, push).await) {
+        let refusal = match self.note_failure(self.transfers.run(remote, push).await) {
             Ok(None) => return Ok(Push::Done),
             Ok(Some(refusal)) => refusal,
             // A forge's token may be renewed at any moment. Without one, a denial stands until a person acts.
@@ -189,10 +184,9 @@ impl Mirror {
             Err(error) => return Err(anyhow!("{error:#}")),
         };
         // A remote also refuses the broken pack that a damaged mirror sends.
-        if refusal.contains("unpacker error") {
-            self.watch(
-                self.git().args(["rev-list", "--objects", "--quiet", &commit.to_string()]).text().await,
-            )?;
+        if Cause::BrokenPack.is_in(&refusal) {
+            let walk = self.git().args(["rev-list", "--objects", "--quiet", &commit.to_string()]);
+            self.note_failure(walk.text().await)?;
         }
         match self.look(remote, &reference).await? {
             found if found == expected => Ok(Push::Rejected(refusal)),

@@ -29,8 +29,8 @@ struct Store {
 impl Contents for Store {
     type Error = Infallible;
 
-    fn blob(&self, id: &ObjectId) -> Result<Vec<u8>, Infallible> {
-        Ok(self.blobs[id].clone())
+    fn blob(&self, id: ObjectId) -> Result<Vec<u8>, Infallible> {
+        Ok(self.blobs[&id].clone())
     }
 
     fn links(&self) -> Result<Vec<(BString, ObjectId)>, Infallible> {
@@ -40,7 +40,7 @@ impl Contents for Store {
 
 fn side((mode, content): &(Mode, Vec<u8>)) -> Side {
     let digest = ring::digest::digest(&ring::digest::SHA256, content);
-    Side { mode: *mode, id: digest.as_ref()[..20].try_into().unwrap(), size: content.len() as u64 }
+    Side { mode: *mode, id: ObjectId(digest.as_ref()[..20].try_into().unwrap()), size: content.len() as u64 }
 }
 
 fn verdict(rules: &Rules, old: &Tree, new: &Tree) -> Verdict {

@@ -116,7 +116,7 @@ proptest! {
 
     #[test]
     fn a_verdict_lists_what_git_lists(old in any_tree(), new in any_tree()) {
-        let line = |path: &Judged| format!("{}\t{}", serde_json::json!(path.status).as_str().unwrap(), path.path);
+        let line = |path: &PathVerdict| format!("{}\t{}", serde_json::json!(path.status).as_str().unwrap(), path.path);
         let listed: BTreeSet<_> = verdict(&Rules::default(), &old, &new).paths.iter().map(line).collect();
         prop_assert_eq!(listed, name_status(&old, &new));
     }
