@@ -73,7 +73,7 @@ pub(crate) fn lanes_at(
 }
 
 impl Objects {
-    /// The outer error is git's, and says nothing of the harness.
+    /// The harness in a commit's folder. The outer error is git's, and the inner one is a mistake in the harness.
     pub(crate) fn harness(&self, commit: ObjectId, folder: &str) -> Result<Result<Harness, Refusal>> {
         let (tree, failure) = (self.tree_of(commit)?, std::cell::Cell::new(None));
         let read = |path: &str| {
@@ -124,12 +124,8 @@ impl LanesReport {
             let resolve = || {
                 let lane = lanes.lane(name)?;
                 let harness = lane.harness_ref().and_then(&harness).transpose()?;
-                policy::resolve(
-                    lane,
-                    harness.as_ref(),
-                    ceiling.unwrap_or(&Ceiling::default()),
-                    Some(labels).filter(|labels| !labels.is_empty()),
-                )
+                let labels = Some(labels).filter(|labels| !labels.is_empty());
+                policy::resolve(lane, harness.as_ref(), ceiling.unwrap_or(&Ceiling::default()), labels)
             };
             match resolve() {
                 Ok(resolved) => drop(report.lanes.insert(name.to_owned(), resolved)),
@@ -143,7 +139,7 @@ impl LanesReport {
     }
 
     /// For a lanes file on disk, whose repository's root is `root`. Pinned harnesses are not fetched.
-    /// With no operator's settings at hand, nothing is held against a ceiling.
+    /// With no operator's settings at hand, nothing is checked against a ceiling.
     pub fn of_file(
         settings: Option<&Settings>,
         file: File,

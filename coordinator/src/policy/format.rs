@@ -10,6 +10,7 @@ use super::harness::HarnessRef;
 use super::plan::{ChangedTests, Effort, Evidence, Kind, Labels, Provider, Ratchet, Tolerance, Trigger};
 use super::presets::Preset;
 use super::values::*;
+use super::ynf;
 
 /// Declares parts of a file. A key that is not declared is an error.
 macro_rules! sections {
@@ -44,7 +45,7 @@ sections! {
     #[serde(default)]
     pub struct Defaults {
         #[serde(rename = "executor")]
-        pub _executor: Option<Executor>,
+        pub _executor: Option<ynf::Executor>,
         pub attempts: Option<UpTo<10>>,
         pub retention: Option<Period>,
         pub no_ci_after: Option<Period>,
@@ -66,8 +67,8 @@ sections! {
         pub intake: Vec<Intake>,
         pub guards: Option<Guards>,
         #[serde(rename = "executor")]
-        pub _executor: Option<Executor>,
-        pub run: Run,
+        pub _executor: Option<ynf::Executor>,
+        pub run: RunSection,
         /// Blocking commands, by name, besides the harness's sensors.
         #[serde(default)]
         pub checks: BTreeMap<Name, Either<Shell, Check>>,
@@ -106,17 +107,6 @@ sections! {
         pub landing: Landing,
     }
 
-    /// Has no effect: every job runs in a container.
-    pub enum Executor {
-        Docker,
-        Process,
-        Ecs,
-        #[serde(rename = "k8s-job")]
-        K8sJob,
-        #[serde(rename = "ci-inline")]
-        CiInline,
-    }
-
     /// One source of tickets. A search and a schedule also need `every`.
     pub struct Intake {
         #[serde(rename = "github.search")]
@@ -128,8 +118,8 @@ sections! {
         #[serde(rename = "jira.search")]
         pub jira_search: Option<String>,
         #[serde(rename = "jira.webhook")]
-        pub jira_webhook: Option<Unused>,
-        pub topic: Option<Unused>,
+        pub jira_webhook: Option<ynf::Unused>,
+        pub topic: Option<ynf::Unused>,
     }
 
     #[derive(Default)]
@@ -154,7 +144,8 @@ sections! {
 
     #[derive(Default)]
     #[serde(default)]
-    pub struct Run {
+    #[schemars(rename = "Run")]
+    pub struct RunSection {
         /// Chooses between the `agent` and `command` blocks when both are there.
         pub runner: Option<RunnerName>,
         pub agent: Option<Agent>,
@@ -162,7 +153,7 @@ sections! {
         pub ynh: Option<Agent>,
         pub command: Option<Command>,
         #[serde(rename = "executor")]
-        pub _executor: Option<Executor>,
+        pub _executor: Option<ynf::Executor>,
         pub image: Option<Image>,
         /// Names to copy from the worker's environment, within the operator's list.
         pub env: Vec<EnvName>,
@@ -373,10 +364,6 @@ sections! {
     }
 }
 
-/// Accepted, and has no effect in Gantry.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub struct Unused(#[schemars(with = "serde_json::Value")] serde::de::IgnoredAny);
-
 /// A number from 0 to 1.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
@@ -395,16 +382,7 @@ impl TryFrom<f64> for Share {
     }
 }
 
-impl Run {
-    /// The agent block under either name. Its harness and budgets bind a command runner too.
-    pub fn agent(&self) -> Option<&Agent> {
-        self.agent.as_ref().or(self.ynh.as_ref())
-    }
-
-    pub fn agent_key(&self) -> &'static str {
-        if self.ynh.is_some() { "run.ynh" } else { "run.agent" }
-    }
-
+impl RunSection {
     /// The command block, if that is what runs.
     pub fn command(&self) -> Option<&Command> {
         self.command.as_ref().filter(|_| self.runner == Some(RunnerName::Command) || self.agent().is_none())

@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-const LONGEST: usize = 2048;
-const DEEPEST: u16 = 32;
+const MAX_BYTES: usize = 2048;
+const MAX_DEPTH: u16 = 32;
 const MAX_ITERATIONS: u64 = 100_000;
+const STACK_BYTES: usize = 64 << 20;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -28,10 +29,10 @@ impl TryFrom<String> for Guard {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
-        if source.len() > LONGEST {
-            return Err(format!("the guard has {} bytes, and the limit is {LONGEST}", source.len()));
+        if source.len() > MAX_BYTES {
+            return Err(format!("the guard has {} bytes, and the limit is {MAX_BYTES}", source.len()));
         }
-        let parsed = on_large_stack(|| ENV.parser().max_recursion_depth(DEEPEST).parse(&source))?;
+        let parsed = on_large_stack(|| ENV.parser().max_recursion_depth(MAX_DEPTH).parse(&source))?;
         parsed.map(|expression| Self(Arc::new(expression))).map_err(|errors| {
             let reason = errors.errors.first().map_or("", |error| &error.msg);
             format!("this is not a CEL expression: {reason}")
@@ -58,7 +59,7 @@ impl Guard {
 /// Well within its limits, the CEL crate can overflow a thread's usual stack, which would end the process.
 fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work);
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
         let thread = thread.map_err(|error| format!("no thread could be started for the guard: {error}"))?;
         thread.join().map_err(|_| "the CEL interpreter failed on this guard".to_owned())
     })

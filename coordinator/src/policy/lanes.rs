@@ -12,7 +12,7 @@ use super::harness::HarnessRef;
 use super::operator::{Ceiling, RepositoryDefaults};
 use super::plan::{Kind, Period, Trigger};
 use super::values::{Either, Glob, LaneName, texts};
-use super::{Refusal, scripts};
+use super::{Refusal, scripts, ynf};
 use crate::gate::Rules;
 use crate::ticket::Query;
 
@@ -41,7 +41,7 @@ pub(super) struct Shared {
     pub defaults: Defaults,
     pub operator: RepositoryDefaults,
     /// For inline lanes: the default branch's `defaults.pr`, which they keep, and where it is written.
-    pub kept: Option<(Pr, Node)>,
+    pub branch_rules: Option<(Pr, Node)>,
     /// The harness folders that any lane names, on the default branch or inline. The root is empty.
     pub harness_folders: BTreeSet<String>,
 }
@@ -76,8 +76,8 @@ impl Lanes {
             (own, underlay) => own.or_else(|| underlay.cloned()),
         };
         let mut harness_folders: BTreeSet<_> = branch.iter().flat_map(harness_folders_in).collect();
-        let (root, kept) = match (inline, branch) {
-            (Some(inline), branch) => (Node::parse(inline)?, branch.map(kept_rules).transpose()?),
+        let (root, branch_rules) = match (inline, branch) {
+            (Some(inline), branch) => (Node::parse(inline)?, branch.map(read_branch_rules).transpose()?),
             (None, Some(branch)) => (branch, None),
             (None, None) => {
                 let message = "the default branch has no lanes file; run `gantry init` and commit it, or pass --lanes FILE";
@@ -90,7 +90,8 @@ impl Lanes {
             Err(problems) => (Defaults::default(), problems.0),
         };
         harness_folders.extend(harness_folders_in(&root));
-        let shared = Arc::new(Shared { root, defaults, operator: operator.clone(), kept, harness_folders });
+        let shared =
+            Arc::new(Shared { root, defaults, operator: operator.clone(), branch_rules, harness_folders });
         let written = shared.root.at("lanes").into_iter().flat_map(Node::entries);
         let lanes: BTreeMap<_, _> =
             written.map(|(name, node)| (name.to_owned(), Lane::read(name, node, &shared))).collect();
@@ -119,49 +120,42 @@ impl Lanes {
         match self.lanes.get(name) {
             Some(lane) => lane.as_ref().map_err(|problems| problems.clone().into()),
             None => {
-                let message = format!(
-                    "there is no lane `{name}`; the lanes are {}",
-                    self.names().collect::<Vec<_>>().join(", ")
-                );
+                let names = Vec::from_iter(self.names()).join(", ");
+                let message = format!("there is no lane `{name}`; the lanes are {names}");
                 Err(Problems(vec![self.shared.root.problem("", "lanes", message)]).into())
             }
         }
     }
 }
 
-/// Also those of lanes that have mistakes.
+/// The harness folders that a document's lanes name, those with mistakes included.
 fn harness_folders_in(root: &Node) -> Vec<String> {
     let lanes = root.at("lanes").into_iter().flat_map(Node::entries);
-    let named = lanes
-        .flat_map(|(_, lane)| ["run.agent.harness", "run.ynh.harness"].map(|key| lane.at(key)))
-        .flatten();
-    named
-        .filter_map(
-            |node| if let Ok(HarnessRef::Folder(folder)) = node.decode("") { Some(folder) } else { None },
-        )
-        .collect()
+    let named = lanes.flat_map(|(_, lane)| ynf::HARNESS_PATHS.map(|path| lane.at(path))).flatten();
+    let folder = |node: &Node| match node.decode("") {
+        Ok(HarnessRef::Folder(folder)) => Some(folder),
+        _ => None,
+    };
+    named.filter_map(folder).collect()
 }
 
-/// The rest of the default branch's file may be broken. These rules, and the keys that lead to them, may not.
-fn kept_rules(mut root: Node) -> Result<(Pr, Node), Problems> {
+/// Reads the default branch's `defaults.pr`. Mistakes in that file's lanes are ignored, and any others are not.
+fn read_branch_rules(mut root: Node) -> Result<(Pr, Node), Problems> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Kept {
+    struct OnlyDefaults {
         #[serde(default)]
         defaults: Defaults,
     }
     root.retain(|key| !matches!(key, "$schema" | "version" | "lanes"));
-    Ok((root.decode::<Kept>("")?.defaults.pr, root))
+    Ok((root.decode::<OnlyDefaults>("")?.defaults.pr, root))
 }
 
 impl Lane {
     fn read(name: &str, node: &Node, shared: &Arc<Shared>) -> Result<Self, Problems> {
         let prefix = format!("lanes.{name}");
-        let mut problems: Vec<_> = LaneName::try_from(name.to_owned())
-            .err()
-            .map(|why| node.problem(&prefix, "", why))
-            .into_iter()
-            .collect();
+        let bad_name = LaneName::try_from(name.to_owned()).err();
+        let mut problems = Vec::from_iter(bad_name.map(|why| node.problem(&prefix, "", why)));
         let written: format::Lane =
             node.decode(&prefix).map_err(|more| Problems([problems.clone(), more.0].concat()))?;
         let mut mistake = |path: &str, message: &str| problems.push(node.problem(&prefix, path, message));
@@ -223,17 +217,17 @@ impl Lane {
     /// The gate's rules, which need neither the harness nor a ticket.
     pub fn rules(&self, ceiling: &Ceiling) -> Rules {
         let (own, defaults) = (&self.written.pr, &self.shared.defaults.pr);
-        let kept = self.shared.kept.as_ref().map(|(pr, _)| pr);
+        let branch_rules = self.shared.branch_rules.as_ref().map(|(pr, _)| pr);
         let layers = |list: fn(&Pr) -> &Option<Vec<Glob>>| -> Vec<Vec<String>> {
-            let lists =
-                [kept.and_then(|pr| list(pr).as_ref()), list(own).as_ref().or(list(defaults).as_ref())];
+            let lists = [
+                branch_rules.and_then(|pr| list(pr).as_ref()),
+                list(own).as_ref().or(list(defaults).as_ref()),
+            ];
             lists.into_iter().flatten().filter(|list| !list.is_empty()).map(|list| texts(list)).collect()
         };
         let limit = |ceiling: u64, limit: fn(&Pr) -> Option<u64>| {
-            [kept.and_then(limit), limit(own).or(limit(defaults))]
-                .into_iter()
-                .flatten()
-                .fold(ceiling, u64::min)
+            let layers = [branch_rules.and_then(limit), limit(own).or(limit(defaults))];
+            layers.into_iter().flatten().fold(ceiling, u64::min)
         };
         let folders = self.shared.harness_folders.iter().filter(|folder| !folder.is_empty());
         let harness = folders.map(|folder| format!("{}/**", globset::escape(folder))).collect();
@@ -262,7 +256,7 @@ impl Lane {
     }
 }
 
-fn check_run(run: &format::Run, mistake: &mut impl FnMut(&str, &str)) {
+fn check_run(run: &format::RunSection, mistake: &mut impl FnMut(&str, &str)) {
     match (run.runner, run.agent(), &run.command) {
         (Some(RunnerName::Command), _, None) => mistake("run.runner", "this runner needs a `command` block"),
         (Some(RunnerName::Agent | RunnerName::Ynh), None, _) => {
@@ -296,11 +290,9 @@ fn check_reactions_and_stages(lane: &format::Lane, mistake: &mut impl FnMut(&str
     let reviewers =
         lane.review.reviewers.iter().map(|(name, stage)| (format!("review.reviewers.{}", name.0), stage));
     for (path, stage) in reviewers.chain(lane.triage.iter().map(|stage| ("triage".to_owned(), stage))) {
-        let agent = stage.prompt.is_some()
-            || stage.vendor.is_some()
-            || stage.model.is_some()
-            || stage.effort.is_some();
-        if agent && stage.command.is_some() {
+        let format::Stage { prompt, vendor, model, effort, command, .. } = stage;
+        if command.is_some() && (prompt.is_some() || vendor.is_some() || model.is_some() || effort.is_some())
+        {
             mistake(
                 &path,
                 "a stage is either a `command`, or an agent with `prompt`, `vendor`, `model` and `effort`",
@@ -326,13 +318,12 @@ fn intake(entry: &format::Intake) -> Result<Option<Intake>, String> {
         Some(every) if polled.contains(&true) && every >= Period::from_secs(1) => {
             let query =
                 search.map(|text| text.parse::<Query>()).transpose().map_err(|why| why.to_string())?;
-            let search = query.map(|query| Intake::Search { query, every });
-            Ok(search.or(schedule.map(|format::Schedule { title, body, labels }| Intake::Schedule {
-                every,
-                title,
-                body,
-                labels,
-            })))
+            Ok(match schedule {
+                Some(format::Schedule { title, body, labels }) => {
+                    Some(Intake::Schedule { every, title, body, labels })
+                }
+                None => query.map(|query| Intake::Search { query, every }),
+            })
         }
         None if pushed.contains(&true) => {
             Ok(webhook.map(|format::Webhook { labels, repos }| Intake::Webhook { labels, repos }))

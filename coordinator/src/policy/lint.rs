@@ -4,16 +4,16 @@ use bstr::BString;
 use serde::Serialize;
 
 use super::Refusal;
-use super::document::{Node, Problem};
+use super::document::Problem;
 use super::format::{Action as Written, Pr};
 use super::harness::{Harness, HarnessRef};
 use super::lanes::{Lane, Lanes};
 use super::operator::Ceiling;
 use super::plan::{Action, Plan, Runner};
-use super::resolve::environment::GATEWAY_NAMES;
 use super::resolve::reactions::{MAX_RESUMES, action};
 use super::resolve::{Misfit, Resolver};
 use super::values::{Either, Glob};
+use super::ynf::{GATEWAY_NAMES, LANE_KEYS, without_effect};
 use crate::gate::{Globs, Restriction};
 
 #[derive(Debug, Default, Serialize)]
@@ -21,39 +21,6 @@ pub struct Lint {
     pub errors: Vec<Problem>,
     pub notes: Vec<Problem>,
 }
-
-const CONTAINER: &str = "every job runs in a container";
-const UNENFORCED: &str = "ynf does not enforce it either";
-const NOT_READ: &str = "Gantry takes tickets from GitHub, Gitea, schedules and its API";
-
-/// Keys of a lane or of `defaults`. `*` stands for every key or item at that level.
-const LANE_KEYS: [(&str, &str); 13] = [
-    ("executor", CONTAINER),
-    ("run.executor", CONTAINER),
-    ("run.ynh.sandbox", CONTAINER),
-    ("run.agent.sandbox", CONTAINER),
-    ("run.ynh.base", "Gantry builds no image; name one in run.image"),
-    ("run.agent.base", "Gantry builds no image; name one in run.image"),
-    ("run.ynh.telemetry_relay", "telemetry is set up by the OTEL_* variables"),
-    ("run.agent.telemetry_relay", "telemetry is set up by the OTEL_* variables"),
-    ("stop.review_time_ceiling", UNENFORCED),
-    ("stop.escaped_defects", UNENFORCED),
-    ("intake.*.jira.search", NOT_READ),
-    ("intake.*.jira.webhook", NOT_READ),
-    ("intake.*.topic", NOT_READ),
-];
-
-const HARNESS_KEYS: [(&str, &str); 9] = [
-    ("profiles.*.hooks", "Gantry runs no hooks"),
-    ("profiles.*.mcp_servers", "Gantry starts no MCP servers"),
-    ("includes.*.pick", "Gantry takes only sensors from an include"),
-    ("sensors.*.source.files", "a git tree has no file ages"),
-    ("sensors.*.source.focus.profile", "a reviewer runs with no profile"),
-    ("sensors.*.observes", "a git tree has no file ages"),
-    ("sensors.*.reference", "Gantry does not calibrate sensors"),
-    ("sensors.*.output.channel", "findings are read from standard output and error together"),
-    ("sensors.*.output.path", "findings are read from standard output and error together"),
-];
 
 /// With no `ceiling`, what the default one would refuse is only a note.
 /// `harness` reads a lane's harness, or gives `None` when it cannot be reached from here.
@@ -63,14 +30,9 @@ pub fn lint(
     mut harness: impl FnMut(&HarnessRef) -> Option<Result<Harness, Refusal>>,
 ) -> Lint {
     let mut lint = Lint::default();
-    lint.notes.extend(
-        lanes
-            .shared
-            .root
-            .at("defaults")
-            .into_iter()
-            .flat_map(|node| without_effect(node, "defaults", &LANE_KEYS)),
-    );
+    if let Some(defaults) = lanes.shared.root.at("defaults") {
+        lint.notes = without_effect(defaults, "defaults", &LANE_KEYS);
+    }
     for lane in lanes.lanes.values() {
         match lane {
             Ok(lane) => lint.lane(lane, ceiling, &mut harness),
@@ -93,12 +55,9 @@ pub fn unmatched_patterns(lanes: &Lanes, files: &[BString]) -> Vec<Problem> {
                 if key == "pr.allowed_paths" { allowed.matches(file) } else { restricted.covers(file) }
             })
         };
-        let unused = list.iter().enumerate().filter(|(_, glob)| !matches_any(std::slice::from_ref(&glob.0)));
-        unused
-            .map(|(at, glob)| {
-                (format!("{key}.{at}"), format!("`{}` matches no file in the repository", glob.0))
-            })
-            .collect()
+        let unused = list.iter().zip(0..).filter(|(glob, _)| !matches_any(std::slice::from_ref(&glob.0)));
+        let message = |glob: &Glob| format!("`{}` matches no file in the repository", glob.0);
+        unused.map(|(glob, at)| (format!("{key}.{at}"), message(glob))).collect()
     };
     let in_rules = |pr: &Pr| {
         let lists = [
@@ -109,10 +68,8 @@ pub fn unmatched_patterns(lanes: &Lanes, files: &[BString]) -> Vec<Problem> {
         ];
         lists.map(|(key, list)| unmatched(key, list.as_deref().unwrap_or_default())).concat()
     };
-    let of_defaults = in_rules(&lanes.shared.defaults.pr).into_iter();
-    let mut notes: Vec<_> = of_defaults
-        .map(|(path, why)| lanes.shared.root.problem("", &format!("defaults.{path}"), why))
-        .collect();
+    let in_defaults = |(path, why)| lanes.shared.root.problem("", &format!("defaults.{path}"), why);
+    let mut notes: Vec<_> = in_rules(&lanes.shared.defaults.pr).into_iter().map(in_defaults).collect();
     for lane in lanes.lanes.values().flatten() {
         let reviewers = lane.written.review.reviewers.iter();
         let of_reviewers = reviewers
@@ -137,18 +94,13 @@ impl Lint {
             Refusal::Invalid(problems) => problems.0,
             refusal => vec![lane.problem(&harness_key, refusal.to_string())],
         };
-        let harness =
-            match lane.harness_ref().filter(|harness| ceiling.admit_harness(harness).is_ok()).map(read) {
-                Some(Some(read)) => read.map_err(|refusal| self.errors.extend(problems(refusal))).ok(),
-                Some(None) => {
-                    self.notes.push(lane.problem(
-                        &harness_key,
-                        "the harness was not read, so the lane's fit to it is not checked",
-                    ));
-                    None
-                }
-                None => None,
-            };
+        let admitted = lane.harness_ref().filter(|harness| ceiling.admit_harness(harness).is_ok());
+        let harness = admitted.and_then(read);
+        if admitted.is_some() && harness.is_none() {
+            let message = "the harness was not read, so the lane's fit to it is not checked";
+            self.notes.push(lane.problem(&harness_key, message));
+        }
+        let harness = harness.and_then(|it| it.map_err(|refusal| self.errors.extend(problems(refusal))).ok());
         self.notes.extend(harness.iter().flat_map(|harness| harness.notes.iter().cloned()));
         self.notes.extend(without_effect(&lane.node, &format!("lanes.{}", lane.name()), &LANE_KEYS));
 
@@ -171,13 +123,8 @@ impl Lint {
 fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
     let (run, mut notes) = (&lane.written.run, Vec::new());
     let mut note = |path: &str, message: &str| notes.push(lane.problem(path, message));
-    if plan.environment.setup.is_empty()
-        && run
-            .egress
-            .as_ref()
-            .or(lane.shared.defaults.egress.as_ref())
-            .is_some_and(|egress| !egress.hosts().is_empty())
-    {
+    let egress = run.egress.as_ref().or(lane.shared.defaults.egress.as_ref());
+    if plan.environment.setup.is_empty() && egress.is_some_and(|egress| !egress.hosts().is_empty()) {
         note("run.egress", "no effect: only `setup` has a network, and this lane has none");
     }
     for name in
@@ -220,46 +167,6 @@ fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
         if unbounded {
             note(&path, &format!("with no `max`, the agent resumes at most {MAX_RESUMES} times"));
         }
-    }
-    notes
-}
-
-pub(super) fn harness_notes(manifest: &Node) -> Vec<Problem> {
-    let mut notes = without_effect(manifest, "", &HARNESS_KEYS);
-    for (name, sensor) in manifest.at("sensors").into_iter().flat_map(Node::entries) {
-        let is = |key, value: &str| {
-            sensor.at(key).is_some_and(|node| node.decode::<String>("").is_ok_and(|text| text == value))
-        };
-        let prefix = format!("sensors.{name}");
-        if is("role", "stuck-recovery") {
-            notes.push(sensor.problem(&prefix, "role", "no effect: it runs like any other sensor"));
-        }
-        let on_ci = sensor.at("source.github_status").or(sensor.at("source.github_check")).is_some();
-        if on_ci && (is("tolerance", "advisory") || is("tolerance", "report")) {
-            notes.push(sensor.problem(
-                &prefix,
-                "source",
-                "no effect: only a blocking sensor makes a CI result required",
-            ));
-        }
-    }
-    notes
-}
-
-fn without_effect(node: &Node, prefix: &str, keys: &[(&str, &str)]) -> Vec<Problem> {
-    let mut notes = Vec::new();
-    for (pattern, why) in keys {
-        let paths = match pattern.split_once(".*.") {
-            Some((list, key)) => node
-                .at(list)
-                .into_iter()
-                .flat_map(Node::keys)
-                .map(|item| format!("{list}.{item}.{key}"))
-                .collect(),
-            None => vec![(*pattern).to_owned()],
-        };
-        let written = paths.iter().filter(|path| node.at(path).is_some());
-        notes.extend(written.map(|path| node.problem(prefix, path, format!("no effect: {why}"))));
     }
     notes
 }

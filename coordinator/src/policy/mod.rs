@@ -3,6 +3,7 @@
 //! [`Lanes::read`] comes first. The caller fetches the harness that a lane names, [`Harness::read`] reads it,
 //! and [`resolve`] merges the layers for one ticket.
 
+pub mod check;
 pub mod document;
 mod format;
 mod guard;
@@ -16,12 +17,14 @@ mod presets;
 mod resolve;
 mod scope;
 mod scripts;
-pub mod sensor;
+
 pub mod starter;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod ynf;
 
+pub use check as sensor;
 pub use document::{File, Problem, Problems};
 pub use harness::{Harness, HarnessRef, MANIFEST_PATHS};
 pub use lanes::{Intake, LANES_PATHS, Lane, Lanes};

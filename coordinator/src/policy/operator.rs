@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use strum::VariantArray;
+
 use super::Refusal;
 use super::document::Embedded;
 use super::format::{Budgets, Egress, sections};
@@ -79,16 +81,13 @@ impl Ceiling {
 
     /// Those of `hosts` that the operator does not allow.
     pub(super) fn hosts_beyond<'a>(&self, hosts: &'a [String]) -> Vec<&'a str> {
-        let presets = || Egress { presets: Preset::ALL.to_vec(), allow: Vec::new() }.hosts();
+        let presets = || Egress { presets: Preset::VARIANTS.to_vec(), allow: Vec::new() }.hosts();
         let allowed: BTreeSet<_> = self.setup_hosts.as_ref().map_or_else(presets, Egress::hosts);
         let covers = |allowed: &String, host: &str| {
             allowed == host || allowed.strip_prefix('*').is_some_and(|suffix| host.ends_with(suffix))
         };
-        hosts
-            .iter()
-            .map(String::as_str)
-            .filter(|host| !allowed.iter().any(|allowed| covers(allowed, host)))
-            .collect()
+        let is_allowed = |host: &str| allowed.iter().any(|allowed| covers(allowed, host));
+        hosts.iter().map(String::as_str).filter(|host| !is_allowed(host)).collect()
     }
 }
 
@@ -104,7 +103,7 @@ impl RepositoryDefaults {
         entries.iter().filter(|entry| entry.is_for(name)).flat_map(|entry| texts(&entry.may_read)).collect()
     }
 
-    /// Whatever the name's case.
+    /// Whether this entry applies to the repository, ignoring case.
     fn is_for(&self, name: &str) -> bool {
         let lower = |globs: &Vec<Glob>| globs.iter().map(|glob| Glob(glob.0.to_lowercase())).collect();
         admits(&self.repositories.as_ref().map(lower), &name.to_lowercase())

@@ -2,7 +2,9 @@
 
 pub const DEFAULT_IMAGE: &str = "gantry/agent";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema, strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Preset {
     Go,
@@ -15,9 +17,6 @@ pub enum Preset {
 }
 
 impl Preset {
-    pub const ALL: [Self; 7] =
-        [Self::Go, Self::Rust, Self::Python, Self::Node, Self::Debian, Self::Ubuntu, Self::Alpine];
-
     pub fn hosts(self) -> &'static [&'static str] {
         match self {
             // The module proxy redirects large downloads to Google's storage.

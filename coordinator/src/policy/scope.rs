@@ -1,4 +1,4 @@
-//! Whether a `sensor_scope` is its sensor's command on fewer paths.
+//! Whether a `sensor_scope` is its check's command on fewer paths.
 
 use super::placeholders::is_safe;
 use super::values::made_of;
@@ -9,7 +9,7 @@ pub fn narrows(declared: &str, scope: &str) -> Result<(), String> {
     if settings != declared_settings {
         return Err("its leading NAME=value words differ from the sensor's".to_owned());
     }
-    // Quoted in the scope, an operator of the sensor's would compare equal and become a mere argument.
+    // A scope could quote the check's `&&`, which would compare equal and become a mere argument.
     let declared =
         words(declared).ok_or("the sensor's command uses shell syntax, so it cannot be narrowed")?;
     let scope = words(scope).ok_or("it uses shell syntax other than quoting")?;

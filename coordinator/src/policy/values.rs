@@ -19,7 +19,7 @@ pub struct Period(pub Duration);
 
 impl Period {
     /// Keeps every deadline far from overflow.
-    const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
+    const MAX: Duration = Duration::from_secs(36_500 * 86_400);
 
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -35,7 +35,7 @@ impl TryFrom<String> for Period {
 
     fn try_from(text: String) -> Result<Self, String> {
         match humantime::parse_duration(&text) {
-            Ok(duration) if duration <= Self::LONGEST => Ok(Self(duration)),
+            Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
             _ => Err(format!(
                 "{text:?} is not a duration of up to 100 years; write it like 90s, 30m, 2h or 7d"
             )),
@@ -75,8 +75,15 @@ impl JsonSchema for Period {
     }
 }
 
-/// Declares text with a rule: a pattern for the schema, and a function that says what is wrong.
+/// Declares text with a rule: a pattern for the schema, and then either a description with a predicate, or a
+/// function that says what is wrong.
 macro_rules! checked {
+    ($name:ident, $pattern:literal, $what:literal, $is_valid:expr) => {
+        checked!($name, $pattern, |text| {
+            let is_valid: fn(&str) -> bool = $is_valid;
+            if is_valid(text) { Ok(()) } else { Err(format!("{text:?} is not {}", $what)) }
+        });
+    };
     ($name:ident, $pattern:literal, $check:expr) => {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
         #[serde(try_from = "String")]
@@ -109,57 +116,45 @@ fn word(text: &str, extra: &str) -> bool {
     made_of(text, extra) && text.starts_with(|c: char| c.is_ascii_alphanumeric())
 }
 
-fn need(holds: bool, text: &str, what: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(format!("{text:?} is not {what}")) }
-}
-
-checked!(LaneName, "^[a-z][a-z0-9-]{0,62}$", |text| {
-    let lower = text.starts_with(|c: char| c.is_ascii_lowercase()) && text == text.to_lowercase();
-    need(
-        lower && made_of(text, "-") && text.len() <= 63,
-        text,
-        "a lane name: a lower-case letter, then up to 62 lower-case letters, digits or dashes",
-    )
+checked!(
+    LaneName,
+    "^[a-z][a-z0-9-]{0,62}$",
+    "a lane name: a lower-case letter, then up to 62 lower-case letters, digits or dashes",
+    |text| text.starts_with(char::is_lowercase)
+        && text == text.to_lowercase()
+        && made_of(text, "-")
+        && text.len() <= 63
+);
+checked!(
+    Name,
+    "^[A-Za-z0-9][A-Za-z0-9._:-]{0,99}$",
+    "a name of up to 100 letters, digits and . _ : -",
+    |text| { word(text, "._:-") && text.len() <= 100 }
+);
+checked!(LaneId, "^[A-Za-z0-9._~:@/#-]+$", "an id of letters, digits and . _ ~ : @ / # -", |text| {
+    made_of(text, "._~:@/#-")
 });
-checked!(Name, "^[A-Za-z0-9][A-Za-z0-9._:-]{0,99}$", |text| {
-    need(word(text, "._:-") && text.len() <= 100, text, "a name of up to 100 letters, digits and . _ : -")
+checked!(Model, "^[A-Za-z0-9][A-Za-z0-9._/:-]*$", "a model's name", |text| word(text, "._/:-"));
+checked!(Image, "^[A-Za-z0-9][A-Za-z0-9._/:@-]*$", "an image, such as golang:1.25", |it| word(it, "._/:@-"));
+checked!(EnvName, "^[A-Z_][A-Z0-9_]*$", "the name of an environment variable, in capitals", |text| {
+    text == text.to_uppercase() && !text.starts_with(|c: char| c.is_ascii_digit()) && made_of(text, "_")
 });
-checked!(LaneId, "^[A-Za-z0-9._~:@/#-]+$", |text| need(
-    made_of(text, "._~:@/#-"),
-    text,
-    "an id of letters, digits and . _ ~ : @ / # -"
-));
-checked!(Model, "^[A-Za-z0-9][A-Za-z0-9._/:-]*$", |text| need(word(text, "._/:-"), text, "a model's name"));
-checked!(Image, "^[A-Za-z0-9][A-Za-z0-9._/:@-]*$", |text| need(
-    word(text, "._/:@-"),
-    text,
-    "an image, such as golang:1.25"
-));
-checked!(EnvName, "^[A-Z_][A-Z0-9_]*$", |text| {
-    let upper = text == text.to_uppercase() && !text.starts_with(|c: char| c.is_ascii_digit());
-    need(upper && made_of(text, "_"), text, "the name of an environment variable, in capitals")
-});
-checked!(Host, r"^(\*\.)?[A-Za-z0-9][A-Za-z0-9._-]*$", |text| {
-    need(
-        word(text.strip_prefix("*.").unwrap_or(text), "._-"),
-        text,
-        "a host such as example.com or *.example.com, with no scheme or port",
-    )
-});
-checked!(Fork, "^[A-Za-z0-9._-]+/[A-Za-z0-9._-]+$", |text| {
+checked!(
+    Host,
+    r"^(\*\.)?[A-Za-z0-9][A-Za-z0-9._-]*$",
+    "a host such as example.com or *.example.com, with no scheme or port",
+    |text| word(text.strip_prefix("*.").unwrap_or(text), "._-")
+);
+checked!(Fork, "^[A-Za-z0-9._-]+/[A-Za-z0-9._-]+$", "a repository written as OWNER/REPO", |text| {
     let part = |part| made_of(part, "._-") && !matches!(part, "." | "..");
-    need(
-        text.split_once('/').is_some_and(|(owner, name)| part(owner) && part(name)),
-        text,
-        "a repository written as OWNER/REPO",
-    )
+    text.split_once('/').is_some_and(|(owner, name)| part(owner) && part(name))
 });
-checked!(Shell, r"\S", |text| need(!text.trim().is_empty() && !text.contains('\0'), text, "a command"));
+checked!(Shell, r"\S", "a command", |text| !text.trim().is_empty() && !text.contains('\0'));
 checked!(Glob, "^[^!]", Globs::validate);
 checked!(Pattern, "", |text| {
     let reason =
         |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-    super::sensor::compile(text)
+    super::check::compile(text)
         .map(drop)
         .map_err(|error| format!("{text:?} is not a regular expression: {}", reason(error)))
 });

@@ -1,6 +1,7 @@
 //! Nodes to typed values. Serde stops at its first error, so the value at fault is left out and the rest is
 //! read again, until all that remains is sound. A clean file is read once.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fmt;
 
@@ -233,9 +234,8 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
-        if name == "EmbeddedNode" {
-            let text = serde_json::to_string(self.node).map_err(Error::custom)?;
-            return visitor.visit_newtype_struct(StrDeserializer::new(&text));
+        if name == EMBEDDED {
+            EMBEDDED_NODE.set(Some(self.node.clone()));
         }
         visitor.visit_newtype_struct(self)
     }
@@ -253,10 +253,17 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 #[derive(Clone, Debug)]
 pub(in crate::policy) struct Embedded(pub Node);
 
+/// The newtype name by which [`Embedded`] asks the reader for a whole node.
+const EMBEDDED: &str = "$embedded";
+
+thread_local! {
+    /// Carries that node past serde, whose data model has no place for lines.
+    static EMBEDDED_NODE: Cell<Option<Node>> = const { Cell::new(None) };
+}
+
 impl<'de> Deserialize<'de> for Embedded {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct EmbeddedNode(String);
-        serde_json::from_str(&EmbeddedNode::deserialize(deserializer)?.0).map(Self).map_err(D::Error::custom)
+        deserializer.deserialize_newtype_struct(EMBEDDED, de::IgnoredAny)?;
+        EMBEDDED_NODE.take().map(Self).ok_or_else(|| D::Error::custom("only a document can embed another"))
     }
 }

@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 pub(super) use decode::Embedded;
 pub use parse::MAX_BYTES;
@@ -64,11 +64,8 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         let place = format!("{}{line}", self.file);
-        let parts: Vec<_> = [&place, &self.path, &self.message]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .cloned()
-            .collect();
+        let mut parts = vec![place.as_str(), &self.path, &self.message];
+        parts.retain(|part| !part.is_empty());
         // Keys are quoted in messages, and must not drive a terminal.
         f.write_str(&parts.join(": ").replace(char::is_control, "\u{fffd}"))
     }
@@ -83,14 +80,14 @@ impl fmt::Display for Problems {
 impl std::error::Error for Problems {}
 
 /// A value with its place. Aliases and merge keys are already expanded.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Node {
     file: Arc<str>,
     line: u32,
     value: Value,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 enum Value {
     Null,
     /// Unquoted, so it may stand for a number or a boolean.
@@ -185,7 +182,8 @@ fn join(prefix: &str, path: &str) -> String {
 
 /// The choice that `word` is probably a misspelling of.
 pub(super) fn near_miss<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    if word.len() > 100 {
+    const MAX_WORD_BYTES: usize = 100;
+    if word.len() > MAX_WORD_BYTES {
         return None;
     }
     let word = word.to_lowercase();

@@ -108,11 +108,8 @@ impl<'a> Builder<'a> {
         self.count(depth, if let Event::Scalar(text, ..) = &event { text.len() } else { 0 })?;
         let (value, anchor, tag) = match event {
             Event::Alias(anchor) => {
-                let node = self
-                    .anchors
-                    .get(&anchor)
-                    .cloned()
-                    .ok_or("an alias cannot be used inside its own anchor")?;
+                let node = self.anchors.get(&anchor).cloned();
+                let node = node.ok_or("an alias cannot be used inside its own anchor")?;
                 self.count_copy(&node, depth)?;
                 return Ok(node);
             }

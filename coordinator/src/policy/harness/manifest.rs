@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::policy::format::{Category, Unused, sections};
+use crate::policy::format::{Category, sections};
 use crate::policy::plan::{Effort, Period, Ratchet, Tolerance};
 use crate::policy::values::{Amount, Count, Either, Name, Pattern, Shell};
+use crate::policy::ynf::Unused;
 
 /// A harness's `plugin.json`. Keys that are not listed here have no effect in Gantry.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -77,7 +78,7 @@ sections! {
         pub output: Output,
         #[serde(default)]
         pub tolerance: Tolerance,
-        pub role: Option<Role>,
+        pub role: Option<SensorRole>,
         #[serde(default)]
         pub ratchet: Ratchet,
         pub category: Option<Category>,
@@ -131,7 +132,8 @@ sections! {
     }
 
     #[derive(PartialEq)]
-    pub enum Role {
+    #[schemars(rename = "Role")]
+    pub enum SensorRole {
         Regular,
         #[serde(rename = "convergence-verifier")]
         ConvergenceVerifier,

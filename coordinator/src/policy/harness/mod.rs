@@ -5,9 +5,9 @@ mod reference;
 
 use std::collections::BTreeMap;
 
-use super::Refusal;
 use super::document::{File, Node, Problem, Problems, near_miss};
-pub(super) use manifest::{Focus, Manifest, OnMissing, Role, Source};
+use super::{Refusal, ynf};
+pub(super) use manifest::{Focus, Manifest, OnMissing, SensorRole, Source};
 use manifest::{Include, Sensor};
 pub use reference::HarnessRef;
 use reference::inside;
@@ -15,13 +15,12 @@ use reference::inside;
 /// Where a manifest is looked for, from the harness's root.
 pub const MANIFEST_PATHS: [&str; 2] = [".agents/harness/plugin.json", ".ynh-plugin/plugin.json"];
 const INSTRUCTIONS: &str = "AGENTS.md";
-const LONGEST_INSTRUCTIONS: usize = 100 << 10;
+const MAX_INSTRUCTIONS_BYTES: usize = 100 << 10;
 const MAX_INCLUDES: usize = 32;
 const MAX_PROFILES: usize = 64;
 
 const KEYS: &str = "$schema name version description author keywords default_vendor agent env_passthrough focuses \
     profiles includes sensors sensor_overrides";
-const KEYS_WITHOUT_EFFECT: [&str; 4] = ["hooks", "mcp_servers", "delegates_to", "reads"];
 
 /// Sensors by name, each with the place where it is declared.
 pub(super) type Sensors = BTreeMap<String, (Sensor, String)>;
@@ -59,13 +58,9 @@ impl Harness {
         let notes = loader.notes;
 
         let instructions = read(INSTRUCTIONS).unwrap_or_default();
-        if instructions.len() > LONGEST_INSTRUCTIONS {
-            return Err(Problems::one(
-                INSTRUCTIONS,
-                None,
-                format!("the file is past the limit of {LONGEST_INSTRUCTIONS} bytes"),
-            )
-            .into());
+        if instructions.len() > MAX_INSTRUCTIONS_BYTES {
+            let message = format!("the file is past the limit of {MAX_INSTRUCTIONS_BYTES} bytes");
+            return Err(Problems::one(INSTRUCTIONS, None, message).into());
         }
         let instructions =
             String::from_utf8_lossy(&instructions).trim_start_matches('\u{feff}').replace("\r\n", "\n");
@@ -95,12 +90,12 @@ impl Loader<'_> {
         // ynh may add keys, so an unknown one is an error only when it looks like a misspelt one.
         let mut problems = Vec::new();
         for (key, _) in node.entries().filter(|(key, _)| !KEYS.split(' ').any(|known| known == *key)) {
-            match near_miss(key, KEYS.split(' ')).filter(|_| !KEYS_WITHOUT_EFFECT.contains(&key)) {
+            match near_miss(key, KEYS.split(' ')).filter(|_| !ynf::UNREAD_MANIFEST_KEYS.contains(&key)) {
                 Some(known) => problems.push(node.problem("", key, format!("unknown key `{key}`; did you mean `{known}`?"))),
                 None => self.notes.push(node.problem("", key, "no effect: Gantry runs no hooks, servers or delegates, and reads only the keys that it knows")),
             }
         }
-        self.notes.extend(super::lint::harness_notes(&node));
+        self.notes.extend(ynf::harness_notes(&node));
         match node.decode("") {
             Ok(manifest) if problems.is_empty() => Ok(Some((manifest, node))),
             decoded => Err(Problems([problems, decoded.err().unwrap_or_default().0].concat())),
@@ -126,11 +121,8 @@ impl Loader<'_> {
                 let path = format!("{key}.{index}");
                 let included = self.include(folder, include).map_err(|why| refuse(&path, why))?;
                 let Some((manifest, inner)) = self.manifest(&included)? else {
-                    self.notes.push(node.problem(
-                        "",
-                        &path,
-                        "no effect: the folder has no plugin.json, and Gantry installs no skills",
-                    ));
+                    let message = "no effect: the folder has no plugin.json, and Gantry installs no skills";
+                    self.notes.push(node.problem("", &path, message));
                     continue;
                 };
                 for (name, sensor) in self.sensors(&included, &manifest, &inner, None)? {
@@ -149,10 +141,8 @@ impl Loader<'_> {
                 // The sensor may come with a profile that this lane does not use.
                 None if manifest.profiles.values().any(|profile| !profile.includes.is_empty()) => {}
                 None => {
-                    return Err(refuse(
-                        &format!("sensor_overrides.{name}"),
-                        "no included sensor has this name",
-                    ));
+                    let path = format!("sensor_overrides.{name}");
+                    return Err(refuse(&path, "no included sensor has this name"));
                 }
             }
         }

@@ -29,7 +29,7 @@ compact! {
         pub runner: Runner,
         pub environment: Environment,
         pub budgets: Budgets,
-        /// The harness's command sensors by name, then the lane's `checks` by name.
+        /// The harness's checks by name, then the lane's by name.
         pub checks: Vec<Check>,
         /// CI results that must be green, besides those that the forge requires.
         pub required_ci: Vec<RequiredCi>,
@@ -56,6 +56,10 @@ compact! {
 }
 
 impl Plan {
+    /// The runners of triage, of each reviewer and of the turns.
+    pub fn runners(&self) -> impl Iterator<Item = &Runner> {
+        self.triage.iter().chain(&self.review.reviewers).map(|stage| &stage.runner).chain([&self.runner])
+    }
     pub fn has_blocking_check(&self) -> bool {
         self.checks.iter().any(|check| check.tolerance == Tolerance::Blocking)
     }
@@ -145,7 +149,7 @@ compact! {
         pub version_command: Option<String>,
         /// Runs only once all the other checks pass.
         pub verifier: bool,
-        /// Whether the agent is told its command. A harness keeps its own to itself.
+        /// Whether the agent is told its command. The commands of a harness's checks stay hidden.
         pub disclosed: bool,
         pub timeout: Option<Period>,
     }
@@ -215,7 +219,7 @@ compact! {
         pub paths: Vec<String>,
         /// Its verdict is recorded, and does not count towards the quorum.
         pub advisory: bool,
-        /// It is the harness's, so it must pass whatever the lane's quorum.
+        /// Set for a harness's reviewer, which must pass whatever the lane's quorum.
         pub required: bool,
     }
 }

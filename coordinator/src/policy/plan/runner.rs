@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
 
 use crate::compact::compact;
 use crate::is_default;
@@ -60,8 +61,9 @@ pub struct Grant {
     pub model: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Vendor {
     #[default]
     Claude,
@@ -70,10 +72,7 @@ pub enum Vendor {
 
 impl Vendor {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-        }
+        self.into()
     }
 
     pub fn provider(self) -> Provider {
@@ -84,8 +83,9 @@ impl Vendor {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Provider {
     Anthropic,
     Openai,
@@ -93,15 +93,21 @@ pub enum Provider {
 
 impl Provider {
     pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// The environment variable from which a worker reads this provider's key by default.
+    pub fn key_variable(self) -> &'static str {
         match self {
-            Self::Anthropic => "anthropic",
-            Self::Openai => "openai",
+            Self::Anthropic => "ANTHROPIC_API_KEY",
+            Self::Openai => "OPENAI_API_KEY",
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Effort {
     Low,
     Medium,
@@ -110,11 +116,7 @@ pub enum Effort {
 
 impl Effort {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-        }
+        self.into()
     }
 }
 

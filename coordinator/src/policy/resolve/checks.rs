@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Resolver, reader};
+use super::{Resolver, read_only_agent};
 use crate::policy::document::unknown;
 use crate::policy::format::Category;
-use crate::policy::harness::{OnMissing, Role, Source};
+use crate::policy::harness::{OnMissing, SensorRole, Source};
 use crate::policy::plan::{Check, Plan, RequiredCi, Runner, Stage, Tolerance, Vendor};
 use crate::policy::values::{Either, Shell, text};
 use crate::policy::{Refusal, placeholders, scope, scripts};
@@ -27,8 +27,10 @@ impl Resolver<'_> {
         self.sensors = Some(sensors);
 
         for (name, (sensor, place)) in sensors {
-            let (blocking, verifier) =
-                (sensor.tolerance == Tolerance::Blocking, sensor.role == Some(Role::ConvergenceVerifier));
+            let (blocking, verifier) = (
+                sensor.tolerance == Tolerance::Blocking,
+                sensor.role == Some(SensorRole::ConvergenceVerifier),
+            );
             let mut cannot =
                 |why: &str| self.agent_misfit("harness", format!("the sensor `{name}` ({place}) {why}"));
             match &sensor.source {
@@ -57,29 +59,20 @@ impl Resolver<'_> {
                         Either::Short(name) => self.focus("harness", name),
                         Either::Long(focus) => Some(focus),
                     };
-                    let runner = Runner::Agent(reader(vendor, focus.map_or("", |focus| &focus.prompt)));
-                    plan.review.reviewers.push(Stage {
-                        name: name.clone(),
-                        runner,
-                        paths: Vec::new(),
-                        advisory: !blocking,
-                        required: blocking,
-                    });
+                    let runner =
+                        Runner::Agent(read_only_agent(vendor, focus.map_or("", |focus| &focus.prompt)));
+                    let stage = Stage { name: name.clone(), runner, ..Stage::default() };
+                    plan.review.reviewers.push(Stage { advisory: !blocking, required: blocking, ..stage });
                 }
                 Source::GithubStatus(ci) | Source::GithubCheck(ci) if blocking => {
-                    let on_head = ci.repo.is_none()
-                        && ci.reference.as_deref().is_none_or(|reference| reference == "HEAD");
+                    let on_head = ci.repo.is_none() && ci.reference.as_ref().is_none_or(|it| it == "HEAD");
+                    let wants_success = ci.require.as_ref().is_none_or(|state| state == "success");
                     match ci.context.as_ref().or(ci.name.as_ref()) {
-                        Some(name)
-                            if on_head && ci.require.as_deref().is_none_or(|state| state == "success") =>
-                        {
-                            let may_be_missing = ci.on_missing == Some(OnMissing::Pass);
-                            plan.required_ci.push(RequiredCi {
-                                name: name.clone(),
-                                app: ci.app.clone(),
-                                may_be_missing,
-                            });
-                        }
+                        Some(name) if on_head && wants_success => plan.required_ci.push(RequiredCi {
+                            name: name.clone(),
+                            app: ci.app.clone(),
+                            may_be_missing: ci.on_missing == Some(OnMissing::Pass),
+                        }),
                         _ => cannot(
                             "must name a context or a check, and can only require success on the proposal's own head",
                         ),
@@ -96,10 +89,8 @@ impl Resolver<'_> {
         for (name, template) in scopes {
             let key = format!("sensor_scope.{name}");
             let Some(check) = checks.iter_mut().find(|check| check.name == *name) else {
-                self.agent_misfit(
-                    &key,
-                    unknown("command sensor", name, checks.iter().map(|check| check.name.as_str())),
-                );
+                let names = checks.iter().map(|check| check.name.as_str());
+                self.agent_misfit(&key, unknown("command sensor", name, names));
                 continue;
             };
             let widens = |scope: &str| {
@@ -117,13 +108,16 @@ impl Resolver<'_> {
         }
     }
 
+    pub(super) fn is_sensor(&self, name: &str) -> bool {
+        self.sensors.is_some_and(|sensors| sensors.contains_key(name))
+    }
+
     pub(super) fn add_checks(&mut self, plan: &mut Plan) {
         for (name, written) in &self.lane.written.checks {
-            if self.sensors.is_some_and(|sensors| sensors.contains_key(&name.0)) {
-                self.misfit(
-                    format!("checks.{}", name.0),
-                    "the harness has a sensor of this name, and a lane cannot replace it; rename the check",
-                );
+            if self.is_sensor(&name.0) {
+                let why =
+                    "the harness has a sensor of this name, and a lane cannot replace it; rename the check";
+                self.misfit(format!("checks.{}", name.0), why);
             }
             let check = match written {
                 Either::Short(command) => Check { command: self.fill(&command.0), ..Check::default() },

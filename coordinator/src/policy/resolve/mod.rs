@@ -2,7 +2,7 @@
 
 mod budgets;
 mod checks;
-pub(super) mod environment;
+mod environment;
 mod origins;
 pub(super) mod reactions;
 
@@ -13,7 +13,7 @@ use super::lanes::Lane;
 use super::operator::Ceiling;
 use super::plan::*;
 use super::values::{Count, UpTo, text, texts};
-use super::{Refusal, placeholders};
+use super::{Refusal, placeholders, ynf};
 pub use origins::Origin;
 use origins::origins;
 use reactions::reaction;
@@ -37,10 +37,8 @@ pub fn resolve(
     let mut resolver = Resolver::new(lane, harness, ceiling, labels);
     let plan = resolver.plan()?;
     if !resolver.misfits.is_empty() {
-        let misfits = resolver
-            .misfits
-            .iter()
-            .map(|Misfit { path, why, .. }| format!("lanes.{}.{path}: {why}", lane.name()));
+        let describe = |Misfit { path, why, .. }| format!("lanes.{}.{path}: {why}", lane.name());
+        let misfits = resolver.misfits.into_iter().map(describe);
         return Err(Refusal::Unfit(misfits.collect::<Vec<_>>().join("\n")));
     }
     if let Some(refusal) = resolver.label_refusal {
@@ -108,7 +106,10 @@ impl<'a> Resolver<'a> {
         let runner = self.runner(focus);
         let vendor = if let Runner::Agent(agent) = &runner { agent.vendor } else { self.default_vendor() };
         let stop = lane.stop.as_ref().or(defaults.stop.as_ref());
-        let kept_draft = shared.kept.as_ref().is_some_and(|(pr, _)| pr.draft == Some(true));
+        let branch_draft = shared.branch_rules.as_ref().is_some_and(|(pr, _)| pr.draft == Some(true));
+        let pr_layers = shared.branch_rules.iter().map(|(pr, _)| pr);
+        let min_sample = stop.and_then(|stop| stop.min_sample);
+        let no_ci_after = lane.no_ci_after.or(defaults.no_ci_after).or(built_in.no_ci_after);
         let reviewers = lane.review.reviewers.iter();
         let mut plan = Plan {
             lane: self.lane.name().to_owned(),
@@ -119,7 +120,7 @@ impl<'a> Resolver<'a> {
                 name: harness.manifest.name.0.clone(),
                 version: harness.manifest.version.clone(),
             }),
-            environment: self.environment(profile, runner.grant().is_some()),
+            environment: self.environment(profile, &runner),
             runner,
             budgets: budgets::resolve(self),
             checks: Vec::new(),
@@ -136,24 +137,13 @@ impl<'a> Resolver<'a> {
                 concurrency: lane.concurrency.map(Count::small),
                 max_open_proposals: stop.and_then(|stop| stop.max_open_proposals).map(Count::small),
                 yield_floor: stop.and_then(|stop| Some(stop.yield_floor?.0)),
-                min_sample: stop
-                    .and_then(|stop| stop.min_sample)
-                    .map_or(built_in.pacing.min_sample, Count::small),
+                min_sample: min_sample.map_or(built_in.pacing.min_sample, Count::small),
             },
             attempts: lane.attempts.or(defaults.attempts).map_or(built_in.attempts, UpTo::small),
             retention: lane.retention.or(defaults.retention).unwrap_or(built_in.retention),
-            no_ci_after: lane
-                .no_ci_after
-                .or(defaults.no_ci_after)
-                .or(built_in.no_ci_after)
-                .filter(|wait| wait.millis() > 0),
-            draft: kept_draft || lane.pr.draft.or(defaults.pr.draft).unwrap_or(built_in.draft),
-            push_to: shared
-                .kept
-                .iter()
-                .map(|(pr, _)| pr)
-                .chain([&lane.pr, &defaults.pr])
-                .find_map(|pr| text(&pr.push_to)),
+            no_ci_after: no_ci_after.filter(|wait| wait.millis() > 0),
+            draft: branch_draft || lane.pr.draft.or(defaults.pr.draft).unwrap_or(built_in.draft),
+            push_to: pr_layers.chain([&lane.pr, &defaults.pr]).find_map(|pr| text(&pr.push_to)),
             triage: lane.triage.as_ref().map(|stage| self.stage("triage", "triage", stage, vendor)),
             require_criteria: lane.require_criteria,
             review: Review {
@@ -190,18 +180,13 @@ impl<'a> Resolver<'a> {
     }
 
     fn focus_and_profile(&mut self) -> (Option<&'a Focus>, Option<&'a str>) {
-        let run = &self.lane.written.run;
-        let Some(agent) = run.agent() else { return (None, None) };
+        let Some(agent) = self.lane.written.run.agent() else { return (None, None) };
         match agent.harness.as_ref().map(|harness| self.ceiling.admit_harness(harness)) {
             Some(Err(refusal)) => self.agent_misfit("harness", refusal.to_string()),
-            // In ynf such a lane finds its harness, and so its sensors, inside the image.
             None if agent.focus.is_some()
                 || agent.profile.is_some()
                 || !agent.sensor_scope.is_empty()
-                || run.ynh.is_some()
-                    && run.image.is_some()
-                    && run.command().is_none()
-                    && self.lane.written.checks.is_empty() =>
+                || ynf::has_harness_in_image(&self.lane.written) =>
             {
                 self.agent_misfit(
                     "harness",
@@ -224,7 +209,7 @@ impl<'a> Resolver<'a> {
 
     fn default_vendor(&self) -> Vendor {
         let named = self.harness.and_then(|harness| harness.manifest.default_vendor.as_deref());
-        if named == Some("codex") { Vendor::Codex } else { Vendor::Claude }
+        named.and_then(|name| name.parse().ok()).unwrap_or_default()
     }
 
     fn vendor(&mut self, path: &str, written: Option<VendorName>, default: Vendor) -> Vendor {
@@ -244,16 +229,11 @@ impl<'a> Resolver<'a> {
 
     fn runner(&mut self, focus: Option<&Focus>) -> Runner {
         let run = &self.lane.written.run;
-        if let Some(command) = run.command() {
+        if let Some(format::Command { argv, result_file, grant, .. }) = run.command() {
             return Runner::Command(Command {
-                argv: command
-                    .argv
-                    .iter()
-                    .map(|word| self.fill(&placeholders::with_container_paths(word)))
-                    .collect(),
-                result_file: command.result_file.as_deref().map(placeholders::with_container_paths),
-                grant: command
-                    .grant
+                argv: argv.iter().map(|word| self.fill(&placeholders::with_container_paths(word))).collect(),
+                result_file: result_file.as_deref().map(placeholders::with_container_paths),
+                grant: grant
                     .as_ref()
                     .map(|grant| Grant { provider: grant.provider, model: text(&grant.model) }),
             });
@@ -278,6 +258,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn stage(&mut self, path: &str, name: &str, written: &format::Stage, vendor: Vendor) -> Stage {
+        let prompt = written.prompt.as_deref().unwrap_or_default();
         let runner = match &written.command {
             Some(command) => {
                 let argv = gantry_proto::script(&self.fill(&placeholders::with_container_paths(&command.0)));
@@ -286,24 +267,14 @@ impl<'a> Resolver<'a> {
             None => Runner::Agent(Agent {
                 model: text(&written.model),
                 effort: written.effort,
-                ..reader(
-                    self.vendor(path, written.vendor, vendor),
-                    written.prompt.as_deref().unwrap_or_default(),
-                )
+                ..read_only_agent(self.vendor(path, written.vendor, vendor), prompt)
             }),
         };
-        Stage {
-            name: name.to_owned(),
-            runner,
-            paths: texts(&written.paths),
-            advisory: false,
-            required: false,
-        }
+        Stage { name: name.to_owned(), runner, paths: texts(&written.paths), ..Stage::default() }
     }
 
     fn check_whole(&mut self, plan: &Plan) {
-        let stages = plan.triage.iter().chain(&plan.review.reviewers).map(|stage| &stage.runner);
-        let mut grants = stages.chain([&plan.runner]).filter_map(Runner::grant);
+        let mut grants = plan.runners().filter_map(Runner::grant);
         if let Some(allowed) = &self.ceiling.providers
             && let Some(grant) = grants.find(|grant| !allowed.contains(&grant.provider))
         {
@@ -328,16 +299,13 @@ impl<'a> Resolver<'a> {
                 format!("the quorum is larger than the number of reviewers, {voting}"),
             );
         }
-        let is_sensor = |name: &str| self.sensors.is_some_and(|sensors| sensors.contains_key(name));
-        if let Some(name) = self.lane.written.review.reviewers.keys().find(|name| is_sensor(&name.0)) {
-            self.misfit(
-                format!("review.reviewers.{}", name.0),
-                "the harness has a sensor of this name; rename the reviewer",
-            );
+        if let Some(name) = self.lane.written.review.reviewers.keys().find(|name| self.is_sensor(&name.0)) {
+            let why = "the harness has a sensor of this name; rename the reviewer";
+            self.misfit(format!("review.reviewers.{}", name.0), why);
         }
     }
 }
 
-fn reader(vendor: Vendor, prompt: &str) -> Agent {
+fn read_only_agent(vendor: Vendor, prompt: &str) -> Agent {
     Agent { vendor, tools: Tools::ReadOnly, prompt: prompt.to_owned(), ..Agent::default() }
 }

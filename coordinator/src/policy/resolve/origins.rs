@@ -1,4 +1,4 @@
-//! Says where each value of a plan came from.
+//! Says where each value of a plan came from. A test compares the keys here with the lanes file's schema.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,20 +33,14 @@ pub(super) fn origins(resolver: &Resolver, plan: &Plan) -> Vec<Origin> {
         let empty = value.is_null() || value == json!([]) || value == json!({}) || value == "";
         if !empty {
             let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            origins.push(Origin {
-                key: key.to_owned(),
-                value,
-                from: from.unwrap_or_else(|| BUILT_IN.to_owned()),
-            });
+            origins.push(Origin { key: key.to_owned(), value, from: from.unwrap_or(BUILT_IN.to_owned()) });
         }
     };
 
     add("kind", json!(plan.kind), own("kind"));
-    add(
-        "run.agent.harness",
-        json!(plan.harness.as_ref().map(|it| format!("{} {}", it.name, it.version))),
-        agent("harness"),
-    );
+    add("id", json!(plan.id), own("id"));
+    let harness_name = plan.harness.as_ref().map(|it| format!("{} {}", it.name, it.version));
+    add("run.agent.harness", json!(harness_name), agent("harness"));
     match &plan.runner {
         Runner::Agent(runner) => {
             add("run.agent.vendor", json!(runner.vendor), agent("vendor").or(harness("default_vendor")));
@@ -57,6 +51,8 @@ pub(super) fn origins(resolver: &Resolver, plan: &Plan) -> Vec<Origin> {
         }
         Runner::Command(runner) => {
             add("run.command.argv", json!(runner.argv), own("run.command.argv"));
+            let image_user = plan.environment.image_user.then_some(true);
+            add("run.command.image_user", json!(image_user), own("run.command.image_user"));
             add("run.command.result_file", json!(runner.result_file), own("run.command.result_file"));
             add("run.command.grant", json!(runner.grant), own("run.command.grant"));
         }
@@ -74,11 +70,8 @@ pub(super) fn origins(resolver: &Resolver, plan: &Plan) -> Vec<Origin> {
     for check in &plan.checks {
         let sensor = resolver.sensors.and_then(|sensors| Some(sensors.get(&check.name)?.1.clone()));
         let key = format!("checks.{}", check.name);
-        add(
-            &key,
-            json!(check.command),
-            agent(&format!("sensor_scope.{}", check.name)).or(sensor).or(own(&key)),
-        );
+        let scope = agent(&format!("sensor_scope.{}", check.name));
+        add(&key, json!(check.command), scope.or(sensor).or(own(&key)));
     }
     add("required_ci", json!(plan.required_ci), harness("sensors"));
     add("review.reviewers", json!(plan.review.reviewers), own("review.reviewers").or(harness("sensors")));
@@ -95,9 +88,10 @@ pub(super) fn origins(resolver: &Resolver, plan: &Plan) -> Vec<Origin> {
         ("pr.push_to", json!(plan.push_to), false),
     ];
     for (key, value, by_ceiling) in layered_rules {
-        let kept = shared.kept.as_ref().and_then(|(_, root)| root.at("defaults")?.at(key).map(Node::place));
-        let layers: Vec<_> =
-            [named(by_ceiling, CEILING), kept, own(key).or(inherited(key))].into_iter().flatten().collect();
+        let branch_rules =
+            shared.branch_rules.as_ref().and_then(|(_, root)| root.at("defaults")?.at(key).map(Node::place));
+        let layers = [named(by_ceiling, CEILING), branch_rules, own(key).or(inherited(key))];
+        let layers: Vec<_> = layers.into_iter().flatten().collect();
         add(key, value, named(!layers.is_empty(), &layers.join(", ")));
     }
 

@@ -17,12 +17,8 @@ pub const ALL: [fn(Read) -> Option<Toolchain>; 4] = [go, rust, python, node];
 
 /// The first `parts` numbers of a version such as `v22.1.0`.
 fn version(text: &str, parts: usize) -> Option<String> {
-    let numbers = text
-        .trim()
-        .trim_start_matches('v')
-        .split('.')
-        .take(parts)
-        .map(|part| Some(part.parse::<u32>().ok()?.to_string()));
+    let numbers = text.trim().trim_start_matches('v').split('.').take(parts);
+    let numbers = numbers.map(|part| Some(part.parse::<u32>().ok()?.to_string()));
     Some(numbers.collect::<Option<Vec<_>>>()?.join("."))
 }
 
@@ -66,29 +62,9 @@ const PYTEST: &str = r#"python3 -I -c "import sys, pytest; sys.path.append(''); 
 
 const PIP: &str = "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install";
 
-/// A `pyproject.toml`, read only as far as its headers and keys.
-struct Project(String);
-
-impl Project {
-    fn section(&self, header: &str) -> Option<impl Iterator<Item = &str>> {
-        let mut lines = self.0.lines().map(str::trim);
-        lines.find(|line| *line == header)?;
-        Some(lines.take_while(|line| !line.starts_with('[')))
-    }
-
-    /// The extra or the group in this section that is likeliest to hold what the tests need.
-    fn for_tests(&self, header: &str) -> Option<&'static str> {
-        let has = |name: &&str| {
-            self.section(header).into_iter().flatten().any(|line| line.split(['=', ' ']).next() == Some(name))
-        };
-        ["test", "tests", "dev"].into_iter().find(has)
-    }
-
-    fn is_package(&self) -> bool {
-        let opts_out = |line: &str| line.replace(' ', "").starts_with("package-mode=false");
-        ["[project]", "[build-system]"].into_iter().any(|header| self.section(header).is_some())
-            && !self.section("[tool.poetry]").into_iter().flatten().any(opts_out)
-    }
+/// Of a `pyproject.toml`'s extras or groups, the one that is likeliest to hold what the tests need.
+fn for_tests(choices: &Value) -> Option<&'static str> {
+    ["test", "tests", "dev"].into_iter().find(|name| choices.get(name).is_some())
 }
 
 fn python(read: Read) -> Option<Toolchain> {
@@ -100,14 +76,16 @@ fn python(read: Read) -> Option<Toolchain> {
     if project.is_none() && script.is_none() && files.is_empty() {
         return None;
     }
-    let project = Project(project.unwrap_or_default());
-    let (extra, group) =
-        (project.for_tests("[project.optional-dependencies]"), project.for_tests("[dependency-groups]"));
+    let project: Value = toml::from_str(&project.unwrap_or_default()).unwrap_or_default();
+    let extra = for_tests(&project["project"]["optional-dependencies"]);
+    let group = for_tests(&project["dependency-groups"]);
+    let is_package = project.get("project").or(project.get("build-system")).is_some()
+        && project["tool"]["poetry"]["package-mode"] != false;
     let option =
         |name, value: Option<&str>| value.map(|value| format!("--{name} {value} ")).unwrap_or_default();
     let (extra_option, group_option) = (option("extra", extra), option("group", group));
     let itself = match extra {
-        _ if script.is_none() && !project.is_package() => String::new(),
+        _ if script.is_none() && !is_package => String::new(),
         Some(extra) => format!("-e '.[{extra}]' "),
         None => "-e . ".into(),
     };

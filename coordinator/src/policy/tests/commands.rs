@@ -135,7 +135,7 @@ fn each_ecosystem_gets_lanes_that_fit_the_default_ceiling() {
 #[test]
 fn a_starter_follows_the_projects_own_manager_and_names_its_doubts() {
     let poetry = "[tool.poetry]\npackage-mode = false\n[build-system]\n";
-    let groups = "[project]\n[dependency-groups]\ntests = []";
+    let groups = "[project]\n[dependency-groups] # for uv\n'tests' = []";
     let cases: &[(&[(&str, &str)], &str)] = &[
         (&[("go.mod", "go 1.15")], "golang:1\n"),
         (&[("go.work", "go 1.22")], "go test $(go list -m"),

@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use super::*;
 
 #[test]
@@ -153,4 +155,74 @@ fn the_operators_defaults_lie_underneath() {
     let refusal =
         Lanes::read(None, None, RepositoryDefaults::for_repository(&entries, "other/app")).unwrap_err();
     assert!(refusal.to_string().contains("gantry init"));
+}
+
+/// The keys at or below `path` in the lanes file's schema that `is_known` does not accept.
+fn unknown_keys(root: &Value, schema: &Value, path: &str, is_known: &dyn Fn(&str) -> bool) -> Vec<String> {
+    let reference = schema["$ref"].as_str().or(schema["anyOf"][0]["$ref"].as_str());
+    let schema = reference.and_then(|to| root.pointer(&to[1..])).unwrap_or(schema);
+    let below =
+        |(key, schema)| unknown_keys(root, schema, format!("{path}.{key}").trim_matches('.'), is_known);
+    match schema["properties"].as_object() {
+        _ if is_known(path) => Vec::new(),
+        Some(keys) => keys.iter().flat_map(below).collect(),
+        None => vec![path.to_owned()],
+    }
+}
+
+#[test]
+fn every_key_that_shapes_a_plan_has_an_origin() {
+    const NOT_IN_THE_PLAN: [&str; 3] = ["enabled", "intake", "guards"];
+    const SHOWN_UNDER_ANOTHER_KEY: [&str; 7] = [
+        "checks",
+        "run.runner",
+        "run.ynh",
+        "run.command.image",
+        "run.agent.budgets",
+        "run.agent.profile",
+        "run.agent.sensor_scope",
+    ];
+    let with_every_key = "\
+version: 1
+lanes:
+  command:
+    run: {command: {argv: [a], image_user: true, result_file: a, grant: {provider: openai}}}
+  agent:
+    id: a
+    run:
+      agent: {harness: ., focus: tidy, model: a}
+      env: [GOFLAGS]
+      setup: a
+      egress: {presets: [go]}
+      lockfiles: [a]
+      services: {a: {image: a}}
+      worker_labels: [a]
+    budgets: {max_daily_tokens: 1, max_daily_cost: 1}
+    when: {no_ci: close}
+    labels: {on_done: {add: [a]}}
+    pr: {protected_paths: [a], allowed_paths: [a], append_only_paths: [a], review_paths: [a], push_to: a/b}
+    stop: {max_open_proposals: 1, yield_floor: 0.5}
+    concurrency: 1
+    triage: {prompt: a}
+    review: {reviewers: {a: {}}, quorum: 1, decision_records: [a]}
+    landing: {on_green: true}
+";
+    let (lanes, harness) = (lanes(with_every_key).unwrap(), harness(HARNESS).unwrap());
+    let origins = |name| resolve(lanes.lane(name).unwrap(), Some(&harness), &config("env: [GOFLAGS]"), None);
+    let origins: Vec<_> = lanes.names().flat_map(|name| origins(name).unwrap().origins).collect();
+    let known: Vec<&str> = (origins.iter().map(|origin| origin.key.as_str()))
+        .chain(ynf::LANE_KEYS.map(|(key, _)| key))
+        .chain(NOT_IN_THE_PLAN)
+        .chain(SHOWN_UNDER_ANOTHER_KEY)
+        .collect();
+    let root = schemas()[0].1.clone().to_value();
+    let missing = unknown_keys(&root, &root["$defs"]["Lane"], "", &|key| known.contains(&key));
+    assert!(missing.is_empty(), "add {missing:?} to resolve/origins.rs, and to the lanes above");
+}
+
+#[test]
+fn a_triggers_key_is_the_one_that_is_written() {
+    for key in schemars::schema_for!(Trigger).as_value()["enum"].as_array().unwrap() {
+        assert_eq!(serde_json::from_value::<Trigger>(key.clone()).unwrap().key(), key.as_str().unwrap());
+    }
 }

@@ -1,7 +1,7 @@
+mod checks;
 mod commands;
 mod layers;
 mod reading;
-mod sensors;
 
 use super::*;
 

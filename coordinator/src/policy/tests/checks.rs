@@ -1,5 +1,5 @@
 use super::*;
-use crate::policy::sensor::{Findings, Run, Status, baseline, digest, judge};
+use crate::policy::check::{Findings, Run, Status, baseline, digest, judge};
 
 fn run(exit_code: i32, output: &str) -> Run<'_> {
     Run { exit_code, output: output.as_bytes(), cut: false }

@@ -16,6 +16,13 @@ pub const BASELINE_DIR: &str = ".ynh/baseline";
 /// Past this many different findings, only their number is compared.
 const MAX_FINGERPRINTS: usize = 2000;
 
+/// The most memory that a compiled `match` pattern may take.
+const MAX_PATTERN_BYTES: usize = 2 << 20;
+
+/// The shell's exit codes. Higher ones mean that a signal ended the program.
+const NOT_EXECUTABLE: i32 = 126;
+const NOT_FOUND: i32 = 127;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Run<'a> {
     pub exit_code: i32,
@@ -52,7 +59,7 @@ pub struct Findings {
     fingerprints: BTreeSet<String>,
     /// How often each fingerprint came, if more than once. A baseline knows only its `total`.
     repeats: Option<BTreeMap<String, usize>>,
-    /// A higher one is how most tools tell a crash from findings. A baseline has none.
+    /// Most tools exit with a higher code for a crash than for findings. A baseline has none.
     exit_code: Option<i32>,
 }
 
@@ -72,7 +79,7 @@ impl Findings {
         Self { count, total: lines.len(), truncated, fingerprints, repeats: Some(times), exit_code: None }
     }
 
-    /// Whether it accounts for every finding of `found` that has this fingerprint.
+    /// Whether these findings account for every finding of `found` that has this fingerprint.
     fn forgives(&self, fingerprint: &String, found: &Self) -> bool {
         let times = |findings: &Self| findings.repeats.as_ref()?.get(fingerprint).copied();
         self.fingerprints.contains(fingerprint)
@@ -88,7 +95,7 @@ pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
         |new| if check.tolerance == Tolerance::Blocking { Status::Fail { new } } else { Status::Reported };
     match run.exit_code {
         0 => return Status::Pass,
-        126 | 127 => return Status::CouldNotRun,
+        NOT_EXECUTABLE | NOT_FOUND => return Status::CouldNotRun,
         _ => {}
     }
     let forgiven = forgiven.filter(|it| it.exit_code.is_none_or(|code| run.exit_code <= code));
@@ -138,7 +145,7 @@ pub fn digest(run: &Run) -> String {
 
 /// Each finding's fingerprint and text. A program that was killed may not have got to its new findings.
 fn finding_lines(check: &Check, run: &Run) -> Option<Vec<(String, String)>> {
-    if run.cut || !(1..126).contains(&run.exit_code) {
+    if run.cut || !(1..NOT_EXECUTABLE).contains(&run.exit_code) {
         return None;
     }
     let pattern = check.matches.as_deref().map(compile).transpose().ok()?;
@@ -147,11 +154,8 @@ fn finding_lines(check: &Check, run: &Run) -> Option<Vec<(String, String)>> {
         !line.trim().is_empty()
             && pattern.as_ref().is_none_or(|it| it.is_match(line.trim()) || it.is_match(line))
     };
-    let lines: Vec<_> = output
-        .lines()
-        .filter(chosen)
-        .map(|line| (short_hash(&normalise(line)), line.trim().to_owned()))
-        .collect();
+    let finding = |line: &str| (short_hash(&normalise(line)), line.trim().to_owned());
+    let lines: Vec<_> = output.lines().filter(chosen).map(finding).collect();
     (!lines.is_empty()).then_some(lines)
 }
 
@@ -169,7 +173,7 @@ fn built_in(pattern: &'static str) -> Regex {
 }
 
 pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(pattern).size_limit(2 << 20).build()
+    RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build()
 }
 
 fn short_hash(text: &str) -> String {
@@ -183,7 +187,7 @@ pub struct Tamper {
     pub why: String,
 }
 
-/// Reads the files under [`BASELINE_DIR`], and returns what they forgive for one harness, by sensor.
+/// Reads the files under [`BASELINE_DIR`], and returns what they forgive for one harness, by check.
 pub fn baseline<'a>(
     harness: &str,
     files: impl IntoIterator<Item = File<'a>>,
@@ -217,10 +221,8 @@ pub fn baseline<'a>(
             let fingerprints = entry.fingerprints.unwrap_or_default();
             let count = entry.count.unwrap_or(fingerprints.len());
             let (total, truncated) = (entry.total.unwrap_or(count), entry.truncated.unwrap_or(false));
-            forgiven.insert(
-                entry.sensor,
-                Findings { count, total, truncated, fingerprints, ..Findings::default() },
-            );
+            let findings = Findings { count, total, truncated, fingerprints, ..Findings::default() };
+            forgiven.insert(entry.sensor, findings);
         }
     }
     Ok(forgiven)
