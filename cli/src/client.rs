@@ -1,15 +1,18 @@
 //! Reaches a coordinator: one that was named, the one in the state folder, or one started for this command.
 
+use std::time::Duration;
+
+use gantry_proto::v1::admin_client::AdminClient;
 use gantry_proto::v1::operator_client::OperatorClient;
+use gantry_proto::v1::{ListProviderPausesRequest, ProviderPause, ResumeProviderRequest};
 use gantry_proto::{Connection, Target};
 
-use crate::args::Wait;
 use crate::config::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::home::{PASSING_SOCKET, STANDING_SOCKET};
+use crate::home::{STANDING_SOCKET, TEMPORARY_SOCKET};
 use crate::output::note;
-use crate::parts::{LOCK_RETRY, Parts, Purpose, try_lock};
-use crate::providers;
+use crate::stack::{LOCK_RETRY, LocalStack, Purpose, try_lock};
+use crate::wait::Wait;
 
 /// A page of the largest items.
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -52,10 +55,30 @@ impl Client {
     }
 
     pub async fn reconnect(&mut self) {
-        if let Ok(client) = Self::connect(self.targets.clone()).await {
-            (self.operator, self.connection) = (client.operator, client.connection);
+        match Self::connect(self.targets.clone()).await {
+            Ok(client) => *self = Self { is_own: self.is_own, ..client },
+            Err(failure) => tracing::debug!("cannot reconnect: {}", failure.message),
         }
     }
+
+    pub fn admin(&self) -> AdminClient<Connection> {
+        AdminClient::new(self.connection.clone())
+    }
+
+    pub async fn paused_accounts(&self) -> Result<Vec<ProviderPause>> {
+        Ok(self.admin().list_provider_pauses(ListProviderPausesRequest {}).await?.into_inner().pauses)
+    }
+
+    /// Resumes the paused accounts of one provider, or of all, and returns them.
+    pub async fn resume_accounts(&self, provider: Option<String>) -> Result<Vec<ProviderPause>> {
+        let request = ResumeProviderRequest { provider: provider.unwrap_or_default() };
+        Ok(self.admin().resume_provider(request).await?.into_inner().pauses)
+    }
+}
+
+/// A duration as the API takes it.
+pub fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 pub async fn with_client<T>(
@@ -74,16 +97,16 @@ pub async fn with_client_by<T>(
     work: impl AsyncFnOnce(&mut Client) -> Result<T>,
 ) -> Result<T> {
     let mut waiting = false;
-    let mut parts = loop {
+    let mut stack = loop {
         match wait.limit("the coordinator answered", Client::standing(context)).await? {
             Ok(mut client) => return work(&mut client).await,
             Err(failure) if !context.targets.is_empty() => return Err(failure),
             Err(_) => {}
         }
         if let Some(lock) = try_lock(&context.home)? {
-            break wait.limit("Gantry had started", Parts::start(context, purpose, lock)).await??;
+            break wait.limit("Gantry had started", LocalStack::start(context, purpose, lock)).await??;
         }
-        if let Ok(mut client) = Client::connect(vec![context.home.target(PASSING_SOCKET)]).await {
+        if let Ok(mut client) = Client::connect(vec![context.home.target(TEMPORARY_SOCKET)]).await {
             if purpose == Purpose::Answer {
                 return work(&mut client).await;
             }
@@ -96,19 +119,19 @@ pub async fn with_client_by<T>(
                 .because("another gantry command still has the state folder; end it, or use `gantry up`"));
         }
     };
-    let target = parts.target.clone();
+    let target = stack.target.clone();
     let with_own = async {
         let mut client = Client { is_own: true, ..Client::connect(vec![target]).await? };
         if purpose == Purpose::Work {
             // Whoever starts work by hand may just have paid the bill, and a try costs nothing.
-            providers::resume(&client, None).await?;
+            client.resume_accounts(None).await?;
         }
         work(&mut client).await
     };
     let result = tokio::select! {
         result = with_own => result,
-        Err(failure) = parts.ended() => Err(failure),
+        Err(failure) = stack.ended() => Err(failure),
     };
-    parts.stop().await;
+    stack.stop().await;
     result
 }

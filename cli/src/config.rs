@@ -8,13 +8,37 @@ use gantry_coordinator::repo::Objects;
 use gantry_proto::Target;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
 
-use crate::args::{Format, Global};
 use crate::failure::{Exit, Result};
 use crate::home::Home;
+use crate::output::Format;
 
 /// Past every limit on a file that Gantry reads, so that the limit's own message is the one shown.
 const MAX_FILE_BYTES: u64 = 3 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Global {
+    /// With json, one document on standard output and progress on standard error
+    #[arg(long, global = true, value_enum, default_value_t)]
+    pub format: Format,
+    /// The state folder [default: ~/.local/state/gantry]
+    #[arg(long, global = true, env = "GANTRY_HOME", value_name = "DIR")]
+    pub home: Option<PathBuf>,
+    /// The operator's configuration [default: config.yaml in the state folder]
+    #[arg(long, global = true, env = "GANTRY_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Coordinators to use, separated by commas; the token comes from GANTRY_TOKEN
+    #[arg(long, global = true, env = "GANTRY_URL", value_delimiter = ',')]
+    pub url: Vec<String>,
+    /// The certificate of the authority behind the coordinators' own [default: the system's authorities]
+    #[arg(long, global = true, env = "GANTRY_CA", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// error, warn, info, debug or trace
+    #[arg(long, global = true, env = "GANTRY_LOG", value_name = "LEVEL")]
+    pub log: Option<LevelFilter>,
+}
 
 /// Gantry's configuration. A coordinator reads one section and a worker the other.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -35,8 +59,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn load(global: &Global) -> Result<Self> {
-        let home = Home::new(global.home.as_deref())?;
+    pub fn load(global: &Global, home: Home) -> Result<Self> {
         let usual = || document::find(&["config.yaml", "config.yml"], |name| home.path(name).exists());
         let file = match &global.config {
             Some(file) => Some(file.clone()),
@@ -93,12 +116,9 @@ pub fn repository_root(path: &Path) -> Result<PathBuf> {
 /// `--repo` as a coordinator needs it: a path becomes its repository's top, and anything else passes as it is.
 pub fn repository_name(given: Option<&str>) -> Result<String> {
     match given {
-        None => match repository_root(&std::env::current_dir()?) {
-            Ok(root) => Ok(root.to_string_lossy().into_owned()),
-            Err(failure) => {
-                Err(failure.exit.because(format!("{}, or name one with --repo", failure.message)))
-            }
-        },
+        None => repository_root(&std::env::current_dir()?)
+            .map(|root| root.to_string_lossy().into_owned())
+            .map_err(|failure| failure.exit.because(format!("{}, or name one with --repo", failure.message))),
         Some(name) if Path::new(name).exists() => {
             let root = repository_root(Path::new(name)).or_else(|_| Path::new(name).canonicalize())?;
             Ok(root.to_string_lossy().into_owned())

@@ -1,8 +1,10 @@
 //! Follows an item, across restarts of the coordinator: live on a terminal, and in plain lines elsewhere.
 
+use std::cell::Cell;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, RetryableWithContext};
 use futures::future::OptionFuture;
 use gantry_proto::v1::watch_response::Update;
 use gantry_proto::v1::{self, Item, ItemRequest, State, WatchRequest};
@@ -10,13 +12,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
-use crate::args::{Format, Until, Wait};
 use crate::client::Client;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, note, printable};
+use crate::output::{self, Format, note, printable};
+use crate::view;
+use crate::wait::{Until, Wait};
 
 /// How long a coordinator may stay away before following gives up. The item goes on regardless.
-const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_OUTAGE: Duration = Duration::from_secs(120);
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 
 /// Off a terminal, a wait that lasts this long is worth a line.
 const NOTICEABLE: Duration = Duration::from_secs(3);
@@ -28,34 +32,39 @@ pub enum Start {
 }
 
 /// Passes on each update until the item gets as far as `until`.
-pub async fn watch(
-    client: &mut Client,
+pub async fn watch<'a, F: FnMut(Update)>(
+    client: &'a mut Client,
     id: &str,
     until: v1::Until,
-    mut on: impl FnMut(Update),
+    on: F,
 ) -> Result<()> {
-    let (mut skip, mut heard) = (0, None);
-    loop {
-        let attempt = async {
-            let request = WatchRequest { id: id.to_owned(), skip, until: until.into() };
-            let mut updates = client.operator.watch(request).await?.into_inner();
-            while let Some(message) = updates.message().await.inspect_err(|_| heard = Some(Instant::now()))? {
-                skip += u32::from(matches!(message.update, Some(Update::Entry(_))));
-                message.update.map(&mut on);
-            }
-            Ok::<_, tonic::Status>(())
-        };
-        match attempt.await.map_err(Failure::from) {
-            Err(failure)
-                if failure.exit == Exit::Unreachable
-                    && heard.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
-            {
-                sleep(Duration::from_millis(200)).await;
+    let entries_seen = &Cell::new(0);
+    let outage_began = &Cell::new(None);
+    let attempt = |(client, mut on): (&'a mut Client, F)| async move {
+        let stream = async {
+            if outage_began.get().is_some() {
                 client.reconnect().await;
             }
-            ended => return ended,
-        }
-    }
+            let request = WatchRequest { id: id.to_owned(), skip: entries_seen.get(), until: until.into() };
+            let mut updates = client.operator.watch(request).await?.into_inner();
+            let broke = |_: &_| outage_began.set(Some(Instant::now()));
+            while let Some(message) = updates.message().await.inspect_err(broke)? {
+                entries_seen
+                    .update(|seen| seen + u32::from(matches!(message.update, Some(Update::Entry(_)))));
+                message.update.map(&mut on);
+            }
+            Ok(())
+        };
+        let ended = stream.await;
+        ((client, on), ended)
+    };
+    let may_pass = |failure: &Failure| {
+        let began = outage_began.get().unwrap_or_else(Instant::now);
+        outage_began.set(Some(began));
+        failure.exit == Exit::Unreachable && began.elapsed() < MAX_OUTAGE
+    };
+    let delays = ConstantBuilder::new().with_delay(RECONNECT_DELAY).without_max_times();
+    attempt.retry(delays).context((client, on)).when(may_pass).await.1
 }
 
 /// Completes at Ctrl-C, SIGTERM or the terminal's closing, which from now on no longer end the process.
@@ -71,7 +80,7 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// As under `nohup`, which listening for the signal would undo.
+/// Whether SIGHUP is ignored, as under `nohup`. Listening for it would undo that.
 fn ignores_hang_ups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =
@@ -79,22 +88,8 @@ fn ignores_hang_ups() -> bool {
     ignored.is_some_and(|signals| signals & 1 << (SignalKind::hangup().as_raw_value() - 1) != 0)
 }
 
-impl Wait {
-    /// `before` completes "timed out before".
-    pub async fn limit<T>(self, before: &str, work: impl Future<Output = T>) -> Result<T> {
-        tokio::select! {
-            done = work => Ok(done),
-            () = self.run_out() => Err(Exit::TimedOut.because(format!("timed out before {before}"))),
-        }
-    }
-
-    pub async fn run_out(self) {
-        sleep(self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now())).await
-    }
-}
-
 /// Follows an item to its end, prints it, and gives the exit code of `gantry run`.
-pub async fn settle(
+pub async fn follow(
     client: &mut Client,
     mut item: Item,
     start: Start,
@@ -134,7 +129,7 @@ pub async fn settle(
             "the model account has no credit; add some, then run `gantry providers resume` and `gantry items wait {id}`"
         ));
     } else if cut_short.is_some() {
-        // Left open, it would start up unasked under the next `gantry up`.
+        // An item that was left open would start up unasked under the next `gantry up`.
         if client.is_own && start == Start::Submitted && matches!(item.state(), State::Ready | State::Running)
         {
             item = client.operator.cancel(ItemRequest { id }).await.map_or(item, tonic::Response::into_inner);
@@ -144,7 +139,7 @@ pub async fn settle(
             ));
         }
     }
-    output::item(&item, format);
+    view::item(&item, format);
     Ok(cut_short.unwrap_or(match item.state() {
         State::Proposed | State::InReview | State::Done => Exit::Success,
         State::Ignored => Exit::StartRefused,

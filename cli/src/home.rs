@@ -14,10 +14,16 @@ use crate::failure::{Exit, Result};
 /// The socket of `gantry up` and `gantry coordinator`.
 pub const STANDING_SOCKET: &str = "gantry.sock";
 
-/// The socket of parts that one command started for itself, and that will not outlive it.
-pub const PASSING_SOCKET: &str = "run.sock";
+/// The socket of a coordinator that one command started for itself, and that stops with that command.
+pub const TEMPORARY_SOCKET: &str = "run.sock";
 
-const LONGEST_SOCKET_PATH: usize = 107;
+const MAX_SOCKET_PATH: usize = 107;
+
+/// With less free space than this, a disk counts as full.
+const MIN_FREE_BYTES: u64 = 1 << 20;
+
+pub const OWNER_ONLY: u32 = 0o600;
+pub const WORLD_READABLE: u32 = 0o644;
 
 #[derive(Clone)]
 pub struct Home {
@@ -29,13 +35,9 @@ pub struct Home {
 impl Home {
     pub fn new(given: Option<&Path>) -> Result<Self> {
         let state = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let default = state
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-            .map(|state| state.join("gantry"));
-        let path = given
-            .map(Path::to_owned)
-            .or(default)
-            .ok_or_else(|| Exit::Invalid.because("there is no home folder; set GANTRY_HOME"))?;
+        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let path = given.map(Path::to_owned).or(state.map(|state| state.join("gantry")));
+        let path = path.ok_or_else(|| Exit::Invalid.because("there is no home folder; set GANTRY_HOME"))?;
         Ok(Self { path: std::path::absolute(path)?, descriptor: OnceLock::new() })
     }
 
@@ -43,20 +45,19 @@ impl Home {
         self.path.join(name)
     }
 
-    pub fn lack_of_room(&self) -> Option<String> {
+    pub fn full_disk(&self) -> Option<String> {
         let disk = rustix::fs::statvfs(&self.path).ok()?;
-        let is_full = disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20;
+        let is_full = disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES;
         is_full.then(|| format!("the disk that holds {} is full; make room", self.path.display()))
     }
 
-    /// Creates a folder in it that only this user can enter.
+    /// Creates a subfolder that only this user can enter.
     pub fn private(&self, name: &str) -> Result<PathBuf> {
         let path = self.path(name);
         DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| {
-            Exit::Invalid.because(format!(
-                "cannot create {} ({error}); set GANTRY_HOME to a folder of yours",
-                path.display()
-            ))
+            let path = path.display();
+            Exit::Invalid
+                .because(format!("cannot create {path} ({error}); set GANTRY_HOME to a folder of yours"))
         })?;
         Ok(path)
     }
@@ -64,7 +65,7 @@ impl Home {
     /// A path to a socket that fits a socket address, however long the folder's own path is.
     pub fn socket(&self, name: &str) -> PathBuf {
         let path = self.path(name);
-        if path.as_os_str().len() > LONGEST_SOCKET_PATH
+        if path.as_os_str().len() > MAX_SOCKET_PATH
             && let Ok(folder) = File::open(&self.path)
         {
             let descriptor = self.descriptor.get_or_init(|| folder.into_raw_fd());

@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use crate::client::Client;
 use crate::config::read_text;
 use crate::failure::{Exit, Result};
-use crate::home::write_whole;
+use crate::home::{OWNER_ONLY, write_whole};
 
 /// A join token carries the authority's certificate, so the first call is already verified.
-pub struct Invitation {
+pub struct JoinToken {
     pub secret: String,
     pub authority: Option<String>,
 }
 
-impl Invitation {
+impl JoinToken {
     pub fn encode(&self) -> String {
         format!("{}.{}.join", self.secret, BASE64.encode(self.authority.as_deref().unwrap_or_default()))
     }
@@ -32,12 +32,12 @@ impl Invitation {
     }
 }
 
-pub fn invitation(file: Option<&Path>) -> Result<Option<Invitation>> {
+pub fn token(file: Option<&Path>) -> Result<Option<JoinToken>> {
     let text = file.map(read_text).transpose()?.or_else(|| std::env::var("GANTRY_JOIN_TOKEN").ok());
     let damaged =
         || Exit::Invalid.because("that is no join token; copy all that `gantry workers invite` printed");
     text.filter(|text| !text.trim().is_empty())
-        .map(|text| Invitation::decode(&text).ok_or_else(damaged))
+        .map(|text| JoinToken::decode(&text).ok_or_else(damaged))
         .transpose()
 }
 
@@ -52,11 +52,11 @@ struct Identity {
 /// The targets with the worker's own token, if it has one. It joins first if the invitation is new.
 pub async fn identify(
     targets: Vec<Target>,
-    invitation: Option<Invitation>,
+    invitation: Option<JoinToken>,
     worker: &str,
     state: &Path,
 ) -> Result<Vec<Target>> {
-    let holding = |token: &str, authority: &Option<String>| {
+    let with_token = |token: &str, authority: &Option<String>| {
         let with = |target: &Target| Target {
             url: target.url.clone(),
             token: Some(token.into()),
@@ -66,19 +66,19 @@ pub async fn identify(
     };
     let read = |file: &Path| serde_json::from_slice::<Identity>(&std::fs::read(file).ok()?).ok();
     let (joined, joining) = (state.join("joined.json"), state.join("joining.json"));
-    if let Some(Invitation { secret, authority }) = invitation {
+    if let Some(JoinToken { secret, authority }) = invitation {
         let invitation = ids::digest(&secret);
         let from_it = |file| read(file).filter(|identity| identity.invitation == invitation);
         if from_it(&joined).is_none() {
-            // The token is on disk before it is sent for, so a lost answer costs nothing.
+            // The worker's token is saved before the call that registers it, so a lost answer costs nothing.
             let token = from_it(&joining).map_or_else(|| format!("gantry_{}", ids::token()), |it| it.token);
             let request = JoinRequest { worker: worker.into(), token_digest: ids::digest(&token) };
-            let targets = holding(&secret, &authority);
+            let targets = with_token(&secret, &authority);
             let identity = serde_json::json!(Identity { token, authority, invitation });
-            write_whole(&joining, &identity.to_string(), 0o600)?;
+            write_whole(&joining, &identity.to_string(), OWNER_ONLY)?;
             JoiningClient::new(Client::connect(targets).await?.connection).join(request).await?;
             std::fs::rename(&joining, &joined)?;
         }
     }
-    Ok(read(&joined).map_or_else(|| targets.clone(), |it| holding(&it.token, &it.authority)))
+    Ok(read(&joined).map_or_else(|| targets.clone(), |it| with_token(&it.token, &it.authority)))
 }

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
 
 use crate::failure::{Exit, Result};
 use crate::home::Home;
@@ -16,6 +17,8 @@ pub const MISSING: &str = "redis-server is not on PATH; install it (`apt-get ins
 pub struct PrivateRedis {
     pub url: String,
     server: Child,
+    /// Reads the server's log, so that a full pipe never blocks the server.
+    _log_reader: JoinSet<std::io::Result<u64>>,
 }
 
 pub fn program() -> Option<std::path::PathBuf> {
@@ -47,20 +50,16 @@ impl PrivateRedis {
         let mut server = command
             .spawn()
             .map_err(|error| Exit::Unreachable.because(format!("cannot start redis-server: {error}")))?;
-        let mut log = BufReader::new(
-            server.stdout.take().ok_or_else(|| Exit::Unreachable.because("redis-server has no output"))?,
-        )
-        .lines();
+        let log =
+            server.stdout.take().ok_or_else(|| Exit::Unreachable.because("redis-server has no output"))?;
+        let mut log = BufReader::new(log).lines();
         let mut last_words = String::new();
         while let Some(line) = log.next_line().await? {
             if line.to_lowercase().contains("ready to accept connections") {
-                tokio::spawn(
-                    async move { tokio::io::copy(&mut log.into_inner(), &mut tokio::io::sink()).await },
-                );
-                return Ok(Self {
-                    url: format!("unix://{}", home.socket("redis/redis.sock").display()),
-                    server,
-                });
+                let mut reader = JoinSet::new();
+                reader.spawn(async move { tokio::io::copy(log.get_mut(), &mut tokio::io::sink()).await });
+                let url = format!("unix://{}", home.socket("redis/redis.sock").display());
+                return Ok(Self { url, server, _log_reader: reader });
             }
             last_words = line;
         }

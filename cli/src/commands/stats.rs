@@ -7,12 +7,11 @@ use gantry_proto::v1::stats::{Figures, Row};
 use gantry_proto::v1::{self, Grouping, StatsRequest};
 use serde_json::{Value, json};
 
-use crate::args::Format;
 use crate::client::with_client;
 use crate::config::{Context, repository_name};
 use crate::failure::{Exit, Result};
-use crate::output::{self, enum_name, headline};
-use crate::parts::Purpose;
+use crate::output::{self, Format, enum_name, headline};
+use crate::stack::Purpose;
 
 #[derive(clap::Args)]
 pub struct Stats {
@@ -94,15 +93,13 @@ fn print(stats: &v1::Stats, by: Grouping) {
     let by = enum_name(by.as_str_name()).to_uppercase();
     let header =
         [&*by, "ITEMS", "PROPOSED", "MERGED", "A DAY", "YIELD", "COST", "PER MERGED", "TURNS", "TO PROPOSAL"];
-    let mut rows = vec![header.map(String::from)];
-    rows.extend(stats.groups.iter().map(|group| cells(&group.name, group.figures.unwrap_or_default())));
-    rows.extend((stats.groups.len() > 1).then(|| cells("all", stats.total.unwrap_or_default())));
-    output::table(&rows);
+    let groups = stats.groups.iter().map(|group| cells(&group.name, group.figures.unwrap_or_default()));
+    let total = (stats.groups.len() > 1).then(|| cells("all", stats.total.unwrap_or_default()));
+    output::table(header, groups.chain(total));
     if !stats.failures.is_empty() {
-        let mut rows = vec![["TIMES", "FAILURE"].map(String::from)];
-        rows.extend(stats.failures.iter().map(|it| [it.count.to_string(), headline(&it.signature, 200)]));
+        let rows = stats.failures.iter().map(|it| [it.count.to_string(), headline(&it.signature, 200)]);
         output::line("");
-        output::table(&rows);
+        output::table(["TIMES", "FAILURE"], rows);
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use gantry_proto::Connection;
 use gantry_proto::v1::shadow_client::ShadowClient;
 use gantry_proto::v1::{
-    Grade, GradeRequest, ItemRequest, ShadowRun, ShadowRunRequest, StartShadowRequest, Until,
+    Grade, GradeRequest, ItemRequest, Pair, ShadowRun, ShadowRunRequest, StartShadowRequest, Until,
 };
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 
@@ -16,7 +16,7 @@ use crate::config::{Context, read_text, repository_name};
 use crate::failure::{Exit, Result};
 use crate::follow::{interruption, watch};
 use crate::output::{self, enum_name, headline};
-use crate::parts::Purpose;
+use crate::stack::Purpose;
 
 #[derive(clap::Subcommand)]
 pub enum Shadow {
@@ -24,7 +24,7 @@ pub enum Shadow {
     #[command(
         after_help = "Examples:\n  gantry shadow run --repo acme/shop --lane fix --ticket 41\n  gantry shadow run --latest-commits --limit 20"
     )]
-    Run(Box<Run>),
+    Run(Box<RunArgs>),
     /// Report a run's yield and cost, or compare two runs on the tickets that both tried
     #[command(after_help = "Example:\n  gantry shadow report RUN OTHER_RUN")]
     Report {
@@ -38,7 +38,7 @@ pub enum Shadow {
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Run {
+pub struct RunArgs {
     /// The repository [default: the one that you are in]
     #[arg(long, value_name = "NAME_PATH_OR_URL")]
     repo: Option<String>,
@@ -90,14 +90,12 @@ fn service(client: &Client) -> ShadowClient<Connection> {
     ShadowClient::new(client.connection.clone())
 }
 
-async fn start(client: &mut Client, run: Run) -> Result<String> {
-    let Run { repo, lane, lanes, tickets, commits, latest_commits, limit, days, detach } = run;
-    let (repository, lanes_yaml) =
-        (repository_name(repo.as_deref())?, lanes.as_deref().map(read_text).transpose()?.unwrap_or_default());
+async fn start(client: &mut Client, run: RunArgs) -> Result<String> {
+    let RunArgs { repo, lane, lanes, tickets, commits, latest_commits, limit, days, detach } = run;
     let request = StartShadowRequest {
-        repository,
+        repository: repository_name(repo.as_deref())?,
         lane: lane.unwrap_or_default(),
-        lanes_yaml,
+        lanes_yaml: lanes.as_deref().map(read_text).transpose()?.unwrap_or_default(),
         tickets,
         commits,
         latest_commits,
@@ -110,7 +108,7 @@ async fn start(client: &mut Client, run: Run) -> Result<String> {
     if detach && !client.is_own {
         return Ok(id);
     }
-    let follow = async {
+    let attempts_done = async {
         for (attempt, number) in attempts.iter().zip(1..) {
             watch(client, &attempt.item, Until::Done, drop).await?;
             output::note(format!("  {number} of {} tried: {}", attempts.len(), headline(&attempt.title, 70)));
@@ -118,11 +116,11 @@ async fn start(client: &mut Client, run: Run) -> Result<String> {
         Ok(())
     };
     tokio::select! {
-        followed = follow => return followed.map(|()| id),
+        followed = attempts_done => return followed.map(|()| id),
         () = interrupted => {}
     }
     let mut what = "the attempts go on";
-    // Left open, they would start up unasked in the middle of the next command.
+    // Attempts that were left open would start up unasked in the middle of the next command.
     if client.is_own {
         what = "the unfinished attempts are cancelled";
         for attempt in attempts.into_iter().rev() {
@@ -139,11 +137,10 @@ async fn grade(mut service: ShadowClient<Connection>, run: &str) -> Result<()> {
             Err(status) if status.code() == tonic::Code::NotFound => return Ok(()),
             pair => pair?.into_inner(),
         };
+        let Pair { ticket, patch_a, patch_b, .. } = &pair;
         output::note(format!(
-            "\n== Ticket\n{}\n\n== Patch A\n{}\n== Patch B\n{}",
-            pair.ticket.trim_end(),
-            pair.patch_a,
-            pair.patch_b
+            "\n== Ticket\n{}\n\n== Patch A\n{patch_a}\n== Patch B\n{patch_b}",
+            ticket.trim_end()
         ));
         let Some(a) = ask(&mut answers, "A").await? else { return Ok(()) };
         let Some(b) = ask(&mut answers, "B").await? else { return Ok(()) };
@@ -159,9 +156,8 @@ async fn ask(answers: &mut Lines<BufReader<Stdin>>, patch: &str) -> Result<Optio
         let choices: Vec<_> = grades().map(|grade| format!("{} {}", grade as i32, name(grade))).collect();
         output::note(format!("Patch {patch} is: {}?", choices.join(", ")));
         let Some(answer) = answers.next_line().await? else { return Ok(None) };
-        if let Some(grade) = grades()
-            .find(|grade| [name(*grade), (*grade as i32).to_string()].contains(&answer.trim().to_owned()))
-        {
+        let answer = answer.trim();
+        if let Some(grade) = grades().find(|it| answer == name(*it) || answer == (*it as i32).to_string()) {
             return Ok(Some(grade));
         }
     }

@@ -1,23 +1,46 @@
 //! The commands that run until they are told to stop.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
 use gantry_coordinator::{Coordinator, Host};
 use gantry_worker::Worker;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use crate::args::{self, Listen};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
 use crate::home::STANDING_SOCKET;
 use crate::join;
 use crate::output::note;
-use crate::parts::{LOCK_RETRY, Parts, Purpose, RunningWorker, try_lock};
+use crate::stack::{LOCK_RETRY, LocalStack, Purpose, RunningWorker, WorkerHandle, try_lock};
 
 /// Long enough for the Redis of a killed `gantry up` to let go of the state folder.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Listen {
+    /// Also serve on this TCP address, to callers that send the token
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// The Redis to keep state in
+    #[arg(long, env = "GANTRY_REDIS_URL", value_name = "URL", hide_env_values = true)]
+    redis: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    /// How many jobs run at once
+    #[arg(long)]
+    slots: Option<std::num::NonZero<u32>>,
+    /// A name that lanes can require of a worker
+    #[arg(long = "label", value_name = "LABEL")]
+    labels: Vec<String>,
+    /// A file with a token from `gantry workers invite`, or - for standard input [default: $GANTRY_JOIN_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    join: Option<PathBuf>,
+}
 
 pub async fn up(mut context: Context, listen: Listen) -> Result<Exit> {
     listen.apply(&mut context);
@@ -29,17 +52,15 @@ pub async fn up(mut context: Context, listen: Listen) -> Result<Exit> {
             }
         }
     };
-    let in_use = format!(
-        "Gantry already runs in {}; stop it, or set another GANTRY_HOME",
-        context.home.path("").display()
-    );
+    let home = context.home.path("");
+    let in_use = format!("Gantry already runs in {}; stop it, or set another GANTRY_HOME", home.display());
     let lock =
-        tokio::time::timeout(LOCK_PATIENCE, locked).await.map_err(|_| Exit::Invalid.because(in_use))??;
-    let mut parts = Parts::start(&context, Purpose::Serve, lock).await?;
-    let ready = ready_line(&context, &parts.coordinator);
-    let tokens = parts.worker.as_ref().map(|worker| (worker.welcomed.clone(), worker.drain.clone()));
-    let ended = until_stopped(parts.ended(), tokens, &ready).await;
-    parts.stop().await;
+        tokio::time::timeout(MAX_LOCK_WAIT, locked).await.map_err(|_| Exit::Invalid.because(in_use))??;
+    let mut stack = LocalStack::start(&context, Purpose::Serve, lock).await?;
+    let ready = ready_line(&context, &stack.coordinator);
+    let worker = stack.worker.as_ref().map(|worker| worker.handle.clone());
+    let ended = until_stopped(stack.ended(), worker, &ready).await;
+    stack.stop().await;
     ended
 }
 
@@ -57,13 +78,13 @@ pub async fn coordinator(mut context: Context, listen: Listen) -> Result<Exit> {
     until_stopped(std::future::pending(), None, &ready_line(&context, &coordinator)).await
 }
 
-pub async fn worker(context: Context, arguments: args::Worker) -> Result<Exit> {
+pub async fn worker(context: Context, arguments: WorkerArgs) -> Result<Exit> {
     let mut settings = context.config.worker;
     settings.secrets = context.config.coordinator.secrets();
     settings.slots = arguments.slots.unwrap_or(settings.slots);
     settings.labels.extend(arguments.labels);
     let state = context.home.private("worker")?;
-    let invitation = join::invitation(arguments.join.as_deref())?;
+    let invitation = join::token(arguments.join.as_deref())?;
     if invitation.is_some() && context.targets.is_empty() {
         return Err(Exit::Invalid.because("a join token names no coordinator; set GANTRY_URL, or give --url"));
     }
@@ -73,8 +94,8 @@ pub async fn worker(context: Context, arguments: args::Worker) -> Result<Exit> {
         named => join::identify(named, invitation, worker.name(), &state).await?,
     };
     let mut worker = RunningWorker::start(worker, targets);
-    let tokens = (worker.welcomed.clone(), worker.drain.clone());
-    let ended = until_stopped(worker.ended(), Some(tokens), "gantry: the worker is ready").await;
+    let handle = worker.handle.clone();
+    let ended = until_stopped(worker.ended(), Some(handle), "gantry: the worker is ready").await;
     worker.stop().await;
     ended
 }
@@ -97,17 +118,17 @@ fn ready_line(context: &Context, coordinator: &Coordinator) -> String {
 /// The first SIGTERM drains the worker. A second one, or Ctrl-C, stops at once, and so does a lone coordinator.
 async fn until_stopped(
     ended: impl Future<Output = Result<()>>,
-    worker: Option<(CancellationToken, CancellationToken)>,
+    worker: Option<WorkerHandle>,
     ready_line: &str,
 ) -> Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (welcomed, drain) = worker.unzip();
-    let ready = || OptionFuture::from(welcomed.as_ref().map(CancellationToken::cancelled));
+    let (welcomed, drain) = worker.map(|worker| (worker.welcomed, worker.drain)).unzip();
+    let mut ready = OptionFuture::from(welcomed);
     let (mut ended, mut announced) = (std::pin::pin!(ended), false);
     loop {
         tokio::select! {
             ended = &mut ended => return ended.map(|()| Exit::Success),
-            _ = ready(), if !announced => {
+            _ = &mut ready, if !announced => {
                 announced = true;
                 note(ready_line);
             }

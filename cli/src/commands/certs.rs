@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::config::read_text;
 use crate::failure::{Exit, Failure, Result};
-use crate::home::write_whole;
+use crate::home::{OWNER_ONLY, WORLD_READABLE, write_whole};
 use crate::output;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -59,14 +59,14 @@ fn is_ours(certificate: &str, key: &KeyPair) -> bool {
     })
 }
 
-pub fn make(Certs { hosts, dir, days }: &Certs) -> Result<Exit> {
+pub fn execute(Certs { hosts, dir, days }: &Certs) -> Result<Exit> {
     let mut authority = parameters(AUTHORITY, &[], AUTHORITY_DAYS)?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     if !dir.join("ca.pem").exists() {
         let key = KeyPair::generate()?;
-        write_whole(&dir.join("ca.key"), &key.serialize_pem(), 0o600)?;
-        write_whole(&dir.join("ca.pem"), &authority.self_signed(&key)?.pem(), 0o644)?;
+        write_whole(&dir.join("ca.key"), &key.serialize_pem(), OWNER_ONLY)?;
+        write_whole(&dir.join("ca.pem"), &authority.self_signed(&key)?.pem(), WORLD_READABLE)?;
     }
     let key = KeyPair::from_pem(&read_text(&dir.join("ca.key"))?)?;
     if !is_ours(&read_text(&dir.join("ca.pem"))?, &key) {
@@ -79,8 +79,8 @@ pub fn make(Certs { hosts, dir, days }: &Certs) -> Result<Exit> {
     let (mut server, key) = (parameters("Gantry server", hosts, *days)?, KeyPair::generate()?);
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     server.use_authority_key_identifier_extension = true;
-    write_whole(&dir.join("server.key"), &key.serialize_pem(), 0o600)?;
-    write_whole(&dir.join("server.pem"), &server.signed_by(&key, &issuer)?.pem(), 0o644)?;
+    write_whole(&dir.join("server.key"), &key.serialize_pem(), OWNER_ONLY)?;
+    write_whole(&dir.join("server.pem"), &server.signed_by(&key, &issuer)?.pem(), WORLD_READABLE)?;
 
     let dir = std::path::absolute(dir)?;
     let [certificate, key, ca] = ["server.pem", "server.key", "ca.pem"].map(|name| dir.join(name));

@@ -4,13 +4,14 @@ use gantry_proto::v1::landing_client::LandingClient;
 use gantry_proto::v1::{ApproveRequest, LandingPlan, PlanRequest};
 use serde_json::json;
 
-use crate::args::{Format, Wait};
 use crate::client::with_client;
 use crate::config::Context;
 use crate::failure::{Exit, Result};
-use crate::follow::{Start, settle};
-use crate::output::{self, headline};
-use crate::parts::Purpose;
+use crate::follow::{Start, follow};
+use crate::output::{self, Format, headline};
+use crate::stack::Purpose;
+use crate::view;
+use crate::wait::Wait;
 
 #[derive(clap::Subcommand)]
 pub enum Land {
@@ -38,16 +39,16 @@ pub async fn execute(context: Context, command: Land) -> Result<Exit> {
     with_client(&context, purpose, async |client| {
         let mut landing = LandingClient::new(client.connection.clone());
         match command {
-            Land::Plan { repository, pull_requests } => print(
-                landing.plan(PlanRequest { repository, pull_requests }).await?.get_ref(),
-                context.format,
-            ),
+            Land::Plan { repository, pull_requests } => {
+                let plan = landing.plan(PlanRequest { repository, pull_requests }).await?;
+                print(plan.get_ref(), context.format);
+            }
             Land::Approve { plan, detach } => {
                 let train = landing.approve(ApproveRequest { plan }).await?.into_inner();
                 if !detach || client.is_own {
-                    return settle(client, train, Start::Submitted, Wait::default(), context.format).await;
+                    return follow(client, train, Start::Submitted, Wait::default(), context.format).await;
                 }
-                output::item(&train, context.format);
+                view::item(&train, context.format);
             }
         }
         Ok(Exit::Success)
@@ -58,14 +59,14 @@ pub async fn execute(context: Context, command: Land) -> Result<Exit> {
 fn print(plan: &LandingPlan, format: Format) {
     let id = Some(&plan.id).filter(|id| !id.is_empty());
     if format == Format::Json {
-        let batch = plan.batch.iter().map(|car| json!({ "pull_request": car.pull_request, "head": car.head, "title": car.title, "held": car.held }));
+        let batch = plan.batch.iter().map(|pull| json!({ "pull_request": pull.pull_request, "head": pull.head, "title": pull.title, "held": pull.held }));
         return output::json(
             &json!({ "id": id, "batch": batch.collect::<Vec<_>>(), "left_out": plan.left_out }),
         );
     }
-    for car in &plan.batch {
-        output::line(format!("#{:<5} {:.12}  {}", car.pull_request, car.head, headline(&car.title, 70)));
-        car.held.iter().for_each(|why| output::line(format!("       held: {why}")));
+    for pull in &plan.batch {
+        output::line(format!("#{:<5} {:.12}  {}", pull.pull_request, pull.head, headline(&pull.title, 70)));
+        pull.held.iter().for_each(|why| output::line(format!("       held: {why}")));
     }
     plan.left_out.iter().for_each(|why| output::line(format!("left out {why}")));
     output::line(id.map_or("There is nothing to land.".into(), |id| {

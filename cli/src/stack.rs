@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::time::Duration;
 
-use futures::future::{FutureExt, LocalBoxFuture};
+use futures::future::{BoxFuture, FutureExt, LocalBoxFuture, Shared};
 use gantry_coordinator::{Coordinator, Host};
 use gantry_proto::Target;
 use gantry_worker::{RunError, Worker};
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Context};
 use crate::failure::{Exit, Failure, Result};
-use crate::home::{Home, PASSING_SOCKET, STANDING_SOCKET};
+use crate::home::{Home, STANDING_SOCKET, TEMPORARY_SOCKET};
 use crate::redis::PrivateRedis;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum Purpose {
     Answer,
 }
 
-pub struct Parts {
+pub struct LocalStack {
     pub target: Target,
     pub coordinator: Coordinator,
     pub worker: Option<RunningWorker>,
@@ -32,7 +32,7 @@ pub struct Parts {
     _lock: File,
 }
 
-/// The right to start parts in a state folder, unless another process has it.
+/// Locks the state folder for a [`LocalStack`], unless another process has locked it.
 pub fn try_lock(home: &Home) -> Result<Option<File>> {
     let lock = File::create(home.private("")?.join("parts.lock"))?;
     Ok(lock.try_lock().is_ok().then_some(lock))
@@ -41,7 +41,7 @@ pub fn try_lock(home: &Home) -> Result<Option<File>> {
 /// How often to look whether another process has let go of the state folder.
 pub const LOCK_RETRY: Duration = Duration::from_millis(25);
 
-impl Parts {
+impl LocalStack {
     pub async fn start(context: &Context, purpose: Purpose, lock: File) -> Result<Self> {
         let Config { mut coordinator, mut worker } = context.config.clone();
         let home = &context.home;
@@ -64,7 +64,7 @@ impl Parts {
         };
         let (worker, redis) = tokio::try_join!(start_worker, start_redis)?;
 
-        let socket = if purpose == Purpose::Serve { STANDING_SOCKET } else { PASSING_SOCKET };
+        let socket = if purpose == Purpose::Serve { STANDING_SOCKET } else { TEMPORARY_SOCKET };
         let host = Host {
             state_dir: home.private("coordinator")?,
             socket: home.socket(socket),
@@ -79,7 +79,7 @@ impl Parts {
         Ok(Self { target, coordinator, worker, redis, _lock: lock })
     }
 
-    /// Completes when the worker has drained, or with the reason why the parts cannot go on.
+    /// Completes when the worker has drained, or with the reason why the stack cannot go on.
     pub async fn ended(&mut self) -> Result<()> {
         let worker = async { Some(self.worker.as_mut()?.ended().await) };
         let redis = futures::future::OptionFuture::from(self.redis.as_mut().map(PrivateRedis::exited));
@@ -101,11 +101,16 @@ impl Parts {
     }
 }
 
-pub struct RunningWorker {
-    /// Cancelled once a coordinator has welcomed the worker.
-    pub welcomed: CancellationToken,
+#[derive(Clone)]
+pub struct WorkerHandle {
+    /// Completes once a coordinator has welcomed the worker.
+    pub welcomed: Shared<BoxFuture<'static, ()>>,
     /// Cancel it to have the worker finish its jobs and take no more.
     pub drain: CancellationToken,
+}
+
+pub struct RunningWorker {
+    pub handle: WorkerHandle,
     stop: CancellationToken,
     /// The worker runs while `ended` is awaited.
     run: Option<LocalBoxFuture<'static, Result<(), RunError>>>,
@@ -116,19 +121,11 @@ const STOP_DEADLINE: Duration = Duration::from_secs(20);
 
 impl RunningWorker {
     pub fn start(worker: Worker, targets: Vec<Target>) -> Self {
-        let (welcomed, drain, stop) =
-            (CancellationToken::new(), CancellationToken::new(), CancellationToken::new());
-        let (greeting, greeted) = (worker.welcomed(), welcomed.clone());
-        tokio::spawn(async move {
-            greeting.await;
-            greeted.cancel();
-        });
-        Self {
-            run: Some(worker.run(targets, drain.clone(), stop.clone()).boxed_local()),
-            welcomed,
-            drain,
-            stop,
-        }
+        let handle =
+            WorkerHandle { welcomed: worker.welcomed().boxed().shared(), drain: CancellationToken::new() };
+        let stop = CancellationToken::new();
+        let run = worker.run(targets, handle.drain.clone(), stop.clone()).boxed_local();
+        Self { handle, stop, run: Some(run) }
     }
 
     pub async fn ended(&mut self) -> Result<()> {
@@ -140,6 +137,10 @@ impl RunningWorker {
 
     pub async fn stop(mut self) {
         self.stop.cancel();
-        let _ = tokio::time::timeout(STOP_DEADLINE, self.ended()).await;
+        match tokio::time::timeout(STOP_DEADLINE, self.ended()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(failure)) => tracing::info!("the worker failed as it stopped: {}", failure.message),
+            Err(_) => tracing::info!("the worker did not stop in time"),
+        }
     }
 }

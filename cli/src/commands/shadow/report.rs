@@ -7,8 +7,7 @@ use gantry_proto::v1::shadow_run::Attempt;
 use gantry_proto::v1::{Grade, ShadowRun};
 use serde::Serialize;
 
-use crate::args::Format;
-use crate::output;
+use crate::output::{self, Format};
 
 /// A share, with its Wilson 95% interval.
 #[derive(Serialize)]
@@ -91,13 +90,10 @@ pub fn print(mut runs: Vec<ShadowRun>, format: Format) {
         return output::json(&serde_json::json!({ "runs": summaries }));
     }
     let row = |name: &str, cell: fn(&Summary) -> String| {
-        [
-            name.to_owned(),
-            summaries.first().map(cell).unwrap_or_default(),
-            summaries.get(1).map(cell).unwrap_or_default(),
-        ]
+        let [first, second] = [0, 1].map(|run| summaries.get(run).map(cell).unwrap_or_default());
+        [name.to_owned(), first, second]
     };
-    output::table(&[
+    output::columns(&[
         row("run", |it| it.id.clone()),
         row("lane", |it| it.lane.clone()),
         row("policy", |it| format!("{:.12}", it.policy_commit)),
@@ -114,10 +110,9 @@ pub fn print(mut runs: Vec<ShadowRun>, format: Format) {
             it.cost_per_attempt_usd.map_or("unknown".into(), |cost| format!("${cost:.4}"))
         }),
     ]);
-    summaries
-        .iter()
-        .flat_map(|summary| &summary.skipped)
-        .for_each(|why| output::line(format!("skipped {why}")));
+    for why in summaries.iter().flat_map(|summary| &summary.skipped) {
+        output::line(format!("skipped {why}"));
+    }
 }
 
 #[cfg(test)]

@@ -5,22 +5,22 @@ use std::path::Path;
 
 use gantry_coordinator::doctor::{self as coordinator, Health};
 use gantry_coordinator::offline::LanesReport;
-use gantry_proto::v1::Provider;
+use gantry_proto::v1::{ListRequest, Provider, ProviderPause};
 use gantry_worker::doctor as worker;
 use serde_json::json;
 
-use crate::args::Format;
 use crate::client::{Client, with_client};
 use crate::config::{Context, repository_root};
 use crate::failure::{Exit, Result};
-use crate::parts::Purpose;
-use crate::{lanes, output, providers, redis};
+use crate::output::{self, Format};
+use crate::stack::Purpose;
+use crate::{lanes_file, redis};
 
-pub async fn doctor(context: Context) -> Result<Exit> {
-    let lanes_file = repository_root(Path::new(".")).map_or(Ok(None), |root| lanes::find_file(&root))?;
-    let report = lanes_file.map(|file| lanes::report_on_file(&context, &file, None, &[])).transpose()?;
+pub async fn execute(context: Context) -> Result<Exit> {
+    let file = repository_root(Path::new(".")).map_or(Ok(None), |root| lanes_file::find(&root))?;
+    let report = file.map(|file| lanes_file::report(&context, &file, None, &[])).transpose()?;
     let mut found = vec![("git".to_owned(), git().await), ("redis".into(), redis(&context).await)];
-    found.extend(context.home.lack_of_room().map(|why| ("disk".into(), Health::Broken(why))));
+    found.extend(context.home.full_disk().map(|why| ("disk".into(), Health::Broken(why))));
     match worker::docker().await {
         Ok(version) => {
             let health = match worker::remaps_users().await? {
@@ -39,18 +39,11 @@ pub async fn doctor(context: Context) -> Result<Exit> {
     );
     found.push(("lanes".into(), lanes(report.as_ref())));
     if !context.targets.is_empty() {
-        let listed = async {
-            Ok(Client::standing(&context)
-                .await?
-                .operator
-                .list(gantry_proto::v1::ListRequest::default())
-                .await?)
+        let health = match list_items(&context).await {
+            Ok(()) => Health::Fine("reachable".into()),
+            Err(failure) => Health::Broken(failure.message),
         };
-        let health = |listed: Result<_>| {
-            listed
-                .map_or_else(|failure| Health::Broken(failure.message), |_| Health::Fine("reachable".into()))
-        };
-        found.push(("coordinator".into(), health(listed.await)));
+        found.push(("coordinator".into(), health));
     }
 
     let healthy = !found.iter().any(|(_, health)| matches!(health, Health::Broken(_)));
@@ -60,28 +53,29 @@ pub async fn doctor(context: Context) -> Result<Exit> {
         Health::Broken(detail) => ["fail".to_owned(), name, detail],
     };
     let rows: Vec<_> = found.into_iter().map(row).collect();
+    let document =
+        |[status, name, detail]: &[String; 3]| json!({ "status": status, "name": name, "detail": detail });
     match context.format {
-        Format::Text => output::table(&rows),
-        Format::Json => output::json(
-            &rows
-                .iter()
-                .map(|[status, name, detail]| json!({ "status": status, "name": name, "detail": detail }))
-                .collect(),
-        ),
+        Format::Text => output::columns(&rows),
+        Format::Json => output::json(&rows.iter().map(document).collect()),
     }
     Ok(if healthy { Exit::Success } else { Exit::Unsuccessful })
 }
 
-/// A coordinator that cannot be asked is another line's finding.
+async fn list_items(context: &Context) -> Result<()> {
+    Ok(Client::standing(context).await?.operator.list(ListRequest::default()).await.map(drop)?)
+}
+
+/// Empty if the coordinator cannot be asked, which the `coordinator` row reports.
 async fn paused_accounts(context: &Context) -> Vec<(String, Health)> {
     let pauses = match Client::standing(context).await {
-        Ok(client) => providers::paused(&client).await,
+        Ok(client) => client.paused_accounts().await,
         Err(_) if context.targets.is_empty() && context.home.path("redis").exists() => {
-            with_client(context, Purpose::Answer, async |client| providers::paused(client).await).await
+            with_client(context, Purpose::Answer, async |client| client.paused_accounts().await).await
         }
         Err(failure) => Err(failure),
     };
-    let finding = |it: gantry_proto::v1::ProviderPause| {
+    let finding = |it: ProviderPause| {
         let reason = output::headline(&it.reason, 300);
         let detail = format!(
             "{} is paused since {}: {reason}; `gantry providers resume` tries it now",
@@ -137,21 +131,17 @@ fn keys(context: &Context, report: Option<&LanesReport>) -> Health {
     let grants =
         report.iter().flat_map(|report| report.lanes.values()).filter_map(|lane| lane.plan.runner.grant());
     match grants.map(|grant| grant.provider).find(|provider| !offered.contains(&Provider::from(*provider))) {
-        Some(missing) => Health::Broken(format!(
-            "a lane needs {0}; set {1}_API_KEY",
-            missing.name(),
-            missing.name().to_uppercase()
-        )),
+        Some(missing) => {
+            Health::Broken(format!("a lane needs {}; set {}", missing.name(), missing.key_variable()))
+        }
         None if offered.is_empty() => Health::Risky(
             "none, so only command lanes can run; set ANTHROPIC_API_KEY or OPENAI_API_KEY".into(),
         ),
-        None => Health::Fine(
-            offered
-                .iter()
-                .map(|provider| format!("{provider:?}").to_lowercase())
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
+        None => {
+            let names: Vec<_> =
+                offered.iter().map(|provider| output::enum_name(provider.as_str_name())).collect();
+            Health::Fine(names.join(", "))
+        }
     }
 }
 

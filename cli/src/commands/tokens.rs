@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use gantry_proto::v1::admin_client::AdminClient;
 use gantry_proto::v1::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest, Token};
-use serde_json::{Value, json};
 
-use crate::args::Format;
-use crate::client::Client;
+use crate::client::{Client, millis};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
-use crate::output;
+use crate::output::{self, Format};
+use crate::view;
 
 #[derive(clap::Subcommand)]
 pub enum Tokens {
@@ -37,64 +35,30 @@ pub enum Tokens {
     Revoke { name: String },
 }
 
-pub fn millis(span: Duration) -> u64 {
-    span.as_millis().try_into().unwrap_or(u64::MAX)
-}
-
 pub async fn execute(context: Context, command: Tokens) -> Result<Exit> {
-    let mut admin = AdminClient::new(Client::standing(&context).await?.connection);
+    let mut admin = Client::standing(&context).await?.admin();
     match command {
         Tokens::Create { name, roles, repositories, expires } => {
             let request =
                 CreateTokenRequest { name, roles, repositories, expires_in_ms: expires.map(millis) };
             let made = admin.create_token(request).await?.into_inner();
-            print_new(&made.token.unwrap_or_default(), &made.secret, context.format);
+            view::new_token(&made.token.unwrap_or_default(), &made.secret, context.format);
         }
         Tokens::Ls => {
             let tokens = admin.list_tokens(ListTokensRequest {}).await?.into_inner().tokens;
             let row = |it: Token| {
                 [it.name, it.roles.join(","), it.repositories.join(","), it.created_by, it.expires_at]
             };
+            let head = ["NAME", "ROLES", "REPOSITORIES", "MADE BY", "EXPIRES"];
             match context.format {
-                Format::Json => output::json(&tokens.iter().map(as_json).collect()),
-                Format::Text => {
-                    let head = ["NAME", "ROLES", "REPOSITORIES", "MADE BY", "EXPIRES"].map(String::from);
-                    output::table(&Vec::from_iter([head].into_iter().chain(tokens.into_iter().map(row))));
-                }
+                Format::Json => output::json(&tokens.iter().map(view::token_json).collect()),
+                Format::Text => output::table(head, tokens.into_iter().map(row)),
             }
         }
         Tokens::Revoke { name } => {
             admin.revoke_token(RevokeTokenRequest { name: name.clone() }).await?;
-            print_change(&name, "revoked", context.format);
+            view::change_made(&name, "revoked", context.format);
         }
     }
     Ok(Exit::Success)
-}
-
-pub fn print_change(name: &str, state: &str, format: Format) {
-    match format {
-        Format::Json => output::json(&json!({ "name": name, "change": state })),
-        Format::Text => output::line(format!("{name} is {state}")),
-    }
-}
-
-/// As text, the secret is alone on standard output, ready for a file.
-pub fn print_new(token: &Token, secret: &str, format: Format) {
-    let mut document = as_json(token);
-    document["token"] = secret.into();
-    match format {
-        Format::Json => output::json(&document),
-        Format::Text => output::line(secret),
-    }
-}
-
-fn as_json(token: &Token) -> Value {
-    json!({
-        "name": token.name,
-        "roles": token.roles,
-        "repositories": token.repositories,
-        "created_by": token.created_by,
-        "created_at": token.created_at,
-        "expires_at": Some(&token.expires_at).filter(|time| !time.is_empty()),
-    })
 }

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use gantry_proto::v1::admin_client::AdminClient;
 use gantry_proto::v1::change_worker_request::Change;
 use gantry_proto::v1::{ChangeWorkerRequest, InviteRequest, ListWorkersRequest, WorkerStatus};
 use serde_json::json;
 
-use crate::args::Format;
-use crate::client::Client;
+use crate::client::{Client, millis};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
-use crate::join::Invitation;
-use crate::output::{self, headline};
-use crate::tokens::{millis, print_change, print_new};
+use crate::join::JoinToken;
+use crate::output::{self, Format, headline};
+use crate::view;
 
 #[derive(clap::Subcommand)]
 pub enum Workers {
@@ -43,7 +41,7 @@ pub enum Workers {
 }
 
 pub async fn execute(context: Context, command: Workers) -> Result<Exit> {
-    let mut admin = AdminClient::new(Client::standing(&context).await?.connection);
+    let mut admin = Client::standing(&context).await?.admin();
     let (name, change, done) = match command {
         Workers::Drain { name } => (name, Change::Drain, "drained"),
         Workers::Resume { name } => (name, Change::Resume, "resumed"),
@@ -55,13 +53,13 @@ pub async fn execute(context: Context, command: Workers) -> Result<Exit> {
         Workers::Invite { expires, uses } => {
             let made =
                 admin.invite(InviteRequest { expires_in_ms: millis(expires), uses }).await?.into_inner();
-            let invitation = Invitation { secret: made.secret, authority: Some(made.authority) };
-            print_new(&made.token.unwrap_or_default(), &invitation.encode(), context.format);
+            let invitation = JoinToken { secret: made.secret, authority: Some(made.authority) };
+            view::new_token(&made.token.unwrap_or_default(), &invitation.encode(), context.format);
             return Ok(Exit::Success);
         }
     };
     admin.change_worker(ChangeWorkerRequest { name: name.clone(), change: change.into() }).await?;
-    print_change(&name, done, context.format);
+    view::change_made(&name, done, context.format);
     Ok(Exit::Success)
 }
 
@@ -79,6 +77,5 @@ fn print(workers: Vec<WorkerStatus>, format: Format) {
         let (jobs, offers) = (format!("{}/{}", it.running, it.slots), headline(&it.offers.join(", "), 80));
         [it.name, it.state, jobs, it.last_seen, offers, headline(&it.reason, 200)]
     };
-    let head = ["NAME", "STATE", "JOBS", "LAST SEEN", "OFFERS", "REASON"].map(String::from);
-    output::table(&Vec::from_iter([head].into_iter().chain(workers.into_iter().map(row))));
+    output::table(["NAME", "STATE", "JOBS", "LAST SEEN", "OFFERS", "REASON"], workers.into_iter().map(row));
 }

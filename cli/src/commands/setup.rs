@@ -5,14 +5,20 @@ use std::path::Path;
 use gantry_coordinator::policy::{self, LANES_PATHS, starter};
 use serde_json::json;
 
-use crate::args::Schema;
 use crate::config::{Config, repository_root};
 use crate::failure::{Exit, Result};
-use crate::{lanes, output};
+use crate::{lanes_file, output};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Schema {
+    Lanes,
+    Plugin,
+    Config,
+}
 
 pub fn init() -> Result<Exit> {
     let root = repository_root(Path::new("."))?;
-    if let Some(existing) = lanes::find_file(&root)? {
+    if let Some(existing) = lanes_file::find(&root)? {
         return Err(Exit::Invalid
             .because(format!("{} already exists; edit it, or remove it first", existing.display())));
     }
@@ -35,7 +41,7 @@ pub fn init() -> Result<Exit> {
 
 pub fn image() -> Result<Exit> {
     let built = std::process::Command::new("bash")
-        .args(["-c", include_str!("../../images/agent.sh"), "gantry-image"])
+        .args(["-c", include_str!("../../../images/agent.sh"), "gantry-image"])
         .status();
     let built =
         built.map_err(|error| Exit::Unreachable.because(format!("cannot run bash ({error}); install it")))?;
