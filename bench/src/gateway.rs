@@ -2,44 +2,29 @@
 
 use std::sync::Arc;
 
-use gantry_proto::v1::{Allowance, ModelGrant, Provider, Usage};
+use gantry_proto::v1::{Allowance, ModelGrant, Provider};
 use gantry_testkit::model::{Model, Reply};
-use gantry_worker::gateway::{Gateway, Ledger, Providers};
+use gantry_worker::gateway::{Gateway, Providers};
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::measure::{megabytes, percentile, row, time};
 
 const PLENTY: Allowance =
     Allowance { tokens: u64::MAX, cost_micros: None, default_cost_micros: None, shared: false, wait: false };
 
-struct Generous;
-
-#[async_trait::async_trait]
-impl Ledger for Generous {
-    async fn spend(
-        &self,
-        _: Usage,
-        _: Usage,
-        _: Option<gantry_proto::v1::Reservation>,
-    ) -> anyhow::Result<Allowance> {
-        Ok(PLENTY)
-    }
-}
-
-/// The address of one job's session.
-async fn session(gateway: &Gateway) -> String {
+/// Opens the gateway for one job, and returns its address. It is served for as long as `servers` lasts.
+async fn open(gateway: &Gateway, servers: &mut JoinSet<()>) -> String {
     let grant =
         ModelGrant { provider: Provider::Anthropic.into(), allowance: Some(PLENTY), ..Default::default() };
-    let (session, listener) = (
-        gateway.session(&grant, Arc::new(Generous)).unwrap(),
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-    );
+    let job = gateway.open(&grant, Arc::new(PLENTY)).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(async move {
+    servers.spawn(async move {
+        let mut connections = JoinSet::new();
         while let Ok((stream, _)) = listener.accept().await {
             stream.set_nodelay(true).unwrap();
-            tokio::spawn(session.clone().serve(stream));
+            connections.spawn(job.clone().serve(stream));
         }
     });
     url
@@ -73,15 +58,17 @@ pub async fn overhead() {
         reply
     };
 
-    let streams = futures::future::join_all(
-        (0..200).map(async |_| first_bytes(&session(&gateway).await, body("stall")).await),
-    )
-    .await;
+    let (mut servers, mut urls) = (JoinSet::new(), Vec::new());
+    for _ in 0..200 {
+        urls.push(open(&gateway, &mut servers).await);
+    }
+    let streams = futures::future::join_all(urls.iter().map(|url| first_bytes(url, body("stall")))).await;
     let memory = megabytes(std::process::id(), "VmHWM");
     model.release();
     drop(streams);
 
-    let (urls, mut samples) = ([session(&gateway).await, model.url().to_owned()], [Vec::new(), Vec::new()]);
+    let urls = [open(&gateway, &mut servers).await, model.url().to_owned()];
+    let mut samples = [Vec::new(), Vec::new()];
     for _ in 0..500 {
         for (url, samples) in urls.iter().zip(&mut samples) {
             let (body, mut reply) = (body("quick"), None);

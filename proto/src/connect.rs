@@ -10,6 +10,10 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a connection is pinged, and how long the answer may take.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
 /// What the generated clients run on.
 pub type Connection = InterceptedService<Channel, Bearer>;
 
@@ -35,9 +39,8 @@ pub enum ConnectError {
 }
 
 fn fix_for(error: &(dyn Error + 'static)) -> &'static str {
-    match successors(Some(error), |&error| error.source())
-        .any(|error| error.to_string().contains("ertificate"))
-    {
+    let mut causes = successors(Some(error), |&error| error.source());
+    match causes.any(|cause| cause.to_string().contains("ertificate")) {
         true => "its certificate must name that host, and come from the authority in GANTRY_CA",
         false => "start it, or correct GANTRY_URL",
     }
@@ -54,15 +57,15 @@ impl Target {
             .filter(|url| ["unix://", "http://", "https://"].iter().any(|scheme| url.starts_with(scheme)))
             .and_then(|url| Endpoint::from_shared(url.clone()).ok())
             .ok_or_else(|| ConnectError::Address(self.url.clone()))?
-            .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(10));
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE);
         if self.url.starts_with("https://") {
             let tls = match &self.authority {
                 Some(authority) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
-            endpoint = endpoint.tls_config(tls.timeout(Duration::from_secs(5))).map_err(unreachable)?;
+            endpoint = endpoint.tls_config(tls.timeout(CONNECT_TIMEOUT)).map_err(unreachable)?;
         } else if self.url.starts_with("http://") && !endpoint.uri().host().is_some_and(is_loopback) {
             return Err(ConnectError::Unencrypted(self.url.clone()));
         }

@@ -13,7 +13,7 @@ use crate::{
     sys::{self, Interest},
 };
 
-/// The most pieces that a pipe can hold.
+/// The most pieces that a pipe can buffer.
 const FULL_PIPE: usize = (1 << 20) / frame::PIECE;
 
 pub struct Steps {

@@ -1,4 +1,4 @@
-//! File operations on folders that a job has had its hands on. None follows a link.
+//! File operations on folders that a job could write to. None follows a link.
 
 use std::{
     ffi::CString,
@@ -15,6 +15,11 @@ use rustix::{
 
 /// The deepest nesting that is laid out, carried or measured.
 pub const MAX_DEPTH: usize = 256;
+pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
+/// Empty files use up a disk too.
+const MIN_ENTRY_BYTES: u64 = 1024;
 
 pub fn open_folder(parent: impl AsFd, path: impl Arg) -> rustix::io::Result<OwnedFd> {
     fs::openat(parent, path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
@@ -43,7 +48,7 @@ pub fn modified_at(stat: &Stat) -> i64 {
 }
 
 fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
-    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
+    seconds.saturating_mul(NANOS_PER_SECOND).saturating_add(fraction)
 }
 
 /// Gives the owner back the access that a worker which is not root needs. No process may be at work there.
@@ -110,7 +115,7 @@ pub fn remove_path(path: &Path) -> io::Result<()> {
     remove(std::fs::File::open(parent)?, name)
 }
 
-/// Removes a folder of the worker's own. What stays is tried again at the next start.
+/// Removes one of the worker's own folders, and logs a failure. The next start tries again.
 pub fn discard(path: &Path) {
     match remove_path(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -137,8 +142,7 @@ pub fn written(path: &Path, since: i64) -> Written {
     fn add(parent: impl AsFd, name: impl Arg + Copy, since: i64, depth: usize, sum: &mut Written) {
         let Ok(stat) = stat(&parent, name) else { return };
         if changed_at(&stat) > since {
-            // Empty files use up a disk too.
-            sum.bytes += (stat.st_blocks as u64 * 512).max(1024);
+            sum.bytes += (stat.st_blocks as u64 * BLOCK_BYTES).max(MIN_ENTRY_BYTES);
             sum.last_change = sum.last_change.max(changed_at(&stat));
         }
         if file_type(&stat) == FileType::Directory

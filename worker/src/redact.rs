@@ -15,8 +15,8 @@ const MIN_SECRET_BYTES: usize = 8;
 pub struct Redactor {
     secrets: Vec<SecretString>,
     /// The end of the input so far, which may turn out to start a secret.
-    held: Vec<u8>,
-    /// How many of the held bytes the last marker already stands for.
+    buffered: Vec<u8>,
+    /// How many of the buffered bytes the last marker already stands for.
     covered: usize,
 }
 
@@ -24,19 +24,19 @@ impl Redactor {
     pub fn new(secrets: &[SecretString]) -> Self {
         let secrets =
             secrets.iter().filter(|s| s.expose_secret().len() >= MIN_SECRET_BYTES).cloned().collect();
-        Self { secrets, held: Vec::new(), covered: 0 }
+        Self { secrets, buffered: Vec::new(), covered: 0 }
     }
 
     /// Takes the next piece, and returns what is safe to pass on.
     pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
-        self.held.extend_from_slice(piece);
-        let undecided = self.patterns().filter_map(|secret| unfinished_start(&self.held, secret)).min();
-        self.release(undecided.unwrap_or(self.held.len()))
+        self.buffered.extend_from_slice(piece);
+        let undecided = self.patterns().filter_map(|secret| unfinished_start(&self.buffered, secret)).min();
+        self.release(undecided.unwrap_or(self.buffered.len()))
     }
 
-    /// Ends the stream, and returns what was held back.
+    /// Ends the stream, and returns what was still buffered.
     pub fn finish(&mut self) -> Vec<u8> {
-        self.release(self.held.len())
+        self.release(self.buffered.len())
     }
 
     /// Redacts a whole text, apart from the stream.
@@ -46,29 +46,30 @@ impl Redactor {
 
     /// Redacts a whole buffer, apart from the stream.
     pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
-        Self { secrets: self.secrets.clone(), held: bytes.to_vec(), covered: 0 }.finish()
+        Self { secrets: self.secrets.clone(), buffered: bytes.to_vec(), covered: 0 }.finish()
     }
 
     fn patterns(&self) -> impl Iterator<Item = &[u8]> {
         self.secrets.iter().map(|secret| secret.expose_secret().as_bytes())
     }
 
-    /// Passes on the held bytes before `end`. Secrets that overlap share one marker.
+    /// Passes on the buffered bytes before `end`. Secrets that overlap share one marker.
     fn release(&mut self, end: usize) -> Vec<u8> {
-        let mut found: Vec<_> = self.patterns().flat_map(|secret| occurrences(&self.held, secret)).collect();
+        let mut found: Vec<_> =
+            self.patterns().flat_map(|secret| occurrences(&self.buffered, secret)).collect();
         found.sort_unstable_by_key(|range| range.start);
         let mut out = Vec::with_capacity(end);
         let mut at = self.covered;
         for range in found.into_iter().take_while(|range| range.start < end) {
             if range.start >= at {
-                out.extend_from_slice(&self.held[at..range.start]);
+                out.extend_from_slice(&self.buffered[at..range.start]);
                 out.extend_from_slice(MARKER);
             }
             at = at.max(range.end);
         }
-        out.extend_from_slice(&self.held[at.min(end)..end]);
+        out.extend_from_slice(&self.buffered[at.min(end)..end]);
         self.covered = at.saturating_sub(end);
-        self.held.drain(..end);
+        self.buffered.drain(..end);
         out
     }
 }
@@ -109,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn holds_back_only_what_may_start_a_secret() {
+    fn buffers_only_what_may_start_a_secret() {
         let mut redactor = redactor(&["sk-12345678"]);
         assert_eq!(redactor.push(b"key: sk-123"), b"key: ");
         assert_eq!(redactor.push(b"45678\n"), b"[redacted]\n");

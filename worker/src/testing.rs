@@ -1,4 +1,4 @@
-//! A real git repository in the coordinator's place.
+//! A real git repository in the coordinator's place, and a server on a free port.
 
 use std::{
     io::{self, Write},
@@ -9,10 +9,30 @@ use std::{
 
 use bytes::Bytes;
 use futures::StreamExt;
-use gantry_proto::v1::{Allowance, Source, Usage, fetch_source_request::Objects};
+use gantry_proto::v1::{Source, fetch_source_request::Objects};
 use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
 
-use crate::{gateway::Ledger, job::Link, source::Download, threads::lock};
+use crate::{
+    job::Coordinator,
+    source::Download,
+    threads::{lock, spawn},
+};
+
+/// Returns the port on which `serve` takes connections until the test ends.
+pub async fn listen<F: Future<Output = ()> + Send + 'static>(
+    serve: impl Fn(TcpStream) -> F + Send + 'static,
+) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let accept = async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            spawn(serve(stream)).detach();
+        }
+    };
+    spawn(accept).detach();
+    port
+}
 
 /// Runs a script, with git set apart from the user's configuration, and returns its output.
 pub fn sh(folder: &Path, script: &str) -> String {
@@ -77,7 +97,6 @@ impl Origin {
             snapshots,
             history,
             conversation: Vec::new(),
-            allowance: Allowance::default(),
             fetches: Mutex::default(),
         }
     }
@@ -88,7 +107,6 @@ pub struct TestLink {
     snapshots: String,
     history: Option<String>,
     pub conversation: Vec<u8>,
-    pub allowance: Allowance,
     /// How many objects each pack had.
     pub fetches: Mutex<Vec<usize>>,
 }
@@ -99,7 +117,7 @@ fn download(bytes: &[u8]) -> Download {
 }
 
 #[async_trait::async_trait]
-impl Link for TestLink {
+impl Coordinator for TestLink {
     async fn objects(&self, have: Objects) -> io::Result<Download> {
         let list = |arguments: String| self.origin.sh(&format!("git rev-list --objects {arguments} --"));
         let mut wanted = list(format!("--no-walk {}", self.snapshots));
@@ -127,16 +145,4 @@ impl Link for TestLink {
     }
 
     fn progress(&self, _: String) {}
-}
-
-#[async_trait::async_trait]
-impl Ledger for TestLink {
-    async fn spend(
-        &self,
-        _: Usage,
-        _: Usage,
-        _: Option<gantry_proto::v1::Reservation>,
-    ) -> anyhow::Result<Allowance> {
-        Ok(self.allowance)
-    }
 }

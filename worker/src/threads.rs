@@ -1,4 +1,4 @@
-//! Locks and blocking work.
+//! Locks, tasks and blocking work.
 
 use std::{
     io,
@@ -6,6 +6,14 @@ use std::{
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     thread::available_parallelism,
 };
+
+use tokio_util::task::AbortOnDropHandle;
+
+/// Starts a task that ends when its handle is dropped. Detach only one that ends with the connection it serves.
+#[allow(clippy::disallowed_methods, reason = "the handle owns the task")]
+pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}
 
 /// Locks a mutex whose data stays usable if a holder panics.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

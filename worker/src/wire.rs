@@ -10,6 +10,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
@@ -23,7 +24,7 @@ pub async fn serve<F: Future<Output = Reply> + Send>(
         async { Ok::<_, Infallible>(reply.await) }
     });
     let mut server = http1::Builder::new();
-    let connection = server.max_buf_size(64 << 10).serve_connection(TokioIo::new(io), service);
+    let connection = server.max_buf_size(MAX_HEAD_BYTES).serve_connection(TokioIo::new(io), service);
     if let Err(error) = connection.with_upgrades().await {
         tracing::debug!(%error, "a container's connection broke");
     }
@@ -48,7 +49,7 @@ pub fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT)
 }
 
-/// The error with its causes, and without the URL, which may hold a password.
-pub fn describe(error: reqwest::Error) -> String {
-    format!("{:#}", anyhow::Error::from(error.without_url()))
+/// The error with its causes, and without the URL, which may contain a password.
+pub fn describe(error: reqwest::Error) -> anyhow::Error {
+    error.without_url().into()
 }

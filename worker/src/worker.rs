@@ -7,9 +7,9 @@ use std::{
 };
 
 use gantry_proto::Target;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Settings, budget, job::Runner, session::Session};
+use crate::{Settings, eviction, job::Runner, session::Session, threads::spawn};
 
 /// How long Docker gets to remove what is left when the worker ends.
 const CLEAN_UP: Duration = Duration::from_secs(20);
@@ -75,9 +75,9 @@ impl Worker {
         drain: CancellationToken,
         stop: CancellationToken,
     ) -> Result<(), RunError> {
-        let keeper = AbortOnDropHandle::new(tokio::spawn(budget::keep(self.runner.clone())));
+        let eviction = spawn(eviction::run(self.runner.clone()));
         let served = Session::new(self.runner.clone(), self.welcomed, drain).run(&targets, stop).await;
-        drop(keeper);
+        drop(eviction);
         if tokio::time::timeout(CLEAN_UP, self.runner.close()).await.is_err() {
             tracing::warn!("Docker is slow to remove this worker's containers; the next start will do it");
         }

@@ -4,7 +4,7 @@ use gantry_proto::v1::Tools;
 use serde_json::{Value, json};
 
 use super::{
-    AGENTS_DIR, HOME, Launch, MADE_UP_KEY, Reader, Turn, gateway_url, pairs,
+    AGENTS_DIR, Dialect, HOME, Launch, MADE_UP_KEY, OutputReader, Turn, gateway_url, pairs,
     reader::{Event, text},
     words,
 };
@@ -29,7 +29,7 @@ pub(super) fn launch(turn: &Turn) -> Launch {
     );
 
     let mut env = pairs(&[
-        ("ANTHROPIC_BASE_URL", &gateway_url("")),
+        ("ANTHROPIC_BASE_URL", &gateway_url(Dialect::Anthropic)),
         ("ANTHROPIC_API_KEY", MADE_UP_KEY),
         ("CLAUDE_CONFIG_DIR", &format!("{HOME}/.claude")),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
@@ -54,13 +54,13 @@ pub(super) fn launch(turn: &Turn) -> Launch {
         files: vec![(instructions, turn.agent.instructions.clone().into())],
         stdin: format!("{stdin}\n").into(),
         conversation_dir: "/home/gantry/.claude/projects",
-        reader: Reader::new(understand),
+        reader: OutputReader::new(parse_event),
     }
 }
 
-fn understand(event: &Value) -> Vec<Event> {
+fn parse_event(event: &Value) -> Vec<Event> {
     match event["type"].as_str() {
-        Some("system") if event["subtype"] == "init" => vec![Event::Session(text(&event["session_id"]))],
+        Some("system") if event["subtype"] == "init" => vec![Event::SessionId(text(&event["session_id"]))],
         Some("assistant") if event["error"].is_null() => {
             event["message"]["content"].as_array().into_iter().flatten().filter_map(block).collect()
         }

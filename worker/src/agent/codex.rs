@@ -1,10 +1,10 @@
 //! Codex.
 
 use gantry_proto::{paths::CHECKOUT, v1::Tools};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    AGENTS_DIR, HOME, Launch, MADE_UP_KEY, Reader, Turn, gateway_url, pairs,
+    AGENTS_DIR, Dialect, HOME, Launch, MADE_UP_KEY, OutputReader, Turn, gateway_url, pairs,
     reader::{Event, text},
     words,
 };
@@ -20,49 +20,41 @@ pub(super) fn launch(turn: &Turn) -> Launch {
         files: vec![(format!("{HOME}/.codex/config.toml"), config(turn).into())],
         stdin: turn.prompt.into(),
         conversation_dir: "/home/gantry/.codex/sessions",
-        reader: Reader::new(understand),
+        reader: OutputReader::new(parse_event),
     }
 }
 
 /// Codex's own sandbox needs user namespaces, so the container confines it. An untrusted project's settings,
 /// hooks and MCP commands are not loaded.
 fn config(turn: &Turn) -> String {
-    let chosen: String = [
-        ("model", turn.model),
-        ("model_reasoning_effort", &turn.agent.effort),
-        ("developer_instructions", &turn.agent.instructions),
-    ]
-    .iter()
-    .filter(|(_, value)| !value.is_empty())
-    .map(|(key, value)| format!("{key} = {}\n", toml_string(value)))
-    .collect();
     // Codex reads files through its shell, so a read-only turn keeps it. Its changes are thrown away.
     let shell = turn.agent.tools() != Tools::Edits;
-    let url = gateway_url("/v1");
-    format!(
-        r#"{chosen}model_provider = "gantry"
-sandbox_mode = "danger-full-access"
-web_search = "disabled"
-check_for_update_on_startup = false
-analytics.enabled = false
-agents.enabled = false
-skills.include_instructions = false
-projects."{CHECKOUT}".trust_level = "untrusted"
-features = {{ plugins = false, unbounded_connection_retries = false, shell_tool = {shell} }}
-model_providers.gantry = {{ name = "gantry", base_url = "{url}", env_key = "GANTRY_KEY" }}
-"#
-    )
+    let gateway =
+        json!({ "name": "gantry", "base_url": gateway_url(Dialect::Openai), "env_key": "GANTRY_KEY" });
+    let config = json!({
+        "model": turn.model,
+        "model_reasoning_effort": turn.agent.effort,
+        "developer_instructions": turn.agent.instructions,
+        "model_provider": "gantry",
+        "sandbox_mode": "danger-full-access",
+        "web_search": "disabled",
+        "check_for_update_on_startup": false,
+        "analytics": { "enabled": false },
+        "agents": { "enabled": false },
+        "skills": { "include_instructions": false },
+        "projects": { CHECKOUT: { "trust_level": "untrusted" } },
+        "features": { "plugins": false, "unbounded_connection_retries": false, "shell_tool": shell },
+        "model_providers": { "gantry": gateway },
+    });
+    let mut config = toml::Table::try_from(config).expect("TOML has strings, booleans and tables");
+    config.retain(|_, value| value.as_str() != Some(""));
+    config.to_string()
 }
 
-/// A JSON string is a TOML string, except that TOML also wants DEL escaped.
-fn toml_string(text: &str) -> String {
-    Value::from(text).to_string().replace('\u{7f}', "\\u007f")
-}
-
-fn understand(event: &Value) -> Vec<Event> {
+fn parse_event(event: &Value) -> Vec<Event> {
     let item = &event["item"];
     match (event["type"].as_str().unwrap_or_default(), item["type"].as_str()) {
-        ("thread.started", _) => vec![Event::Session(text(&event["thread_id"]))],
+        ("thread.started", _) => vec![Event::SessionId(text(&event["thread_id"]))],
         ("item.started", Some("command_execution")) => {
             vec![Event::Used("Run".into(), text(&item["command"]))]
         }

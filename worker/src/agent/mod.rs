@@ -8,10 +8,10 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
-use gantry_proto::v1::{Agent, Fault, FaultKind, Job, ModelGrant, Provider};
-pub use reader::{Outcome, Reader};
+use gantry_proto::v1::{Agent, Fault, FaultKind, Job, ModelGrant};
+pub use reader::OutputReader;
 
-use crate::gateway;
+use crate::gateway::{self, dialect::Dialect};
 
 /// The self-contained folder of agent CLIs in `gantry/agent`. Other images get it mounted at the same path.
 pub const AGENTS_DIR: &str = "/opt/gantry/agents";
@@ -32,7 +32,7 @@ pub struct Launch {
     /// The folder to save after the turn, and to restore before a turn that resumes it.
     pub conversation_dir: &'static str,
     /// Takes the agent's standard output.
-    pub reader: Reader,
+    pub reader: OutputReader,
 }
 
 /// What a vendor's file needs to know of a job.
@@ -67,21 +67,19 @@ pub fn launch(job: &Job, agent: &Agent) -> Result<Launch, Fault> {
 
 /// The variables that lead a command with a grant to the gateway.
 pub fn command_env(grant: &ModelGrant) -> Vec<(String, String)> {
-    let (prefix, url) = match grant.provider() {
-        Provider::Openai => ("OPENAI", gateway_url("/v1")),
-        Provider::Anthropic | Provider::Unspecified => ("ANTHROPIC", gateway_url("")),
-    };
+    let dialect = Dialect::of(grant.provider());
+    let url = gateway_url(dialect);
     // LiteLLM, which many agents use, calls the address API_BASE.
     let own = [("BASE_URL", url.as_str()), ("API_BASE", &url), ("API_KEY", MADE_UP_KEY)];
-    let mut env: Vec<_> = own.map(|(name, value)| (format!("{prefix}_{name}"), value.into())).into();
+    let mut env: Vec<_> = own.map(|(name, value)| (dialect.variable(name), value.into())).into();
     if !grant.model.is_empty() {
         env.extend(pairs(&[("GANTRY_MODEL", &grant.model)]));
     }
     env
 }
 
-fn gateway_url(path: &str) -> String {
-    format!("http://127.0.0.1:{}{path}", gateway::PORT)
+fn gateway_url(dialect: Dialect) -> String {
+    format!("http://127.0.0.1:{}{}", gateway::PORT, dialect.base_path())
 }
 
 /// A session's id comes out of one container and goes onto the command line of the next.

@@ -10,7 +10,7 @@ const MAX_PROGRESS_CHARS: usize = 120;
 
 /// What one of an agent's events means.
 pub(super) enum Event {
-    Session(String),
+    SessionId(String),
     /// A message of the agent. The last one is its reply.
     Said(String),
     /// A tool and what it is used on.
@@ -29,17 +29,17 @@ pub struct Outcome {
 }
 
 /// Reads an agent's standard output, which is hostile, in bounded memory.
-pub struct Reader {
-    understand: fn(&Value) -> Vec<Event>,
+pub struct OutputReader {
+    parse_event: fn(&Value) -> Vec<Event>,
     /// `None` while a line is being skipped.
     line: Option<Vec<u8>>,
     outcome: Outcome,
 }
 
-impl Reader {
-    pub(super) fn new(understand: fn(&Value) -> Vec<Event>) -> Self {
+impl OutputReader {
+    pub(super) fn new(parse_event: fn(&Value) -> Vec<Event>) -> Self {
         let error = Some("the agent ended without a result".into());
-        Self { understand, line: Some(Vec::new()), outcome: Outcome { error, ..Outcome::default() } }
+        Self { parse_event, line: Some(Vec::new()), outcome: Outcome { error, ..Outcome::default() } }
     }
 
     /// Takes the next piece, and returns short lines of progress.
@@ -52,7 +52,7 @@ impl Reader {
             }
             if part.ends_with(b"\n") {
                 let line = self.line.replace(Vec::new()).unwrap_or_default();
-                let events = serde_json::from_slice(&line).map(|json| (self.understand)(&json));
+                let events = serde_json::from_slice(&line).map(|json| (self.parse_event)(&json));
                 progress.extend(events.into_iter().flatten().filter_map(|event| self.note(event)));
             }
         }
@@ -66,8 +66,8 @@ impl Reader {
 
     fn note(&mut self, event: Event) -> Option<String> {
         match event {
-            Event::Session(id) if super::is_session_id(&id) => self.outcome.session = id,
-            Event::Session(_) => {}
+            Event::SessionId(id) if super::is_session_id(&id) => self.outcome.session = id,
+            Event::SessionId(_) => {}
             Event::Said(mut text) => {
                 text.truncate(text.floor_char_boundary(MAX_REPLY_BYTES));
                 // Claude Code repeats its last message in its result.

@@ -1,4 +1,4 @@
-use super::*;
+use super::{reader::Outcome, *};
 
 const SESSION: &str = "4de0b89a-ef22-4f78-92bb-124a8d6f2bbf";
 
@@ -31,6 +31,16 @@ fn only_a_real_session_id_reaches_the_command_line() {
             assert_eq!(plan(vendor, session, "").unwrap().argv.concat().contains(session), resumed);
         }
     }
+}
+
+#[test]
+fn instructions_of_any_text_stay_one_value_in_the_settings_of_codex() {
+    let instructions = "\"\"\"\r\nsandbox_mode = 'x' ''' \\ \u{7f}\0";
+    let agent = Agent { vendor: "codex".into(), instructions: instructions.into(), ..Agent::default() };
+    let config: toml::Table = toml::from_slice(&launch(&Job::default(), &agent).unwrap().files[0].1).unwrap();
+    assert_eq!(config["developer_instructions"].as_str(), Some(instructions));
+    assert_eq!(config["projects"]["/checkout"]["trust_level"].as_str(), Some("untrusted"));
+    assert!(!config.contains_key("model"));
 }
 
 #[test]

@@ -53,19 +53,10 @@ pub fn find(
     compiled: &mut Compiled,
     limits: Option<&Limits>,
 ) -> io::Result<Changes> {
-    let mut finder = Finder {
-        root,
-        limits,
-        rules: Rules::new(root, compiled),
-        lost: BTreeMap::new(),
-        bytes: 0,
-        found: Changes {
-            root: root.try_clone_to_owned()?,
-            carried: vec![],
-            uncarried: vec![],
-            ignored: vec![],
-        },
-    };
+    let found =
+        Changes { root: root.try_clone_to_owned()?, carried: vec![], uncarried: vec![], ignored: vec![] };
+    let rules = Rules::new(root, compiled);
+    let mut finder = Finder { root, limits, rules, lost: BTreeMap::new(), bytes: 0, found };
     finder.recorded(b"", record, 0)?;
     let written = std::mem::take(&mut finder.found.carried);
     let mut files = written.len();
@@ -86,7 +77,7 @@ struct Finder<'a> {
     root: BorrowedFd<'a>,
     limits: Option<&'a Limits>,
     rules: Rules<'a>,
-    /// Tracked files that are not as recorded, with their sizes. Those that no stray accounts for are deleted.
+    /// Tracked files that are not as recorded, with their sizes. One with no stray at its path was deleted.
     lost: BTreeMap<Vec<u8>, (Mode, Id, u64)>,
     bytes: u64,
     found: Changes,
@@ -123,11 +114,10 @@ impl Finder<'_> {
                 self.lost.insert(path, (*mode, *id, stamp.size));
             }
             Node::Folder(folder) if folder.is_submodule() => self.refuse(path, "a submodule was removed"),
-            Node::Folder(folder) if folder.holds.tracked.is_some() => {
-                folder
-                    .entries
-                    .iter()
-                    .for_each(|entry| self.lose(join(&path, entry.name.to_bytes()), &entry.node));
+            Node::Folder(folder) if folder.contents.tracked.is_some() => {
+                for entry in &folder.entries {
+                    self.lose(join(&path, entry.name.to_bytes()), &entry.node);
+                }
             }
             _ => {}
         }
@@ -139,7 +129,7 @@ impl Finder<'_> {
             return Ok(());
         }
         if path.len() > MAX_PATH_BYTES || depth >= disk::MAX_DEPTH {
-            if !self.rules.ignores(&path, false)? {
+            if !self.rules.ignores(&path, FileType::Unknown)? {
                 self.refuse(path, "its path is too long or too deep");
             }
             return Ok(());
@@ -148,7 +138,7 @@ impl Finder<'_> {
         let is_folder = disk::file_type(&stat) == FileType::Directory;
         let tracked = if is_folder { None } else { self.lost.remove(&path) };
         disk::unlock(self.root, &path, &stat)?;
-        if tracked.is_none() && self.rules.ignores(&path, is_folder)? {
+        if tracked.is_none() && self.rules.ignores(&path, disk::file_type(&stat))? {
             self.found.ignored.extend(self.limits.is_none().then_some(path));
         } else if name.eq_ignore_ascii_case(b".git") {
             self.refuse(path, "git refuses this name");

@@ -7,11 +7,14 @@ use super::{
     extra::{Body, Extra},
     record::{Folder, Node, Origin, Stamp},
 };
-use crate::source::{Hasher, Id, Mode, Pack, Reader, Revision};
+use crate::disk::NANOS_PER_SECOND;
+use crate::source::{Hasher, Id, Mode, Pack, Reader, Revision, TreeEntry};
 
 /// A larger index goes without its checksum, as with git's `feature.manyFiles`: hashing it would be most of the
 /// cost of starting a job.
 const MAX_SUMMED_INDEX: usize = 1 << 20;
+/// An index entry has 12 bits for the length of its path.
+const MAX_STATED_PATH_BYTES: usize = 0xfff;
 
 const CONFIG: &str = "[core]
 \trepositoryformatversion = 0
@@ -59,7 +62,8 @@ pub fn index(reader: &mut Reader, tree: Id, record: &Folder, owner: Owner) -> io
     index.add_tree(reader, tree, Some(record))?;
     let Index { mut bytes, count, .. } = index;
     bytes[8..12].copy_from_slice(&count.to_be_bytes());
-    let sum = if bytes.len() > MAX_SUMMED_INDEX { [0; 20] } else { Hasher::new().with(&bytes).finish().0 };
+    let sum =
+        if bytes.len() > MAX_SUMMED_INDEX { [0; 20] } else { Hasher::default().with(&bytes).finish().0 };
     bytes.extend(sum);
     Ok(bytes)
 }
@@ -76,44 +80,36 @@ impl Index {
     fn add_tree(&mut self, reader: &mut Reader, tree: Id, record: Option<&Folder>) -> io::Result<()> {
         let entries = record.iter().flat_map(|folder| &folder.entries);
         let mut recorded = entries.map(|entry| (entry.name.to_bytes(), &entry.node));
-        if record.is_some_and(|folder| folder.holds.tracked == Some((Mode::Folder, tree))) {
+        if record.is_some_and(|folder| folder.contents.tracked == Some((Mode::Folder, tree))) {
             return recorded.try_for_each(|(name, node)| {
                 let tracked = match node {
                     Node::File(Origin::Tracked(mode, id), _) => Some((*mode, *id)),
                     Node::File(..) => None,
-                    Node::Folder(folder) => folder.holds.tracked,
+                    Node::Folder(folder) => folder.contents.tracked,
                 };
-                tracked.map_or(Ok(()), |(mode, id)| self.add(reader, name, mode, id, Some(node)))
+                let Some((mode, id)) = tracked else { return Ok(()) };
+                self.add(reader, TreeEntry { name, mode, id }, Some(node))
             });
         }
         let recorded: HashMap<_, _> = recorded.collect();
         for entry in reader.read(tree)?.entries()? {
-            self.add(reader, entry.name, entry.mode, entry.id, recorded.get(entry.name).copied())?;
+            self.add(reader, entry, recorded.get(entry.name).copied())?;
         }
         Ok(())
     }
 
-    fn add(
-        &mut self,
-        reader: &mut Reader,
-        name: &[u8],
-        mode: Mode,
-        id: Id,
-        node: Option<&Node>,
-    ) -> io::Result<()> {
+    fn add(&mut self, reader: &mut Reader, entry: TreeEntry, node: Option<&Node>) -> io::Result<()> {
+        let TreeEntry { name, mode, id } = entry;
         let folder_length = self.path.len();
         self.path.extend_from_slice(name);
         match (mode, node) {
-            (Mode::Folder, _) if self.path.len() > 4096 => {
+            (Mode::Folder, _) if self.path.len() > libc::PATH_MAX as usize => {
                 return Err(io::Error::new(io::ErrorKind::InvalidFilename, "a path is too long"));
             }
             (Mode::Folder, node) => {
                 self.path.push(b'/');
-                self.add_tree(
-                    reader,
-                    id,
-                    if let Some(Node::Folder(folder)) = node { Some(folder) } else { None },
-                )?;
+                let record = if let Some(Node::Folder(folder)) = node { Some(&**folder) } else { None };
+                self.add_tree(reader, id, record)?;
             }
             (_, Some(Node::File(origin, stamp))) if *origin == Origin::Tracked(mode, id) => {
                 self.push(mode, id, *stamp)
@@ -126,7 +122,7 @@ impl Index {
 
     fn push(&mut self, mode: Mode, id: Id, stamp: Stamp) {
         let start = self.bytes.len();
-        let split = |time: i64| ((time / 1_000_000_000) as u32, (time % 1_000_000_000) as u32);
+        let split = |time: i64| ((time / NANOS_PER_SECOND) as u32, (time % NANOS_PER_SECOND) as u32);
         let (changed, modified, Owner { uid, gid }) =
             (split(stamp.changed), split(stamp.modified), self.owner);
         let (device, inode, size) = (0, stamp.inode as u32, stamp.size as u32);
@@ -134,7 +130,7 @@ impl Index {
             [changed.0, changed.1, modified.0, modified.1, device, inode, mode as u32, uid, gid, size];
         self.bytes.extend_from_slice(words.map(u32::to_be_bytes).as_flattened());
         self.bytes.extend_from_slice(&id.0);
-        self.bytes.extend_from_slice(&(self.path.len().min(0xfff) as u16).to_be_bytes());
+        self.bytes.extend_from_slice(&(self.path.len().min(MAX_STATED_PATH_BYTES) as u16).to_be_bytes());
         self.bytes.extend_from_slice(&self.path);
         self.bytes.resize(start + (self.bytes.len() - start + 1).next_multiple_of(8), 0);
         self.count += 1;

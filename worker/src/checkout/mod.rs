@@ -28,11 +28,11 @@ pub use extra::Snapshot;
 use gantry_proto::v1::Limits;
 use record::Folder;
 use rustix::fs::{CWD, fstat, futimens};
-use sync::{DOT_GIT, Sync, Want};
+use sync::{DOT_GIT, Syncer, Want};
 
 use crate::{
     disk,
-    source::{Id, Mode, Repository, Revision},
+    source::{Id, Mode, Revision, SourceCache},
     state::random_name,
 };
 
@@ -44,12 +44,12 @@ pub struct Owner {
 }
 
 pub struct Checkout {
-    /// Never replaced, since a waiting container has it mounted.
+    /// The folder is never replaced, since a waiting container has it mounted.
     path: PathBuf,
     owner: Owner,
     snapshot: Option<Arc<Snapshot>>,
     record: Folder,
-    /// Whether a job may have been at work since the record was last right.
+    /// Whether a job may have changed the files since `record` was updated.
     exposed: bool,
     /// The head and the packs that `.git` was last given.
     git: Option<(Id, [Id; 2])>,
@@ -60,7 +60,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// Makes an empty one under `parent`.
+    /// Makes an empty checkout under `parent`.
     pub fn new(parent: &Path, owner: Owner, snapshot: Option<Arc<Snapshot>>) -> io::Result<Self> {
         let (clock, path) = (tempfile::tempfile_in(parent)?, parent.join(random_name()));
         fs::create_dir(&path)?;
@@ -80,11 +80,11 @@ impl Checkout {
         self.record.bytes()
     }
 
-    /// Makes it equal to a fresh checkout of the revision, whatever was done to it.
-    pub fn lay_out(&mut self, repository: &Repository, revision: &Revision) -> io::Result<()> {
+    /// Makes the folder equal to a fresh checkout of the revision, whatever a job did to it.
+    pub fn lay_out(&mut self, repository: &SourceCache, revision: &Revision) -> io::Result<()> {
         self.with_record(|this, root| {
             let snapshot = this.snapshot.as_deref();
-            let sync = Sync { root: root.as_fd(), owner: this.owner, repository, snapshot };
+            let sync = Syncer { root: root.as_fd(), owner: this.owner, repository, snapshot };
             let want = Want {
                 tracked: Some((Mode::Folder, revision.tree)),
                 seen: snapshot
@@ -105,12 +105,12 @@ impl Checkout {
             let want = Want { extra: Some(&dotgit::layout(revision, &packs, index)?), ..Want::default() };
             sync.run(DOT_GIT.to_bytes(), this.record.child(DOT_GIT).ok_or(io::ErrorKind::NotFound)?, want)?;
             this.git = git;
-            this.let_the_clock_move()
+            this.wait_for_clock_tick()
         })
-        .inspect_err(|error| repository.suspect(error))
+        .inspect_err(|error| repository.note_error(error))
     }
 
-    /// Call before a job starts in it. Whatever the job changes will have a later `ctime` than the one returned.
+    /// Call before a job starts. Whatever the job changes will have a later `ctime` than the one returned.
     pub fn expose(&mut self) -> i64 {
         self.exposed = true;
         self.settled_at
@@ -135,7 +135,7 @@ impl Checkout {
         Ok(())
     }
 
-    /// Brings the record up to date and uses it. After a failure it is of no use, and the next layout starts afresh.
+    /// Updates the record, then runs `work`. A failure discards the record, so the next layout starts afresh.
     fn with_record<T>(&mut self, work: impl FnOnce(&mut Self, &OwnedFd) -> io::Result<T>) -> io::Result<T> {
         let attempt = || {
             disk::unlock(CWD, &self.path, &disk::stat(CWD, &self.path)?)?;
@@ -153,7 +153,7 @@ impl Checkout {
     }
 
     /// File times can be coarse, and a write in the tick in which a stamp was taken would not show.
-    fn let_the_clock_move(&mut self) -> io::Result<()> {
+    fn wait_for_clock_tick(&mut self) -> io::Result<()> {
         let now = || {
             futimens(&self.clock, &sync::times(None))?;
             io::Result::Ok(disk::changed_at(&fstat(&self.clock)?))

@@ -35,19 +35,19 @@ pub enum Origin {
 pub struct Entry {
     pub name: CString,
     pub node: Node,
-    /// The scan did not find it as recorded. Whatever has its name now is among the folder's strays.
+    /// Whether the scan found the entry changed or gone. Whatever has its name now is in the folder's `strays`.
     pub lost: bool,
 }
 
 pub enum Node {
-    /// Or a link.
+    /// A file or a link.
     File(Origin, Stamp),
     Folder(Box<Folder>),
 }
 
-/// What a folder was last made to hold.
+/// What was last laid out in a folder.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Holds {
+pub struct Contents {
     /// A tree, or a submodule's commit.
     pub tracked: Option<(Mode, Id)>,
     pub extra: Option<u64>,
@@ -55,12 +55,12 @@ pub struct Holds {
 
 #[derive(Default)]
 pub struct Folder {
-    pub holds: Holds,
+    pub contents: Contents,
     /// `None` when its own names or attributes may have changed.
     pub stamp: Option<Stamp>,
-    /// The tracked ones come first, in git's order.
+    /// Tracked entries come first, in git's order.
     pub entries: Vec<Entry>,
-    /// Names on disk that the record does not vouch for.
+    /// Names on disk that are new or have changed since the layout.
     pub strays: Vec<CString>,
     /// Whether everything at and below it is as recorded.
     pub clean: bool,
@@ -68,7 +68,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn is_submodule(&self) -> bool {
-        matches!(self.holds.tracked, Some((Mode::Submodule, _)))
+        matches!(self.contents.tracked, Some((Mode::Submodule, _)))
     }
 
     pub fn child(&mut self, name: &CStr) -> Option<&mut Folder> {
@@ -80,11 +80,12 @@ impl Folder {
 
     /// Roughly the disk space that it takes.
     pub fn bytes(&self) -> u64 {
+        const BLOCK: u64 = 4096;
         let bytes = self.entries.iter().map(|entry| match &entry.node {
-            Node::File(_, stamp) => stamp.size.next_multiple_of(4096),
+            Node::File(_, stamp) => stamp.size.next_multiple_of(BLOCK),
             Node::Folder(folder) => folder.bytes(),
         });
-        4096 + bytes.sum::<u64>()
+        BLOCK + bytes.sum::<u64>()
     }
 }
 

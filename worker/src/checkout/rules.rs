@@ -60,24 +60,24 @@ impl<'a> Rules<'a> {
     }
 
     /// Whether an entry of the folder last entered is ignored. So is everything in an ignored folder.
-    pub fn ignores(&mut self, path: &[u8], is_folder: bool) -> io::Result<bool> {
+    pub fn ignores(&mut self, path: &[u8], kind: FileType) -> io::Result<bool> {
         for depth in 1..self.levels.len() {
-            if self.matches(depth, &self.levels[depth].folder.clone(), true)? {
+            if self.matches(depth, &self.levels[depth].folder.clone(), FileType::Directory)? {
                 return Ok(true);
             }
         }
-        self.matches(self.levels.len(), path, is_folder)
+        self.matches(self.levels.len(), path, kind)
     }
 
-    /// Asks the first `depth` levels, the nearest first.
-    fn matches(&mut self, depth: usize, path: &[u8], is_folder: bool) -> io::Result<bool> {
+    /// Applies the rules of the first `depth` levels, the deepest first.
+    fn matches(&mut self, depth: usize, path: &[u8], kind: FileType) -> io::Result<bool> {
         for at in (0..depth).rev() {
             if self.levels[at].rules.is_none() {
                 self.levels[at].rules = Some(self.read(join(&self.levels[at].folder, b".gitignore"))?);
             }
             if let Level { folder, rules: Some(Some(rules)) } = &self.levels[at] {
                 let within = &path[folder.len() + usize::from(!folder.is_empty())..];
-                let found = rules.matched(OsStr::from_bytes(within), is_folder);
+                let found = rules.matched(OsStr::from_bytes(within), kind.is_dir());
                 if !found.is_none() {
                     return Ok(found.is_ignore());
                 }
@@ -110,7 +110,7 @@ impl<'a> Rules<'a> {
 }
 
 impl Drop for Rules<'_> {
-    /// A job that needed no rules leaves the earlier ones in place.
+    /// Keeps the earlier compiled rules when this job needed none.
     fn drop(&mut self) {
         if self.used.0.is_empty() {
             std::mem::swap(self.used, &mut self.earlier);

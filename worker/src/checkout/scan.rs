@@ -8,7 +8,7 @@ use rustix::{
 };
 
 use super::record::{Folder, Node, Stamp, join, or_dot};
-use crate::{disk, spread::spread};
+use crate::{disk, parallel};
 
 /// Marks what is not as recorded. A folder is listed only if its own stamp has moved.
 ///
@@ -16,7 +16,7 @@ use crate::{disk, spread::spread};
 pub fn scan(root: BorrowedFd, record: &mut Folder) -> io::Result<()> {
     // On tmpfs a write through a memory mapping moves no time, so every file has to be read.
     let stamps_tell = fstatfs(root)?.f_type != libc::TMPFS_MAGIC;
-    spread((Vec::new(), &mut *record), Default::default, |(): &mut (), (path, folder), more| {
+    parallel::walk((Vec::new(), &mut *record), Default::default, |(): &mut (), (path, folder), more| {
         let here = disk::open_folder(root, or_dot(&path))?;
         if folder.stamp != Some(Stamp::of(&fstat(&here)?)) {
             folder.stamp = None;

@@ -1,4 +1,4 @@
-//! Makes a folder hold what is wanted, touching only what the record says is different.
+//! Makes a folder contain what is wanted, touching only what the record says is different.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,12 +13,11 @@ use rustix::fs::{self, AtFlags, Gid, IFlags, OFlags, Timespec, Timestamps, Uid};
 use super::{
     Owner,
     extra::{Body, Extra, Snapshot},
-    record::{Entry, Folder, Holds, Node, Origin, Stamp, join, or_dot},
+    record::{Contents, Entry, Folder, Node, Origin, Stamp, join, or_dot},
 };
 use crate::{
-    disk,
-    source::{Id, Mode, Reader, Repository},
-    spread::spread,
+    disk, parallel,
+    source::{Id, Mode, Reader, SourceCache},
 };
 
 pub const DOT_GIT: &CStr = c".git";
@@ -27,7 +26,7 @@ pub const DOT_GIT: &CStr = c".git";
 #[derive(Clone, Copy, Default)]
 pub struct Want<'a> {
     pub tracked: Option<(Mode, Id)>,
-    /// What set-up saw there.
+    /// What was tracked at this path when set-up ran.
     pub seen: Option<(Mode, Id)>,
     pub extra: Option<&'a Extra>,
 }
@@ -43,12 +42,12 @@ impl Want<'_> {
         }
     }
 
-    fn is_held_by(&self, folder: &Folder) -> bool {
-        folder.clean && folder.holds == self.holds()
+    fn is_met_by(&self, folder: &Folder) -> bool {
+        folder.clean && folder.contents == self.contents()
     }
 
-    fn holds(&self) -> Holds {
-        Holds { tracked: self.tracked, extra: self.extra.map(|extra| extra.id) }
+    fn contents(&self) -> Contents {
+        Contents { tracked: self.tracked, extra: self.extra.map(|extra| extra.id) }
     }
 }
 
@@ -58,21 +57,22 @@ struct Task<'a> {
     want: Want<'a>,
 }
 
-pub struct Sync<'a> {
+pub struct Syncer<'a> {
     pub root: BorrowedFd<'a>,
     pub owner: Owner,
-    pub repository: &'a Repository,
+    pub repository: &'a SourceCache,
     pub snapshot: Option<&'a Snapshot>,
 }
 
-impl Sync<'_> {
+impl Syncer<'_> {
     /// Whether anything had to be done. The root gets a `.git` folder, whose content is left for a second call.
     pub fn run(&self, path: &[u8], folder: &mut Folder, want: Want) -> io::Result<bool> {
-        if want.is_held_by(folder) {
+        if want.is_met_by(folder) {
             return Ok(false);
         }
         let first = Task { path: path.to_vec(), folder, want };
-        spread(first, || self.repository.reader(), |reader, task, more| self.folder(reader, task, more))?;
+        let new_reader = || self.repository.reader();
+        parallel::walk(first, new_reader, |reader, task, more| self.folder(reader, task, more))?;
         Ok(true)
     }
 
@@ -84,7 +84,8 @@ impl Sync<'_> {
         }
         let here = disk::open_folder(self.root, or_dot(&path))?;
         let here = here.as_fd();
-        let mut altered = folder.stamp.is_none() || !folder.strays.is_empty() || folder.holds != want.holds();
+        let mut altered =
+            folder.stamp.is_none() || !folder.strays.is_empty() || folder.contents != want.contents();
         if folder.stamp.is_none() {
             self.scrub(here)?;
         }
@@ -119,12 +120,12 @@ impl Sync<'_> {
             fs::futimens(here, &times(self.time(want)))?;
             folder.stamp = Some(Stamp::of(&fs::fstat(here)?));
         }
-        (folder.holds, folder.clean) = (want.holds(), true);
+        (folder.contents, folder.clean) = (want.contents(), true);
 
         for (entry, want) in folder.entries.iter_mut().zip(wants) {
             if let Node::Folder(folder) = &mut entry.node
-                && want.holds() != Holds::default()
-                && !want.is_held_by(folder)
+                && want.contents() != Contents::default()
+                && !want.is_met_by(folder)
             {
                 more.push(Task { path: join(&path, entry.name.to_bytes()), folder, want });
             }
@@ -132,7 +133,7 @@ impl Sync<'_> {
         Ok(())
     }
 
-    /// The tree's entries, then the extra ones that it has no place for.
+    /// The tree's entries, then the extra entries whose names the tree does not use.
     fn children<'t>(&self, reader: &mut Reader, want: Want<'t>) -> io::Result<Vec<(CString, Want<'t>)>> {
         let mut read = |at: Option<(Mode, Id)>| match at {
             Some((Mode::Folder, tree)) => reader.read(tree),
@@ -274,8 +275,8 @@ impl Sync<'_> {
 
 pub fn times(nanoseconds: Option<i64>) -> Timestamps {
     let time = nanoseconds.map_or(Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW }, |time| Timespec {
-        tv_sec: time.div_euclid(1_000_000_000),
-        tv_nsec: time.rem_euclid(1_000_000_000),
+        tv_sec: time.div_euclid(disk::NANOS_PER_SECOND),
+        tv_nsec: time.rem_euclid(disk::NANOS_PER_SECOND),
     });
     Timestamps { last_access: time, last_modification: time }
 }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    job::Link,
+    job::Coordinator,
     testing::{Origin, sh},
 };
 
@@ -22,7 +22,7 @@ const PROJECT: &str = r"
 
 struct Bench {
     origin: Arc<Origin>,
-    repository: Arc<Repository>,
+    repository: Arc<SourceCache>,
     state: TempDir,
 }
 
@@ -32,8 +32,8 @@ impl Bench {
         Self { origin: Origin::new(PROJECT), repository: Self::open(&state), state }
     }
 
-    fn open(state: &TempDir) -> Arc<Repository> {
-        Arc::new(Repository::open(state.path().join("source"), state.path().into()).unwrap())
+    fn open(state: &TempDir) -> Arc<SourceCache> {
+        Arc::new(SourceCache::open(state.path().join("source"), state.path().into()).unwrap())
     }
 
     /// Also returns how many objects each download had.
@@ -125,7 +125,7 @@ fn only_what_is_missing_is_fetched_and_the_cache_outlasts_a_crash() {
         "size=$(wc -c < source/packs); truncate -s 0 source/packs; truncate -s $size source/packs",
     );
     assert!(bench.checkout(None).lay_out(&bench.repository, &bench.fetch(&first).0).is_err());
-    assert!(bench.repository.is_worn());
+    assert!(bench.repository.is_stale());
     bench.repository = Bench::open(&bench.state);
     let first = bench.fetch(&first).0;
     bench.checkout(None).lay_out(&bench.repository, &first).unwrap();

@@ -18,10 +18,14 @@ use gantry_proto::v1::{FaultKind, ImagePin};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{filters, found, login};
-use crate::{fault::Failure, threads::lock};
+use crate::{
+    fault::Failure,
+    threads::{lock, spawn},
+};
 
 /// Images that `make images` builds. The same names in a public registry may be anyone's.
 const BUILT_HERE: &str = "gantry/";
+const PULL_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
 
 pub struct Image {
     pub id: String,
@@ -42,7 +46,7 @@ impl Image {
         }))
     }
 
-    /// What finds this image again after `name` has moved.
+    /// The id and digest that find this image again after the tag `name` has moved.
     pub fn pin(&self, name: &str) -> ImagePin {
         let source = format!("{}@", without_tag(name));
         let digest = self.sources.iter().find_map(|known| known.strip_prefix(&source));
@@ -55,14 +59,14 @@ type Known = Arc<Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Arc<Image>>>>>>
 pub struct Images {
     docker: Docker,
     known: Known,
-    _watch: AbortOnDropHandle<()>,
+    _watcher: AbortOnDropHandle<()>,
 }
 
 impl Images {
     pub fn new(docker: Docker) -> Self {
         let known = Known::default();
-        let watch = tokio::spawn(forget_on_change(docker.clone(), known.clone(), timestamp()));
-        Self { docker, known, _watch: AbortOnDropHandle::new(watch) }
+        let _watcher = spawn(forget_on_change(docker.clone(), known.clone(), timestamp()));
+        Self { docker, known, _watcher }
     }
 
     /// The image, if the engine has it.
@@ -79,7 +83,7 @@ impl Images {
         }
     }
 
-    /// The pinned image. Where that cannot be had, as when each worker built its own, it is the named one.
+    /// The pinned image, or the named one if that cannot be had, as when each worker built its own.
     pub async fn pinned(
         &self,
         name: &str,
@@ -109,7 +113,7 @@ impl Images {
         }
         match self.local(name).await {
             Ok(Some(image)) => return Ok(image),
-            Err(error) if super::has_status(&error, 400) => {
+            Err(error) if super::has_status(&error, http::StatusCode::BAD_REQUEST) => {
                 return Err(unusable(format!("is refused: {error}")));
             }
             other => other?,
@@ -125,8 +129,7 @@ impl Images {
             let pull = self.docker.create_image(Some(options.clone()), None, login::for_image(name).await);
             pull.try_for_each(async |_| Ok(())).await.map_err(|error| error.to_string())
         };
-        let pauses = [2, 20].map(Duration::from_secs);
-        let pulled = pull.retry(pauses.into_iter()).when(|why| !is_refusal(why)).await;
+        let pulled = pull.retry(PULL_PAUSES.into_iter()).when(|why| !is_refusal(why)).await;
         self.local(name).await?.ok_or_else(|| {
             let why = pulled.err().unwrap_or_default();
             let fix = format!("correct its name, or run `docker pull {name}` on the worker");
@@ -142,7 +145,7 @@ fn without_tag(name: &str) -> &str {
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)
 }
 
-/// Whether asking the registry again is pointless. The engine passes on only its words.
+/// Whether asking the registry again is pointless. Docker passes on only the registry's message, not a status.
 fn is_refusal(why: &str) -> bool {
     const WORDS: [&str; 9] = [
         " 401",

@@ -1,7 +1,8 @@
 //! The worker's registry login, from the configuration that `docker login` writes.
 
-use std::{collections::HashMap, env, io, path::PathBuf, process::Stdio, time::Duration};
+use std::{collections::HashMap, env, path::PathBuf, process::Stdio, time::Duration};
 
+use anyhow::{Context, anyhow, ensure};
 use base64::prelude::*;
 use bollard::auth::DockerCredentials;
 use serde::Deserialize;
@@ -9,7 +10,7 @@ use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 const HUB: &str = "https://index.docker.io/v1/";
 /// A helper may be waiting for a person to unlock it.
-const HELPER_PATIENCE: Duration = Duration::from_secs(10);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -30,8 +31,14 @@ struct HelperAnswer {
 pub async fn for_image(image: &str) -> Option<DockerCredentials> {
     let folder =
         env::var_os("DOCKER_CONFIG").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".docker")));
-    let config: Config = serde_json::from_slice(&std::fs::read(folder?.join("config.json")).ok()?).ok()?;
-    config.login(registry(image)).await
+    let file = folder.map(|folder| folder.join("config.json")).filter(|file| file.exists())?;
+    let login = async {
+        // The parser's own message could quote a password.
+        let config = serde_json::from_slice::<Config>(&std::fs::read(&file)?);
+        config.map_err(|error| anyhow!("line {} is malformed", error.line()))?.login(registry(image)).await
+    };
+    let warn = |error: &_| tracing::warn!(?file, "pulling {image} without a login: {error:#}");
+    login.await.inspect_err(warn).ok()?
 }
 
 fn registry(image: &str) -> &str {
@@ -42,33 +49,40 @@ fn registry(image: &str) -> &str {
 }
 
 impl Config {
-    async fn login(mut self, registry: &str) -> Option<DockerCredentials> {
+    async fn login(mut self, registry: &str) -> anyhow::Result<Option<DockerCredentials>> {
         let mut login = DockerCredentials { serveraddress: Some(registry.into()), ..Default::default() };
         if let Some(helper) = self.cred_helpers.remove(registry).or(self.creds_store) {
-            let HelperAnswer { username, secret } =
-                timeout(HELPER_PATIENCE, ask(&helper, registry)).await.ok()?.ok()?;
+            let answer =
+                ask(&helper, registry).await.with_context(|| format!("docker-credential-{helper}"))?;
+            let Some(HelperAnswer { username, secret }) = answer else { return Ok(None) };
             match username.as_str() {
                 "<token>" => login.identitytoken = Some(secret),
                 _ => (login.username, login.password) = (Some(username), Some(secret)),
             }
         } else {
-            let saved =
-                self.auths.remove(registry).or_else(|| self.auths.remove(&format!("https://{registry}")))?;
-            let pair = String::from_utf8(BASE64_STANDARD.decode(saved.auth?).ok()?).ok()?;
+            let saved = self.auths.remove(registry).or(self.auths.remove(&format!("https://{registry}")));
+            let Some(DockerCredentials { auth: Some(auth), identitytoken, .. }) = saved else {
+                return Ok(None);
+            };
+            let pair = String::from_utf8(BASE64_STANDARD.decode(auth).ok().context("`auth` is not base64")?)?;
             (login.username, login.password) =
                 pair.split_once(':').map(|(a, b)| (a.into(), b.into())).unzip();
-            login.identitytoken = saved.identitytoken;
+            login.identitytoken = identitytoken;
         }
-        Some(login)
+        Ok(Some(login))
     }
 }
 
-async fn ask(helper: &str, registry: &str) -> io::Result<HelperAnswer> {
+async fn ask(helper: &str, registry: &str) -> anyhow::Result<Option<HelperAnswer>> {
     let mut command = Command::new(format!("docker-credential-{helper}"));
     let mut child =
         command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(registry.as_bytes()).await?;
-    Ok(serde_json::from_slice(&child.wait_with_output().await?.stdout)?)
+    child.stdin.take().context("it has no input")?.write_all(registry.as_bytes()).await?;
+    let output = timeout(HELPER_TIMEOUT, child.wait_with_output()).await??;
+    let answer = serde_json::from_slice(&output.stdout).ok();
+    let has_no_login = output.stdout.starts_with(b"credentials not found");
+    ensure!(answer.is_some() || has_no_login, "no answer, {}", output.status);
+    Ok(answer)
 }
 
 #[cfg(test)]
@@ -81,8 +95,19 @@ mod tests {
         for (image, password) in
             [("registry.test:5000/team/go:1", Some("pa:ss")), ("registry.test/go", None), ("team/go", None)]
         {
-            let login = serde_json::from_str::<Config>(saved).unwrap().login(registry(image)).await;
+            let login = serde_json::from_str::<Config>(saved).unwrap().login(registry(image)).await.unwrap();
             assert_eq!(login.and_then(|login| login.password).as_deref(), password, "{image}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_broken_login_is_told_from_none() {
+        for (saved, why) in [
+            (r#"{"credsStore": "gantry-has-none"}"#, "docker-credential-gantry-has-none"),
+            (r#"{"auths": {"registry.test": {"auth": "!"}}}"#, "`auth` is not base64"),
+        ] {
+            let login = serde_json::from_str::<Config>(saved).unwrap().login("registry.test").await;
+            assert_eq!(login.unwrap_err().to_string(), why);
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The Docker engine, and what the worker keeps in it.
 
 mod images;
-mod kit;
 mod login;
+mod volumes;
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, fmt::Display, time::Duration};
 
 use backon::Retryable;
 use bollard::{
@@ -14,31 +14,34 @@ use bollard::{
         ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
     },
 };
-use futures::{StreamExt, future::try_join_all};
+use futures::{StreamExt, TryFutureExt, future::try_join_all};
+use http::StatusCode;
 pub use images::{Image, Images, timestamp};
-pub use kit::{HOSTS, Kit, SHIM_FILE, User, agents_volume, archive};
 use tokio_util::task::TaskTracker;
+pub use volumes::{EtcVolume, HOSTS, SHIM_FILE, User, agents_volume, upload_to_etc};
 
 use crate::StartError;
 
 /// Marks everything that one worker makes, so that workers can share an engine.
 const WORKER_LABEL: &str = "gantry.worker";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn connect() -> Result<Docker, StartError> {
     let connect = async { Docker::connect_with_defaults()?.negotiate_version().await };
-    match tokio::time::timeout(Duration::from_secs(10), connect).await {
+    match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
         Ok(connected) => connected.map_err(StartError::docker),
         Err(_) => Err(StartError::Docker("it does not answer".into())),
     }
 }
 
-pub fn has_status(error: &Error, status: u16) -> bool {
-    matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == status)
+pub fn has_status(error: &Error, status: StatusCode) -> bool {
+    matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == status.as_u16())
 }
 
 /// `None` for what the engine does not have.
 pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    result.map(Some).or_else(|error| if has_status(&error, 404) { Ok(None) } else { Err(error) })
+    let is_missing = |error: &Error| has_status(error, StatusCode::NOT_FOUND);
+    if result.as_ref().is_err_and(is_missing) { Ok(None) } else { result.map(Some) }
 }
 
 pub fn filters(pairs: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
@@ -49,15 +52,16 @@ pub fn filters(pairs: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
 pub struct Engine {
     pub docker: Docker,
     pub worker: String,
-    /// Work off the critical path, which a worker finishes before it returns.
-    pub chores: TaskTracker,
+    /// Tasks off the critical path. The worker waits for them before it ends.
+    pub background: TaskTracker,
 }
 
 impl Engine {
     /// For clean-up from a destructor. Without a runtime the process is ending, and the next start sweeps.
-    pub fn later(&self, chore: impl Future<Output: Send> + Send + 'static) {
+    pub fn later<E: Display>(&self, clean_up: impl Future<Output = Result<(), E>> + Send + 'static) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.chores.spawn_on(chore, &runtime);
+            let logged = clean_up.unwrap_or_else(|error| tracing::warn!(%error, "cannot clean up in Docker"));
+            self.background.spawn_on(logged, &runtime);
         }
     }
 
@@ -74,7 +78,7 @@ impl Engine {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         match found(self.docker.remove_container(id, Some(options)).await) {
             // The engine is removing it already.
-            Err(error) if has_status(&error, 409) => self.wait_until_removed(id).await,
+            Err(error) if has_status(&error, StatusCode::CONFLICT) => self.wait_until_removed(id).await,
             removed => removed.map(drop),
         }
     }
@@ -82,7 +86,7 @@ impl Engine {
     pub async fn wait_until_removed(&self, id: &str) -> Result<(), Error> {
         let options = bollard::query_parameters::WaitContainerOptions { condition: "removed".into() };
         match self.docker.wait_container(id, Some(options)).next().await.transpose() {
-            // This is how an exit code other than 0 is told.
+            // bollard reports an exit code other than 0 as this error.
             Err(Error::DockerContainerWaitError { .. }) => Ok(()),
             waited => found(waited).map(drop),
         }
@@ -93,7 +97,7 @@ impl Engine {
     }
 
     /// Removes this worker's containers and volumes. The engine still finishes the calls of a worker that was
-    /// killed, so a container can appear, or hold on to a volume, after it has been looked for.
+    /// killed, so a container can appear, or keep a volume in use, after it has been looked for.
     pub async fn sweep(&self) -> Result<(), Error> {
         let pauses = [100, 400, 1500].map(Duration::from_millis);
         (|| self.sweep_once()).retry(pauses.into_iter()).await

@@ -9,7 +9,7 @@ use rcgen::{
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
-/// Its key never leaves memory.
+/// The authority's key never leaves memory.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {

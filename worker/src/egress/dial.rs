@@ -46,7 +46,7 @@ impl Dialler {
     pub async fn client(&self, to: &Destination<'_>) -> anyhow::Result<&Client> {
         let trusting = to.mirrored || self.proxy_for(&to.url).await?.is_some();
         if !trusting && to.url.domain().is_none() {
-            // The client hands an address in a URL to no resolver.
+            // reqwest skips the guarded resolver when the URL has an IP address, so check that address here.
             resolve(&self.rules, host_of(&to.url), 0).await?;
         }
         let build = || async {
@@ -107,7 +107,7 @@ async fn through(proxy: &Intercept, authority: &str) -> anyhow::Result<Stream> {
         format!("{}:{}", proxy.uri().host().unwrap_or_default(), proxy.uri().port_u16().unwrap_or(80));
     let stream = connect(&address).await.with_context(|| format!("cannot reach the proxy {address}"))?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection.with_upgrades());
+    crate::threads::spawn(connection.with_upgrades()).detach();
     let mut request =
         Request::connect(authority).header(header::HOST, authority).body(Empty::<Bytes>::new())?;
     request

@@ -3,30 +3,46 @@
 use std::{
     collections::BTreeSet,
     io,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
 };
 
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use url::Url;
 
 use super::{
-    Egress,
+    Egress, PORT,
     authority::Authority,
     dial::PrivateAddress,
     rules::{Tunnel, host_of},
 };
 use crate::{
-    threads::lock,
+    threads::{lock, spawn},
     wire::{self, Reply},
 };
 
 const MAX_DENIED_HOSTS: usize = 100;
 const MAX_CONNECTIONS: usize = 512;
+const MAX_HOST_NAME_BYTES: usize = 253;
 const NOT_ALLOWED: &str = "add it to the lane's egress.allow";
+
+const CA_BUNDLE: &str = "/gantry/run/ca.pem";
+const APT_CONFIG: &str = "/gantry/run/apt.conf";
+
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+const CA_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
 
 /// Headers that belong to one connection, and cookies, which could stand in for a credential.
 const DROPPED_HEADERS: [&str; 11] = [
@@ -44,29 +60,57 @@ const DROPPED_HEADERS: [&str; 11] = [
 ];
 
 pub struct Proxy {
-    pub egress: Egress,
-    pub authority: Authority,
-    pub connections: Arc<Semaphore>,
+    egress: Egress,
+    authority: Authority,
+    pub(super) ca_bundle: String,
+    connections: Arc<Semaphore>,
     allow: Vec<String>,
     denied: Mutex<BTreeSet<String>>,
 }
 
 impl Proxy {
-    pub fn new(egress: Egress, allow: &[String]) -> anyhow::Result<Self> {
+    pub(super) fn new(egress: Egress, allow: &[String], trusted_pem: &str) -> anyhow::Result<Self> {
+        let authority = Authority::new()?;
         Ok(Self {
             egress,
-            authority: Authority::new()?,
+            ca_bundle: authority.pem() + trusted_pem,
+            authority,
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             allow: allow.iter().map(|host| host.to_ascii_lowercase()).collect(),
             denied: Mutex::default(),
         })
     }
 
-    pub fn denied(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        lock(&self.denied)
+    /// Serves one connection from the container until it closes or becomes a tunnel, which lasts until `io` ends.
+    pub async fn serve(self: Arc<Self>, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let Ok(_connection) = self.connections.clone().try_acquire_owned() else { return };
+        wire::serve(io, move |request| self.clone().answer(request)).await;
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
+    /// The variables that make package managers use the proxy. For set-up's commands only, not for the image.
+    pub fn env(&self) -> Vec<(String, String)> {
+        let address = format!("http://127.0.0.1:{PORT}");
+        (PROXY_VARIABLES.map(|name| (name, address.as_str())).into_iter())
+            .chain(["no_proxy", "NO_PROXY"].map(|name| (name, "localhost,127.0.0.1,::1")))
+            .chain(CA_VARIABLES.map(|name| (name, CA_BUNDLE)))
+            .chain([("APT_CONFIG", APT_CONFIG)])
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+
+    /// Files to place before set-up runs, as absolute path and content. All are under `/gantry/run`.
+    pub fn files(&self) -> Vec<(String, Vec<u8>)> {
+        // apt would switch to a user of its own, which takes capabilities.
+        let apt = format!("Acquire::https::CAInfo \"{CA_BUNDLE}\";\nAPT::Sandbox::User \"root\";\n");
+        vec![(CA_BUNDLE.into(), self.ca_bundle.as_bytes().into()), (APT_CONFIG.into(), apt.into())]
+    }
+
+    /// The hosts that were refused, sorted.
+    pub fn denied_hosts(&self) -> Vec<String> {
+        lock(&self.denied).iter().cloned().collect()
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
         if request.method() != Method::CONNECT {
             return self.forward(request.uri().to_string(), request).await;
         }
@@ -79,19 +123,19 @@ impl Proxy {
     async fn tunnel(self: &Arc<Self>, url: &Url, request: Request<Incoming>) -> anyhow::Result<Reply> {
         let connection = self.connections.clone().try_acquire_owned()?;
         let client = async { anyhow::Ok((TokioIo::new(hyper::upgrade::on(request).await?), connection)) };
-        match self.egress.rules.tunnel(&self.allow, url) {
+        let tunnel = match self.egress.rules.tunnel(&self.allow, url) {
             Tunnel::Denied => return Ok(self.deny(url, NOT_ALLOWED)),
             Tunnel::Blind => {
                 let mut server = self.egress.dialler.stream(url).await?;
-                tokio::spawn(async move {
+                spawn(async move {
                     let (mut client, _connection) = client.await?;
-                    anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await?)
-                });
+                    anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)?)
+                })
             }
             Tunnel::Opened => {
                 let acceptor = self.authority.acceptor(host_of(url))?;
                 let (proxy, origin) = (self.clone(), url.origin().ascii_serialization());
-                tokio::spawn(async move {
+                spawn(async move {
                     let (client, _connection) = client.await?;
                     // The tunnel's host counts, whatever host a request inside it names.
                     let answer = move |request: Request<Incoming>| {
@@ -100,9 +144,10 @@ impl Proxy {
                     };
                     wire::serve(acceptor.accept(client).await?, answer).await;
                     anyhow::Ok(())
-                });
+                })
             }
-        }
+        };
+        tunnel.detach();
         Ok(Reply::default())
     }
 
@@ -145,7 +190,7 @@ impl Proxy {
     }
 
     fn deny(&self, url: &Url, fix: &str) -> Reply {
-        let mut denied = self.denied();
+        let mut denied = lock(&self.denied);
         if denied.len() < MAX_DENIED_HOSTS {
             denied.insert(host_of(url).into());
         }
@@ -156,7 +201,7 @@ impl Proxy {
 fn parse(url: &str) -> Option<Url> {
     Url::parse(url).ok().filter(|url| {
         let has_login = !url.username().is_empty() || url.password().is_some();
-        matches!(url.scheme(), "http" | "https") && !has_login && host_of(url).len() <= 253
+        matches!(url.scheme(), "http" | "https") && !has_login && host_of(url).len() <= MAX_HOST_NAME_BYTES
     })
 }
 

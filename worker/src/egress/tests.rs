@@ -1,12 +1,10 @@
 use gantry_testkit::packages::{HOSTS, Packages};
 use http::{Method, StatusCode};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use url::Url;
 
 use super::{authority::Authority, rules::Destination, *};
+use crate::{testing::listen, wire};
 
 const TOKEN: &str = "made-up-registry-token";
 
@@ -18,33 +16,19 @@ fn strings(texts: &[&str]) -> Vec<String> {
     texts.iter().map(|&text| text.into()).collect()
 }
 
-/// Returns the port on which `serve` takes connections.
-async fn listen<F: Future<Output = ()> + Send + 'static>(
-    serve: impl Fn(TcpStream) -> F + Send + 'static,
-) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let port = listener.local_addr().unwrap().port();
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(serve(stream));
-        }
-    });
-    port
-}
-
 async fn greet(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
     wire::serve(stream, |_| async { wire::reply(StatusCode::OK, "text/plain", "hello") }).await;
 }
 
 /// A client that is set up as a container's package manager is.
-async fn open(settings: serde_json::Value, allow: &[&str]) -> (Session, reqwest::Client, Url) {
-    let session = egress(settings).unwrap().session(&strings(allow)).unwrap();
-    let served = session.clone();
+async fn open(settings: serde_json::Value, allow: &[&str]) -> (Arc<Proxy>, reqwest::Client, Url) {
+    let proxy = egress(settings).unwrap().open(&strings(allow)).unwrap();
+    let served = proxy.clone();
     let port = listen(move |stream| served.clone().serve(stream)).await;
     let url: Url = format!("http://127.0.0.1:{port}").parse().unwrap();
-    let roots = Certificate::from_pem_bundle(&session.files()[0].1).unwrap();
+    let roots = Certificate::from_pem_bundle(&proxy.files()[0].1).unwrap();
     let client = wire::client().proxy(reqwest::Proxy::all(url.clone()).unwrap()).tls_certs_only(roots);
-    (session, client.build().unwrap(), url)
+    (proxy, client.build().unwrap(), url)
 }
 
 /// Zero stands for a tunnel that was refused.
@@ -120,7 +104,7 @@ async fn a_mirror_gets_the_credential_for_reads_only() {
         "mirrors": packages.mirrors(),
         "credentials": { "index.crates.io": { "token_env": "TOKEN" } },
     });
-    let (session, client, _) = open(settings, &HOSTS[..4]).await;
+    let (proxy, client, _) = open(settings, &HOSTS[..4]).await;
     for (method, url, expected) in [
         (Method::GET, "https://index.crates.io/config.json", 200),
         (Method::HEAD, "http://index.crates.io/config.json", 200),
@@ -131,7 +115,7 @@ async fn a_mirror_gets_the_credential_for_reads_only() {
     ] {
         assert_eq!(status(client.request(method, url)).await, expected, "{url}");
     }
-    assert_eq!(session.denied_hosts(), ["files.pythonhosted.org", "registry.npmjs.org"]);
+    assert_eq!(proxy.denied_hosts(), ["files.pythonhosted.org", "registry.npmjs.org"]);
     assert_eq!(packages.requests(), 4);
     let with_its_own = client.get("https://index.crates.io/config.json").bearer_auth("placeholder");
     assert_eq!(status(with_its_own).await, 200);
@@ -159,11 +143,11 @@ async fn a_private_host_is_reached_only_when_named() {
             (&["127.0.0.0/8"], login, [200, 200]),
         ] {
             let settings = serde_json::json!({ "private": private, "credentials": credentials, "ca_file": ca_file.path() });
-            let (session, client, _) = open(settings, &[host]).await;
+            let (proxy, client, _) = open(settings, &[host]).await;
             let urls = [format!("http://{host}:{plain}"), format!("https://{host}:{secure}")];
             assert_eq!([status(client.get(&urls[0])).await, status(client.get(&urls[1])).await], expected);
-            assert_eq!(session.denied_hosts().is_empty(), expected[0] == 200);
-            assert!(!session.ca_bundle.contains("PRIVATE KEY"));
+            assert_eq!(proxy.denied_hosts().is_empty(), expected[0] == 200);
+            assert!(!proxy.ca_bundle.contains("PRIVATE KEY"));
         }
     }
 }

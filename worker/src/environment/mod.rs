@@ -14,14 +14,14 @@ use crate::{
     disk,
     docker::{self, Image, User},
     fault::Failure,
-    job::{Link, Runner, mark_used},
-    source::{Id, Repository},
+    job::{Coordinator, Runner, mark_used},
+    source::{Id, SourceCache},
     threads::blocking,
 };
 
 const IMAGE_NAME: &str = "gantry-environment";
 const FILES: &str = "files";
-/// Written last. A folder without it is not an environment.
+/// This file is written last, so a folder without it is an unfinished environment.
 const RECORD: &str = "environment.json";
 
 pub struct Prepared {
@@ -47,9 +47,11 @@ impl Record {
 
 /// All that goes into an environment. It has no ticket text and no secret.
 pub struct Recipe<'a> {
-    /// The repository's.
+    pub runner: &'a Runner,
+    pub coordinator: &'a dyn Coordinator,
+    /// The repository's name.
     pub name: &'a str,
-    pub repository: &'a Arc<Repository>,
+    pub repository: &'a Arc<SourceCache>,
     pub image: &'a Arc<Image>,
     pub user: &'a User,
     pub setup: &'a Setup,
@@ -59,30 +61,26 @@ pub struct Recipe<'a> {
 
 impl Recipe<'_> {
     /// Runs set-up unless it has run before. Jobs that need the same environment wait for the first.
-    pub async fn prepare(
-        &self,
-        runner: &Runner,
-        link: &dyn Link,
-        result: &mut JobResult,
-    ) -> Result<Arc<Prepared>, Failure> {
-        // The image keeps the core count that its set-up was told.
+    pub async fn prepare(&self, result: &mut JobResult) -> Result<Arc<Prepared>, Failure> {
+        let Self { runner, coordinator, .. } = *self;
+        // `cpus` is in the key because the saved image keeps set-up's core-count variables.
         let parts =
             format!("{:?}", (self.name, &self.image.id, self.user, &self.setup.key, runner.settings().cpus));
         let key = hex::encode(&digest(&SHA256, parts.as_bytes()).as_ref()[..16]);
         let (folder, tag) = (runner.state.environments.join(&key), tag(runner, &key));
-        let make = |held: Option<Arc<Prepared>>| async move {
-            if let Some(held) = held
+        let make = |cached: Option<Arc<Prepared>>| async move {
+            if let Some(cached) = cached
                 && folder.exists()
-                && runner.images.local(&held.image.id).await?.is_some()
+                && runner.images.local(&cached.image.id).await?.is_some()
             {
-                return Ok(held);
+                return Ok(cached);
             }
             if let Some(saved) = load(runner, &folder).await? {
                 return Ok(saved);
             }
             result.ran_setup = true;
-            link.progress("setting up the environment".into());
-            self.set_up(runner, link, &folder, &tag, &mut result.denied_hosts).await?;
+            coordinator.progress("setting up the environment".into());
+            self.set_up(&folder, &tag, &mut result.denied_hosts).await?;
             load(runner, &folder).await?.ok_or_else(|| Failure::worker("the new environment has vanished"))
         };
         runner.environments.get(key, make).await
@@ -111,25 +109,27 @@ async fn load(runner: &Runner, folder: &Path) -> Result<Option<Arc<Prepared>>, F
 pub async fn evict(runner: &Runner, key: &str) -> bool {
     let Some(_unused) = runner.environments.unused(key.into()) else { return false };
     let (image, folder) = (format!("{IMAGE_NAME}:{}", tag(runner, key)), runner.state.environments.join(key));
-    let removed = runner.pool.yard.engine.docker.remove_image(&image, None::<RemoveImageOptions>, None).await;
+    let removed = runner.factory.engine.docker.remove_image(&image, None::<RemoveImageOptions>, None).await;
     // The record goes first, so that half a snapshot is never taken for a whole one.
     let discard = move || {
         [folder.join(RECORD), folder].iter().for_each(|path| disk::discard(path));
         Ok(())
     };
-    docker::found(removed).is_ok() && blocking(discard).await.is_ok()
+    let warn = |error: &_| tracing::warn!(%error, image, "cannot remove an environment's image");
+    docker::found(removed).inspect_err(warn).is_ok() && blocking(discard).await.is_ok()
 }
 
 /// Removes this worker's images whose folders are gone.
-pub async fn evict_orphans(runner: &Runner) {
-    let engine = &runner.pool.yard.engine;
+pub async fn evict_orphans(runner: &Runner) -> Result<(), bollard::errors::Error> {
+    let engine = &runner.factory.engine;
     let own = ListImagesOptions { filters: engine.own(), ..Default::default() };
     let prefix = format!("{IMAGE_NAME}:{}", tag(runner, ""));
-    for image in engine.docker.list_images(Some(own)).await.unwrap_or_default() {
+    for image in engine.docker.list_images(Some(own)).await? {
         if let Some(key) = image.repo_tags.iter().find_map(|name| name.strip_prefix(&prefix))
             && Record::read(&runner.state.environments.join(key)).is_none()
         {
             evict(runner, key).await;
         }
     }
+    Ok(())
 }

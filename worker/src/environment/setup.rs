@@ -12,7 +12,6 @@ use bollard::{
     query_parameters::{CommitContainerOptions, InspectImageOptions},
 };
 use bytes::Bytes;
-use futures::future::OptionFuture;
 use gantry_proto::{
     paths,
     v1::{FaultKind, Limits, job_result::End},
@@ -27,9 +26,9 @@ use crate::{
     docker::Engine,
     egress,
     fault::Failure,
-    job::{Link, Output, Runner, Watch, follow, printable},
+    job::{Supervisor, follow, printable},
     sandbox::{
-        Forward, Role, Sandbox,
+        ContainerKind, Forward, Sandbox,
         frame::{Frame, Kind, Step},
     },
     source::Revision,
@@ -37,60 +36,54 @@ use crate::{
     threads::blocking,
 };
 
-/// Saving a large layer takes longer than the client's usual patience.
+/// Saving a large layer takes longer than the Docker client's default timeout.
 const MAX_COMMIT: Duration = Duration::from_secs(1800);
 
-/// Set-up's folder and container. Both go when it is dropped, the container first.
-struct Site {
+/// Set-up's folder and container. Dropping this removes both, the container first.
+struct SetupScratch {
     engine: Engine,
     folder: PathBuf,
     sandbox: Option<Sandbox>,
 }
 
-impl Drop for Site {
+impl Drop for SetupScratch {
     fn drop(&mut self) {
         let (folder, sandbox) = (self.folder.clone(), self.sandbox.take());
         self.engine.later(async move {
-            if OptionFuture::from(sandbox.map(Sandbox::end)).await != Some(false) {
-                let _ = tokio::task::spawn_blocking(move || disk::discard(&folder)).await;
+            if let Some(mut sandbox) = sandbox {
+                sandbox.remove().await?;
             }
+            anyhow::Ok(tokio::task::spawn_blocking(move || disk::discard(&folder)).await?)
         });
     }
 }
 
 impl Recipe<'_> {
-    pub(super) async fn set_up(
-        &self,
-        runner: &Runner,
-        link: &dyn Link,
-        target: &Path,
-        tag: &str,
-        denied: &mut Vec<String>,
-    ) -> Result<(), Failure> {
-        let yard = &runner.pool.yard;
-        let kit = yard.kit(self.image, self.user).await?;
-        let mut site =
-            Site { engine: yard.engine.clone(), folder: yard.scratch.join(random_name()), sandbox: None };
-        let (made, owner) = (site.folder.join("environment"), kit.owner);
+    pub async fn set_up(&self, target: &Path, tag: &str, denied: &mut Vec<String>) -> Result<(), Failure> {
+        let (runner, factory) = (self.runner, &self.runner.factory);
+        let etc = factory.etc(self.image, self.user).await?;
+        let folder = factory.scratch.join(random_name());
+        let mut scratch = SetupScratch { engine: factory.engine.clone(), folder, sandbox: None };
+        let (made, owner) = (scratch.folder.join("environment"), etc.owner);
         let revision = Revision::at(self.commit, self.repository)?;
         // Whole seconds in the past, so that every tool sees its output as newer than the sources.
-        let (tree, tree_time) = (revision.tree, (UNIX_EPOCH.elapsed()?.as_secs() as i64 - 2) * 1_000_000_000);
+        let tree_time = (UNIX_EPOCH.elapsed()?.as_secs() as i64 - 2) * disk::NANOS_PER_SECOND;
+        let tree = revision.tree;
 
         fs::create_dir_all(made.join(FILES))?;
         let nothing_yet = Arc::new(Snapshot::load(&made.join(FILES), tree, tree_time)?);
         let (mut checkout, repository) =
-            (Checkout::new(&site.folder, owner, Some(nothing_yet))?, self.repository.clone());
+            (Checkout::new(&scratch.folder, owner, Some(nothing_yet))?, self.repository.clone());
         let mut checkout = blocking(move || checkout.lay_out(&repository, &revision).map(|()| checkout))
             .await
             .map_err(Failure::of_checkout)?;
         let since = checkout.expose();
-        let sandbox = site
-            .sandbox
-            .insert(yard.start(self.image, kit, Role::Setup { checkout: checkout.path() }).await?);
+        let kind = ContainerKind::Setup { checkout: checkout.path() };
+        let sandbox = scratch.sandbox.insert(factory.start(self.image, etc, kind).await?);
 
         let wall = Duration::from_millis(self.setup.timeout_ms);
-        let watch = Watch {
-            yard,
+        let supervisor = Supervisor {
+            factory,
             checkout: checkout.path(),
             since,
             writable_root: true,
@@ -98,52 +91,49 @@ impl Recipe<'_> {
             idle: self.idle,
             gateway: None,
         };
-        let proxy = runner.egress.session(&self.setup.allow_hosts);
+        let proxy = runner.egress.open(&self.setup.allow_hosts);
         let proxy = proxy.map_err(|error| Failure::new(FaultKind::Setup, format!("{error:#}")))?;
-        let ran = self.run_commands(runner, link, sandbox, watch, &proxy).await;
+        let ran = self.run_commands(sandbox, supervisor, &proxy).await;
         *denied = proxy.denied_hosts();
         ran?;
 
         sandbox.own(owner, &self.cache_folders()).await?;
-        let (image, layer_bytes) = self.commit_image(&yard.engine, &sandbox.id, tag).await?;
+        let (image, layer_bytes) = self.commit_image(&sandbox.id, tag).await?;
         let target = target.to_owned();
         let save = blocking(move || {
             let dropped = unignored_changes(&mut checkout)?;
             checkout.move_ignored(&made.join(FILES))?;
             let bytes = layer_bytes + disk::written(&made, i64::MIN).bytes;
-            fs::write(
-                made.join(RECORD),
-                serde_json::to_vec(&Record { image, tree: tree.to_string(), tree_time, bytes })?,
-            )?;
+            let record = Record { image, tree: tree.to_string(), tree_time, bytes };
+            fs::write(made.join(RECORD), serde_json::to_vec(&record)?)?;
             disk::remove_path(&target)?;
             fs::rename(made, target).map(|()| dropped)
         });
         if let Some(notice) = notice_of(&save.await?).map(|notice| runner.redactor.text(&notice)) {
             tracing::warn!("{notice}");
-            link.progress(notice);
+            self.coordinator.progress(notice);
         }
         Ok(())
     }
 
     async fn run_commands(
         &self,
-        runner: &Runner,
-        link: &dyn Link,
         sandbox: &mut Sandbox,
-        watch: Watch<'_>,
-        proxy: &egress::Session,
+        supervisor: Supervisor<'_>,
+        proxy: &Arc<egress::Proxy>,
     ) -> Result<(), Failure> {
         for (folder, mode) in [(HOME, 0o755), ("/tmp", 0o1777), (paths::RUN_DIR, 0o755)] {
             sandbox.put(Frame::new(Kind::Folder, mode, folder)).await?;
         }
         for (path, content) in proxy.files() {
-            sandbox.put_file(path, 0o644, &content).await?;
+            sandbox.put_file(&path, 0o644, &content).await?;
         }
         // These are given to each command and not to the container, so the image does not keep them.
         let mut env = proxy.env();
         env.push(("GIT_CONFIG_PARAMETERS".into(), "'safe.directory=*'".into()));
-        let (session, started) = (proxy.clone(), Instant::now());
-        let mut forward = Forward::new(sandbox, egress::PORT, move |io| session.clone().serve(io));
+        let served = proxy.clone();
+        let mut forward = Forward::new(sandbox, egress::PORT, move |io| served.clone().serve(io));
+        let started = Instant::now();
         for command in &self.setup.commands {
             let step = Step {
                 argv: gantry_proto::script(command),
@@ -151,14 +141,14 @@ impl Recipe<'_> {
                 folder: paths::CHECKOUT.into(),
                 ..Step::default()
             };
-            let (mut output, mut show) = (Output::new(&runner.redactor, runner.spool()), follow(link));
+            let (mut output, mut show) = (self.runner.output(), follow(self.coordinator));
             let keep = |stream, piece: &[u8]| output.push(stream, piece).map(|safe| show(stream, &safe));
-            let left = Watch { wall: watch.wall.saturating_sub(started.elapsed()), ..watch };
+            let left = Supervisor { wall: supervisor.wall.saturating_sub(started.elapsed()), ..supervisor };
             let what = match left.run(sandbox, &step, Some(&mut forward), keep).await? {
                 End::ExitCode(0) => continue,
                 End::ExitCode(code) => format!("exited with code {code}"),
-                _ if started.elapsed() >= watch.wall => {
-                    format!("passed set-up's limit of {}", humantime::format_duration(watch.wall))
+                _ if started.elapsed() >= supervisor.wall => {
+                    format!("passed set-up's limit of {}", humantime::format_duration(supervisor.wall))
                 }
                 End::Stop(stop) => format!("was stopped: {}", stop.detail),
                 End::Fault(fault) => return Err(Failure(fault)),
@@ -187,15 +177,10 @@ impl Recipe<'_> {
     }
 
     /// Returns the image's id and the size of what set-up added.
-    async fn commit_image(
-        &self,
-        engine: &Engine,
-        container: &str,
-        tag: &str,
-    ) -> Result<(String, u64), Failure> {
+    async fn commit_image(&self, container: &str, tag: &str) -> Result<(String, u64), Failure> {
         let (container, repo, tag) = (Some(container.into()), Some(IMAGE_NAME.into()), Some(tag.into()));
         let options = CommitContainerOptions { container, repo, tag, pause: false, ..Default::default() };
-        let docker = engine.docker.clone().with_timeout(MAX_COMMIT);
+        let docker = self.runner.factory.engine.docker.clone().with_timeout(MAX_COMMIT);
         let image = docker.commit_container(options, ContainerConfig::default()).await?.id;
         let new = docker.inspect_image(&image, None::<InspectImageOptions>).await?.size.unwrap_or(0);
         Ok((image, (new as u64).saturating_sub(self.image.size)))

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use gantry_proto::v1::{
-    Allowance, Fault, FaultKind, ModelGrant, Price, Provider, Reservation, Stop, StopKind, Usage,
-    job_result::End,
+    Allowance, Fault, FaultKind, ModelGrant, Price, Reservation, Stop, StopKind, Usage, job_result::End,
 };
 
-use super::meter::{Prompt, Tokens};
-use super::{failure::ProviderFailure, prices, request::Call, settings::Names};
+use super::dialect::meter::{Prompt, Tokens};
+use super::{Call, Dialect, dialect::failure::ProviderFailure, prices};
 use crate::fault::stop;
 
 /// After this many failures in a row the turn stops. Left alone, the CLIs retry for minutes or for ever.
@@ -18,25 +17,25 @@ const MAX_OUTAGES: u32 = 6;
 const MAX_RESERVED: u64 = 1 << 50;
 
 pub enum Admission {
-    /// The amount is held for the call until it is released.
+    /// The amount stays reserved for the call until it is released.
     Go(Reservation),
     /// The job's own calls in flight could use up the allowance.
     Wait,
-    /// Other jobs' calls could.
+    /// Other jobs' calls in flight could use up a shared allowance.
     Crowded,
-    /// Only the ledger can say, since the cap is shared or seems to be reached.
+    /// The ledger must be asked first, since the cap is shared or seems to be reached.
     Ask,
     Halted(End),
 }
 
+#[derive(Default)]
 pub struct Account {
-    provider: Provider,
     prices: Vec<Price>,
     pub allowance: Allowance,
     pub usage: Usage,
     /// The cost before rounding, in millionths of `cost_micros`.
     exact_cost: u128,
-    /// The calls in flight: what is held for each, and an estimate of its prompt.
+    /// The calls in flight: what is reserved for each, and an estimate of its prompt.
     open: Vec<(Reservation, Usage)>,
     pub last_prompt: Prompt,
     output_by_model: BTreeMap<String, u64>,
@@ -49,17 +48,9 @@ pub struct Account {
 impl Account {
     pub fn new(grant: &ModelGrant) -> Self {
         Self {
-            provider: grant.provider(),
             prices: grant.prices.clone(),
             allowance: grant.allowance.unwrap_or_default(),
-            usage: Usage::default(),
-            exact_cost: 0,
-            open: Vec::new(),
-            last_prompt: Prompt::default(),
-            output_by_model: BTreeMap::new(),
-            outages: 0,
-            last_failure: None,
-            halt: None,
+            ..Self::default()
         }
     }
 
@@ -77,9 +68,12 @@ impl Account {
         self.open.len()
     }
 
-    fn held(&self) -> Reservation {
-        let sum = |part: fn(&Reservation) -> u64| self.open.iter().map(|(held, _)| part(held)).sum();
-        Reservation { tokens: sum(|held| held.tokens), cost_micros: sum(|held| held.cost_micros) }
+    fn reserved(&self) -> Reservation {
+        let sum = |part: fn(&Reservation) -> u64| self.open.iter().map(|(reserved, _)| part(reserved)).sum();
+        Reservation {
+            tokens: sum(|reserved| reserved.tokens),
+            cost_micros: sum(|reserved| reserved.cost_micros),
+        }
     }
 
     fn likely_prompt(&self, call: &Call) -> Usage {
@@ -129,7 +123,9 @@ impl Account {
         }
         if let Some(end) = &self.halt {
             return Admission::Halted(end.clone());
-        } else if self.has_reservation() || (!self.open.is_empty() && self.past_cap(self.held()).is_some()) {
+        } else if self.has_reservation()
+            || (!self.open.is_empty() && self.past_cap(self.reserved()).is_some())
+        {
             return Admission::Wait;
         } else if !is_current && (self.allowance.shared || spent.is_some()) {
             return Admission::Ask;
@@ -156,8 +152,8 @@ impl Account {
     }
 
     /// Ends an admitted call.
-    pub fn release(&mut self, held: Reservation) {
-        self.open.extract_if(.., |(open, _)| *open == held).next();
+    pub fn release(&mut self, reserved: Reservation) {
+        self.open.extract_if(.., |(open, _)| *open == reserved).next();
     }
 
     /// Notes how a call went. `tokens` is `None` when the provider did no work.
@@ -174,7 +170,7 @@ impl Account {
         };
         let lasting =
             self.outages >= MAX_OUTAGES || failure.as_ref().is_some_and(ProviderFailure::is_lasting);
-        self.last_failure = failure.map(|failure| self.end_for(failure));
+        self.last_failure = failure.map(|failure| end_for(failure, call.route.dialect()));
         if lasting {
             self.give_up();
         }
@@ -203,26 +199,7 @@ impl Account {
         }
     }
 
-    fn end_for(&self, failure: ProviderFailure) -> End {
-        match failure {
-            ProviderFailure::KeyRejected => {
-                let Names { setting, key_env, .. } = Names::of(self.provider);
-                let detail = format!(
-                    "the {setting} API rejected the key: set a valid {key_env} or key_file on the worker"
-                );
-                End::Fault(Fault { kind: FaultKind::Credential.into(), detail })
-            }
-            ProviderFailure::Unavailable { cause, detail, reset } => End::Stop(Stop {
-                kind: StopKind::ProviderLimit.into(),
-                detail,
-                retry_after_ms: reset.unwrap_or_default().as_millis() as u64,
-                cause: cause.into(),
-            }),
-            ProviderFailure::Rejected(detail) => stop(StopKind::ProviderError, detail),
-        }
-    }
-
-    /// If nothing else has been asked, the turn has had no model, whatever it claims.
+    /// Notes a request that the gateway refused. A turn with only such requests fails, whatever the agent claims.
     pub fn refused(&mut self, why: &str) {
         if self.usage.requests == 0 && self.last_failure.is_none() {
             self.last_failure =
@@ -237,6 +214,24 @@ impl Account {
 
     pub fn verdict(&self) -> Option<End> {
         self.halt.clone().or_else(|| self.last_failure.clone())
+    }
+}
+
+fn end_for(failure: ProviderFailure, dialect: Dialect) -> End {
+    match failure {
+        ProviderFailure::KeyRejected => {
+            let key = dialect.variable("API_KEY");
+            let detail =
+                format!("the {dialect} API rejected the key: set a valid {key} or key_file on the worker");
+            End::Fault(Fault { kind: FaultKind::Credential.into(), detail })
+        }
+        ProviderFailure::Unavailable { cause, detail, reset } => End::Stop(Stop {
+            kind: StopKind::ProviderLimit.into(),
+            detail,
+            retry_after_ms: reset.unwrap_or_default().as_millis() as u64,
+            cause: cause.into(),
+        }),
+        ProviderFailure::Rejected(detail) => stop(StopKind::ProviderError, detail),
     }
 }
 

@@ -1,27 +1,26 @@
 //! The model gateway: a job's only way out. It adds the key, checks each request and counts the spend.
 
 mod account;
-mod allowed;
-mod failure;
-mod meter;
+mod credential;
+pub mod dialect;
+mod job;
 mod prices;
 mod relay;
-mod request;
-mod session;
 mod settings;
-mod shape;
 #[cfg(test)]
 mod tests;
 mod upstream;
 
 use std::sync::Arc;
 
-use gantry_proto::v1::{Account, Allowance, Fault, FaultKind, ModelGrant, Provider, Reservation, Usage};
+use anyhow::Context;
+use dialect::{Dialect, request::Call};
+use gantry_proto::v1::{Account, Allowance, Fault, FaultKind, ModelGrant, Provider, SpendRequest};
 use http::HeaderMap;
+pub use job::JobGateway;
 use secrecy::SecretString;
-pub use session::Session;
-use settings::Names;
 pub use settings::{ProviderSettings, Providers};
+use strum::IntoEnumIterator;
 use upstream::Upstream;
 
 use crate::values::Env;
@@ -35,14 +34,16 @@ pub const CLAUDE_FAMILIES: [&str; 3] = ["haiku", "sonnet", "opus"];
 /// Where a job reports its spend.
 #[async_trait::async_trait]
 pub trait Ledger: Send + Sync {
-    /// Takes the job's total so far, an estimate of its calls in flight and what to reserve for the next. Returns
-    /// what it may spend in all.
-    async fn spend(
-        &self,
-        usage: Usage,
-        in_flight: Usage,
-        next: Option<Reservation>,
-    ) -> anyhow::Result<Allowance>;
+    /// Returns what the job may spend in all. The ledger fills in the request's lease.
+    async fn spend(&self, request: SpendRequest) -> anyhow::Result<Allowance>;
+}
+
+/// A fixed allowance, for a job with no coordinator: in tests and the benchmark.
+#[async_trait::async_trait]
+impl Ledger for Allowance {
+    async fn spend(&self, _: SpendRequest) -> anyhow::Result<Allowance> {
+        Ok(*self)
+    }
 }
 
 /// Shared by all of a worker's jobs. Cheap to clone.
@@ -54,12 +55,17 @@ pub struct Gateway {
 impl Gateway {
     /// Reads the keys; `env` is normally `&process_env`. It opens no connection and loads no certificate.
     pub fn new(providers: &Providers, env: Env) -> anyhow::Result<Self> {
-        Ok(Self { upstreams: providers.resolve(env)?.into_iter().map(Arc::new).collect() })
+        let mut upstreams = Vec::new();
+        for dialect in Dialect::iter() {
+            let upstream = providers.upstream(dialect, env).with_context(|| format!("provider {dialect}"))?;
+            upstreams.extend(upstream.map(Arc::new));
+        }
+        Ok(Self { upstreams })
     }
 
     /// The providers that jobs can be granted.
     pub fn providers(&self) -> Vec<Provider> {
-        self.upstreams.iter().map(|upstream| upstream.provider).collect()
+        self.upstreams.iter().map(|upstream| upstream.dialect.provider()).collect()
     }
 
     pub fn accounts(&self) -> Vec<Account> {
@@ -68,25 +74,24 @@ impl Gateway {
 
     /// The keys, to redact and to keep out of containers.
     pub fn secrets(&self) -> Vec<SecretString> {
-        self.upstreams.iter().filter_map(|upstream| upstream.key.clone()).collect()
+        self.upstreams.iter().flat_map(|upstream| upstream.credential.secrets()).collect()
     }
 
     /// Opens the gateway for one job. Fails when this worker lacks the granted provider.
-    pub fn session(&self, grant: &ModelGrant, ledger: Arc<dyn Ledger>) -> Result<Session, Fault> {
-        let Some(upstream) = self.upstreams.iter().find(|upstream| upstream.provider == grant.provider())
-        else {
-            let Names { setting, key_env, url_env, .. } = Names::of(grant.provider());
-            let detail = format!(
-                "this worker has no {setting} key: set {key_env}, or {url_env} for a server without keys"
-            );
-            return Err(Fault { kind: FaultKind::Credential.into(), detail });
-        };
-        Ok(Session::new(upstream.clone(), grant, ledger))
+    pub fn open(&self, grant: &ModelGrant, ledger: Arc<dyn Ledger>) -> Result<JobGateway, Fault> {
+        let granted = self.upstreams.iter().find(|upstream| upstream.dialect.provider() == grant.provider());
+        granted.map(|upstream| JobGateway::new(upstream.clone(), grant, ledger)).ok_or_else(|| {
+            let dialect = Dialect::of(grant.provider());
+            let [key, url] = ["API_KEY", "BASE_URL"].map(|suffix| dialect.variable(suffix));
+            let detail =
+                format!("this worker has no {dialect} key: set {key}, or {url} for a server without keys");
+            Fault { kind: FaultKind::Credential.into(), detail }
+        })
     }
 }
 
 pub fn is_key_variable(name: &str) -> bool {
-    [Provider::Anthropic, Provider::Openai].into_iter().any(|provider| Names::of(provider).key_env == name)
+    Dialect::iter().any(|dialect| dialect.variable("API_KEY") == name)
 }
 
 /// Whether `text` is `pattern`, or starts as a pattern that ends in `*` does.

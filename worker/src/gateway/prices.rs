@@ -6,7 +6,7 @@ use gantry_proto::v1::Price;
 use regex::RegexSet;
 use serde::Deserialize;
 
-use super::meter::Tokens;
+use super::dialect::meter::Tokens;
 
 /// Millionths of a dollar per million tokens, for a prompt of more than `above` tokens.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use gantry_proto::{trace, v1::Reservation};
-use http::{HeaderMap, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use opentelemetry::KeyValue;
@@ -16,10 +16,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
-    failure::ProviderFailure,
-    meter::{Meter, Tokens},
-    request::{Call, Route},
-    session::{Shared, error_reply, halt_reply},
+    Call,
+    dialect::failure::ProviderFailure,
+    dialect::meter::{Framing, Meter, Tokens},
+    job::{Shared, error_reply, halt_reply},
 };
 use crate::{
     redact::Redactor,
@@ -30,7 +30,7 @@ use crate::{
 const ANSWER_HEADERS: [&str; 6] =
     ["content-type", "request-id", "retry-after", "retry-after-ms", "x-request-id", "x-should-retry"];
 
-/// What people give a server that needs no key. They are no secret, and can be part of the code that a model writes.
+/// Dummy keys for servers that need none. They are not redacted from answers, where they can be ordinary code.
 const STAND_IN_KEYS: [&str; 7] =
     ["placeholder", "anything", "whatever", "not-needed", "not_needed", "lm-studio", "sk-no-key-required"];
 
@@ -48,7 +48,7 @@ type Frames = mpsc::Sender<io::Result<Frame<Bytes>>>;
 pub struct Relay<'a> {
     pub shared: &'a Shared,
     pub call: Call,
-    pub held: Reservation,
+    pub reserved: Reservation,
     pub started: SystemTime,
 }
 
@@ -57,21 +57,21 @@ impl Relay<'_> {
         let Shared { upstream, ended, .. } = self.shared;
         let (mut tries, mut paused) = (0, Duration::ZERO);
         loop {
-            let redactor = Redactor::new(upstream.key.as_slice());
             self.shared.touch();
-            let answer =
-                match ended.run_until_cancelled(upstream.send(self.call.route, &head, body.clone())).await {
-                    None => {
-                        let (estimate, _) = self.meter(false).finish();
-                        return self.settle(Some(estimate), None);
-                    }
-                    Some(Ok(answer)) => answer,
-                    Some(Err(error)) => {
-                        let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
-                        let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
-                        return self.fail(ProviderFailure::outage(why), error, reply);
-                    }
-                };
+            let Some(sent) = ended.run_until_cancelled(upstream.send(&self.call, &head, body.clone())).await
+            else {
+                let (estimate, _) = self.meter(Framing::Json).finish();
+                return self.settle(Some(estimate), None);
+            };
+            let redactor = Redactor::new(&upstream.credential.secrets());
+            let answer = match sent {
+                Ok(answer) => answer,
+                Err(error) => {
+                    let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
+                    let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
+                    return self.fail(ProviderFailure::outage(why), error, reply);
+                }
+            };
             self.shared.touch();
             let mut headers = super::only(answer.headers(), &ANSWER_HEADERS);
             if headers.values().any(|value| redactor.bytes(value.as_bytes()) != value.as_bytes()) {
@@ -82,7 +82,7 @@ impl Relay<'_> {
             }
             let (failure, error) = self.read_error(answer, headers, redactor).await;
             tries += 1;
-            let pause = failure.pause(tries).filter(|_| self.call.route != Route::CountTokens);
+            let pause = failure.pause(tries).filter(|_| !self.call.route.is_free());
             paused += pause.unwrap_or_default();
             match pause.filter(|_| tries < MAX_TRIES && paused <= MAX_PAUSED) {
                 Some(pause) if ended.run_until_cancelled(self.shared.pause(pause)).await.is_some() => {}
@@ -91,8 +91,8 @@ impl Relay<'_> {
         }
     }
 
-    fn meter(&self, streamed: bool) -> Meter {
-        Meter::new(&self.call, streamed, self.shared.account.borrow().last_prompt)
+    fn meter(&self, framing: Framing) -> Meter {
+        Meter::new(&self.call, framing, self.shared.account.borrow().last_prompt)
     }
 
     async fn pass_answer(
@@ -102,22 +102,17 @@ impl Relay<'_> {
         redactor: Redactor,
         reply: oneshot::Sender<Reply>,
     ) {
-        let streamed =
-            headers.get(CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"text/event-stream"));
+        let is_stream = |kind: &HeaderValue| kind.as_bytes().starts_with(b"text/event-stream");
+        let streamed = headers.get(CONTENT_TYPE).is_some_and(is_stream);
         let (frames, received) = mpsc::channel(2);
         let mut response = Response::new(StreamBody::new(ReceiverStream::new(received)).boxed_unsync());
         *response.headers_mut() = headers;
         let _ = reply.send(response);
 
-        let mut meter = self.meter(streamed);
-        let mut in_answer = Redactor::new(
-            self.shared
-                .upstream
-                .key
-                .clone()
-                .filter(|key| !STAND_IN_KEYS.contains(&key.expose_secret()))
-                .as_slice(),
-        );
+        let mut meter = self.meter(if streamed { Framing::EventStream } else { Framing::Json });
+        let mut secrets = self.shared.upstream.credential.secrets();
+        secrets.retain(|key| !STAND_IN_KEYS.contains(&key.expose_secret()));
+        let mut in_answer = Redactor::new(&secrets);
         let broken = tokio::select! {
             result = self.pump(answer, &mut meter, &mut in_answer, &frames) => result.err().map(wire::describe),
             () = async { self.shared.ended.cancelled().await; tokio::time::sleep(GRACE).await } => None,
@@ -129,7 +124,7 @@ impl Relay<'_> {
                 let why = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
                 Some(ProviderFailure::within_answer(&error, detail(&why)))
             }
-            None => broken.as_deref().map(|why| ProviderFailure::outage(detail(why))),
+            None => broken.as_ref().map(|why| ProviderFailure::outage(detail(&format!("{why:#}")))),
         };
         self.settle(Some(tokens), failure);
         if broken.is_some() {
@@ -185,7 +180,7 @@ impl Relay<'_> {
     fn fail(self, failure: ProviderFailure, error: Reply, reply: oneshot::Sender<Reply>) {
         let account = &self.shared.account;
         // The gateway has waited for this limit already, so the agent need not.
-        let is_waited_out = failure.pause(0).is_some() && self.call.route != Route::CountTokens;
+        let is_waited_out = failure.pause(0).is_some() && !self.call.route.is_free();
         self.settle(None, Some(failure));
         if is_waited_out {
             account.send_modify(super::account::Account::give_up);
@@ -197,10 +192,9 @@ impl Relay<'_> {
     /// By the GenAI conventions, in which input includes cached tokens. The agent chooses the model's name,
     /// so it is exported only once the provider has answered to it.
     fn trace(&self, tokens: Option<&Tokens>, failed: bool) {
-        let provider = super::settings::Names::of(self.shared.upstream.provider).setting;
         let mut attributes = vec![
             KeyValue::new("gen_ai.operation.name", "chat"),
-            KeyValue::new("gen_ai.provider.name", provider),
+            KeyValue::new("gen_ai.provider.name", self.call.route.dialect().to_string()),
         ];
         let mut name = "chat".to_owned();
         if let Some(&tokens @ Tokens { output, cache_read, cache_write, .. }) = tokens {
@@ -224,13 +218,12 @@ impl Relay<'_> {
     }
 
     fn settle(self, tokens: Option<Tokens>, failure: Option<ProviderFailure>) {
-        // Counting tokens is free, and many compatible servers lack the route.
-        let free = self.call.route == Route::CountTokens;
+        let free = self.call.route.is_free();
         if !free {
             self.trace(tokens.as_ref(), failure.is_some());
         }
         self.shared.account.send_modify(|account| {
-            account.release(self.held);
+            account.release(self.reserved);
             if !free || failure == Some(ProviderFailure::KeyRejected) {
                 account.record(&self.call, tokens, failure);
             }

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use gantry_proto::v1::Provider;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::upstream::Upstream;
+use super::{Dialect, credential::Credential, upstream::Upstream};
 use crate::values::{Env, http_url, read_secret};
 
 /// The model providers. One is offered to jobs when it has a key or a base URL.
@@ -32,60 +31,25 @@ pub struct ProviderSettings {
     pub key_env: Option<String>,
 }
 
-/// What a provider's own tools call things.
-pub(crate) struct Names {
-    pub setting: &'static str,
-    pub key_env: &'static str,
-    pub url_env: &'static str,
-    default_url: &'static str,
-}
-
-impl Names {
-    pub fn of(provider: Provider) -> Self {
-        match provider {
-            Provider::Openai => Self {
-                setting: "openai",
-                key_env: "OPENAI_API_KEY",
-                url_env: "OPENAI_BASE_URL",
-                default_url: "https://api.openai.com/v1",
-            },
-            Provider::Anthropic | Provider::Unspecified => Self {
-                setting: "anthropic",
-                key_env: "ANTHROPIC_API_KEY",
-                url_env: "ANTHROPIC_BASE_URL",
-                default_url: "https://api.anthropic.com",
-            },
-        }
-    }
-}
-
 impl Providers {
-    pub(super) fn resolve(&self, env: Env) -> anyhow::Result<Vec<Upstream>> {
-        [(Provider::Anthropic, &self.anthropic), (Provider::Openai, &self.openai)]
-            .into_iter()
-            .filter_map(|(provider, settings)| {
-                let context = || format!("provider {}", Names::of(provider).setting);
-                settings.resolve(provider, env).with_context(context).transpose()
-            })
-            .collect()
-    }
-}
-
-impl ProviderSettings {
-    fn resolve(&self, provider: Provider, env: Env) -> anyhow::Result<Option<Upstream>> {
-        let names = Names::of(provider);
-        let key = read_secret(self.key_file.as_ref(), self.key_env.as_deref(), env)?
-            .or_else(|| env(names.key_env).map(|key| key.trim().into()));
+    /// `None` when the operator has given neither a key nor an address for the dialect.
+    pub(super) fn upstream(&self, dialect: Dialect, env: Env) -> anyhow::Result<Option<Upstream>> {
+        let (settings, default_url, credential): (_, _, fn(_) -> _) = match dialect {
+            Dialect::Anthropic => (&self.anthropic, "https://api.anthropic.com", Credential::ApiKey),
+            Dialect::Openai => (&self.openai, "https://api.openai.com/v1", Credential::Bearer),
+        };
+        let key = read_secret(settings.key_file.as_ref(), settings.key_env.as_deref(), env)?
+            .or_else(|| env(&dialect.variable("API_KEY")).map(|key| key.trim().into()));
         ensure!(
             key.iter().all(|key: &SecretString| key.expose_secret().bytes().all(|b| b.is_ascii_graphic())),
             "the key holds a space or a character that no key has: copy it again"
         );
-        let base_url = self.base_url.clone().or_else(|| env(names.url_env));
+        let base_url = settings.base_url.clone().or_else(|| env(&dialect.variable("BASE_URL")));
         if key.is_none() && base_url.is_none() {
             return Ok(None);
         }
-        let base_url = http_url(base_url.as_deref().unwrap_or(names.default_url))
-            .with_context(|| format!("base_url or {}", names.url_env))?;
-        Ok(Some(Upstream::new(provider, base_url, key)))
+        let base_url = http_url(base_url.as_deref().unwrap_or(default_url))
+            .with_context(|| format!("base_url or {}", dialect.variable("BASE_URL")))?;
+        Ok(Some(Upstream::new(dialect, base_url, key.map_or(Credential::None, credential))))
     }
 }

@@ -7,27 +7,26 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use gantry_proto::v1::{Price, StopKind, job_result::End};
+use gantry_proto::v1::{Price, StopKind, Usage, job_result::End};
 use gantry_testkit::model::{KEY, Model, Reply};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
 use super::*;
-use crate::wire;
+use crate::{testing::listen, threads::spawn, wire};
 
 const MESSAGES: &str = "/v1/messages";
 const RESPONSES: &str = "/v1/responses";
 const CHAT: &str = "/v1/chat/completions";
 
 /// Fails its first calls, and then grants what it holds.
-struct Coordinator {
+struct FlakyLedger {
     allowance: Mutex<Allowance>,
     outages: AtomicUsize,
 }
 
 #[async_trait::async_trait]
-impl Ledger for Coordinator {
-    async fn spend(&self, _: Usage, _: Usage, _: Option<Reservation>) -> anyhow::Result<Allowance> {
+impl Ledger for FlakyLedger {
+    async fn spend(&self, _: SpendRequest) -> anyhow::Result<Allowance> {
         let away = self.outages.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
         anyhow::ensure!(away.is_err(), "the coordinator is away");
         Ok(*self.allowance.lock().unwrap())
@@ -36,8 +35,8 @@ impl Ledger for Coordinator {
 
 struct Rig {
     model: Model,
-    session: Session,
-    coordinator: Arc<Coordinator>,
+    gateway: JobGateway,
+    ledger: Arc<FlakyLedger>,
     client: reqwest::Client,
     url: String,
 }
@@ -68,24 +67,11 @@ async fn rig_with_key(path: &str, allowance: Allowance, reply: Reply, key: &str)
         allowance: Some(allowance),
         prices: vec![Price { model: "*m".into(), ..Price::default() }, price],
     };
-    let coordinator = Arc::new(Coordinator { allowance: allowance.into(), outages: 0.into() });
-    let session =
-        Gateway::new(&Providers::default(), &env).unwrap().session(&grant, coordinator.clone()).unwrap();
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}{path}", listener.local_addr().unwrap());
-    let served = session.clone();
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(served.clone().serve(stream));
-        }
-    });
-    Rig {
-        model,
-        session,
-        coordinator,
-        client: wire::client().no_proxy().tls_certs_only([]).build().unwrap(),
-        url,
-    }
+    let ledger = Arc::new(FlakyLedger { allowance: allowance.into(), outages: 0.into() });
+    let gateway = Gateway::new(&Providers::default(), &env).unwrap().open(&grant, ledger.clone()).unwrap();
+    let served = gateway.clone();
+    let url = format!("http://127.0.0.1:{}{path}", listen(move |stream| served.clone().serve(stream)).await);
+    Rig { model, gateway, ledger, client: wire::client().no_proxy().tls_certs_only([]).build().unwrap(), url }
 }
 
 impl Rig {
@@ -117,7 +103,7 @@ async fn swaps_the_key_and_counts_every_protocol() {
             let answer = rig.post(json!({ "model": "m", "stream": stream })).await.text().await.unwrap();
             assert!(answer.contains("hello"), "{answer}");
             assert_eq!(answer.contains("_tokens"), !(path == CHAT && stream), "{answer}");
-            assert_eq!(rig.session.finish().await, None);
+            assert_eq!(rig.gateway.finish().await, None);
             let expected = Usage {
                 input_tokens: 100,
                 output_tokens: 10,
@@ -127,7 +113,7 @@ async fn swaps_the_key_and_counts_every_protocol() {
                 cost_micros,
                 unpriced_requests: 0,
             };
-            assert_eq!((rig.session.usage(), rig.session.model()), (expected, "m".into()), "{path} {stream}");
+            assert_eq!((rig.gateway.usage(), rig.gateway.model()), (expected, "m".into()), "{path} {stream}");
             let seen = &rig.model.requests()[0];
             assert_eq!((seen.key.as_str(), seen.headers["anthropic-version"].as_bytes()), (KEY, &b"1"[..]));
             assert!(
@@ -158,8 +144,8 @@ async fn only_the_granted_inference_routes_pass() {
         rig.post(json!({ "model": "m", "tools": [{ "type": "web_search_20250305" }] })).await.status(),
         403
     );
-    assert_eq!((rig.model.requests().len(), rig.session.usage()), (0, Usage::default()));
-    assert!(format!("{:?}", rig.session.finish().await).contains("web_search"));
+    assert_eq!((rig.model.requests().len(), rig.gateway.usage()), (0, Usage::default()));
+    assert!(format!("{:?}", rig.gateway.finish().await).contains("web_search"));
 }
 
 #[tokio::test]
@@ -171,8 +157,8 @@ async fn streams_at_once_and_counts_after_a_hang_up() {
     rig.model.release();
     // The allowance cannot cover two calls at once, so this one waits until the first is counted.
     rig.ask().await;
-    rig.session.finish().await;
-    assert_eq!(rig.session.usage().output_tokens, 20);
+    rig.gateway.finish().await;
+    assert_eq!(rig.gateway.usage().output_tokens, 20);
 }
 
 #[tokio::test]
@@ -180,10 +166,10 @@ async fn an_answer_that_is_cut_off_is_not_free() {
     for reply in [Reply::text("").stall(), Reply::text("").hang()] {
         let rig = rig(CHAT, tokens(1000), reply).await;
         let request = rig.client.post(&rig.url).json(&json!({ "model": "m", "stream": true }));
-        let _answer = tokio::spawn(request.send());
+        let _answer = spawn(request.send());
         rig.model.wait_for(|_| true).await;
-        assert_eq!(rig.session.finish().await, None);
-        assert!(rig.session.usage().cost_micros > 0);
+        assert_eq!(rig.gateway.finish().await, None);
+        assert!(rig.gateway.usage().cost_micros > 0);
     }
 }
 
@@ -199,7 +185,7 @@ async fn parallel_requests_stop_within_one_of_a_cap() {
         let refused =
             answers.iter().filter(|(status, body)| *status == 429 && body.contains("insufficient_quota"));
         assert_eq!((rig.model.requests().len(), refused.count()), (3, 27));
-        assert_eq!(kind(Some(rig.session.halted().await)), format!("{stop:?}"));
+        assert_eq!(kind(Some(rig.gateway.halted().await)), format!("{stop:?}"));
     }
 }
 
@@ -216,8 +202,8 @@ async fn the_coordinator_has_the_last_word_even_after_an_outage() {
     let shared = Allowance { shared: true, ..tokens(1000) };
     for (granted, now, status) in [(tokens(0), tokens(1000), 200), (shared, tokens(0), 429)] {
         let rig = rig(MESSAGES, granted, Reply::text("")).await;
-        *rig.coordinator.allowance.lock().unwrap() = now;
-        rig.coordinator.outages.store(1, Ordering::SeqCst);
+        *rig.ledger.allowance.lock().unwrap() = now;
+        rig.ledger.outages.store(1, Ordering::SeqCst);
         assert_eq!(rig.ask().await.0, status);
     }
 }
@@ -234,7 +220,7 @@ async fn the_default_cost_cap_binds_a_priced_model_and_lets_another_through() {
         rig(MESSAGES, Allowance { default_cost_micros: Some(200), ..tokens(1000) }, Reply::text("")).await;
     rig.post(json!({ "model": "other" })).await.error_for_status().unwrap().text().await.unwrap();
     assert_eq!((rig.ask().await.0, rig.ask().await.0), (200, 429));
-    assert_eq!(kind(rig.session.finish().await), "Cost");
+    assert_eq!(kind(rig.gateway.finish().await), "Cost");
 }
 
 #[tokio::test]
@@ -242,9 +228,9 @@ async fn an_unknown_price_is_not_zero() {
     for (cost_micros, end, unpriced) in [(None, "None", 1), (Some(1 << 30), "UnknownPrice", 0)] {
         let rig = rig(MESSAGES, Allowance { cost_micros, ..tokens(1000) }, Reply::text("")).await;
         rig.post(json!({ "model": "other" })).await.text().await.unwrap();
-        assert_eq!(kind(rig.session.finish().await), end);
+        assert_eq!(kind(rig.gateway.finish().await), end);
         assert_eq!(
-            (rig.session.usage().unpriced_requests, rig.model.requests().len() as u32),
+            (rig.gateway.usage().unpriced_requests, rig.model.requests().len() as u32),
             (unpriced, unpriced)
         );
     }
@@ -268,7 +254,7 @@ async fn failures_are_judged_from_outside_and_never_show_the_key() {
             shown += &format!("{:?}", answer.headers());
             shown += &answer.text().await.unwrap();
         }
-        let verdict = rig.session.finish().await;
+        let verdict = rig.gateway.finish().await;
         assert!(!format!("{shown}{verdict:?}").contains(KEY) && !shown.contains("location"), "{shown}");
         assert_eq!((rig.model.requests().len(), kind(verdict)), (reach_the_provider, end.into()), "{status}");
     }

@@ -5,7 +5,7 @@ use std::io;
 use futures::TryStreamExt;
 use gantry_proto::paths;
 
-use super::{Link, output::Spool, retried};
+use super::{Coordinator, Runner, output::Spool, retried};
 use crate::{
     Size,
     fault::Failure,
@@ -13,15 +13,16 @@ use crate::{
         Sandbox,
         frame::{Decoder, Frame, Kind, PIECE, malformed},
     },
-    source::{Id, Mode, Repository},
+    source::{Id, Mode, SourceCache},
 };
 
 const MAX_HARNESS: usize = 128 << 20;
-const MAX_CONVERSATION: u32 = 64 << 20;
+/// 64 MiB, less room for the frames' headers.
+const MAX_CONVERSATION: u32 = 63 << 20;
 const MAX_RESULT_FILE: u32 = 64 << 10;
 
 /// The frames that put a harness's tree in place, read-only.
-pub fn harness(repository: &Repository, tree: Id) -> io::Result<Vec<Frame>> {
+pub fn harness(repository: &SourceCache, tree: Id) -> io::Result<Vec<Frame>> {
     let (mut reader, mut frames, mut bytes) = (repository.reader(), Vec::new(), 0);
     let mut pending = vec![(paths::HARNESS.as_bytes().to_vec(), Mode::Folder, tree)];
     while let Some((path, mode, id)) = pending.pop() {
@@ -60,14 +61,13 @@ pub async fn save_conversation(
 ) -> Result<Option<Spool>, Failure> {
     let mut restorable = true;
     let keep = |frame: Frame| {
-        // The agent can put a file in the folder's place, and the next turn's worker would get the blame.
+        // A file that the agent put in the folder's place could not be restored by the next turn.
         restorable &= frame.kind != Kind::File || is_within(&frame.data);
         let mut bytes = Vec::new();
         frame.encode(&mut bytes);
         spool.push(&bytes)
     };
-    // The frames' headers take some of the room.
-    let fits = sandbox.get(folder, MAX_CONVERSATION - (1 << 20), keep).await?;
+    let fits = sandbox.get(folder, MAX_CONVERSATION, keep).await?;
     Ok((fits && restorable).then_some(spool))
 }
 
@@ -78,11 +78,11 @@ fn is_within(path: &[u8]) -> bool {
 pub async fn restore_conversation(
     sandbox: &mut Sandbox,
     folder: &str,
-    link: &dyn Link,
-    spool: impl Fn() -> Spool,
+    coordinator: &dyn Coordinator,
+    runner: &Runner,
 ) -> Result<(), Failure> {
     let download = || async {
-        let (mut pieces, mut spool) = (link.conversation().await?, spool());
+        let (mut pieces, mut spool) = (coordinator.conversation().await?, runner.spool());
         while let Some(piece) = pieces.try_next().await? {
             spool.push(&piece)?;
         }

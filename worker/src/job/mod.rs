@@ -5,9 +5,9 @@ mod output;
 mod report;
 mod runner;
 mod services;
+mod supervisor;
 #[cfg(test)]
 mod tests;
-mod watch;
 mod work;
 
 use std::{io, sync::Arc, time::Duration};
@@ -18,10 +18,11 @@ use gantry_proto::paths::HARNESS;
 use gantry_proto::v1::{
     Fault, FaultKind, Job, Stop, StopKind, fetch_source_request::Objects, job::Work, job_result::End,
 };
-pub use output::{Output, printable};
+use output::Output;
+pub use output::printable;
 pub use report::Report;
 pub use runner::{Runner, mark_used};
-pub use watch::Watch;
+pub use supervisor::Supervisor;
 pub use work::follow;
 
 use crate::{
@@ -29,7 +30,7 @@ use crate::{
     environment,
     fault::Failure,
     gateway::Ledger,
-    pool::Place,
+    pool::PoolSpec,
     source::{Download, Id, Revision},
     threads::blocking,
 };
@@ -37,20 +38,27 @@ use crate::{
 /// A download fails with this kind of error when the connection is at fault.
 pub const CONNECTION_LOST: io::ErrorKind = io::ErrorKind::ConnectionAborted;
 
+/// A shell's exit codes for a program that is missing or cannot be executed.
+const CANNOT_EXECUTE: std::ops::RangeInclusive<i32> = 126..=127;
+
 /// What a job needs of the coordinator.
 #[async_trait::async_trait]
-pub trait Link: Ledger {
+pub trait Coordinator: Sync {
     async fn objects(&self, have: Objects) -> io::Result<Download>;
     async fn conversation(&self) -> io::Result<Download>;
     fn progress(&self, line: String);
 }
 
 /// Dropping the future ends the job and leaves nothing behind.
-pub async fn run(runner: &Runner, job: &Job, link: Arc<dyn Link>) -> Report {
-    let (mut report, mut output) = (Report::default(), Output::new(&runner.redactor, runner.spool()));
-    let mut end = attempt(runner, job, link, &mut output, &mut report)
-        .await
-        .unwrap_or_else(|failure| End::Fault(failure.0));
+pub async fn run(
+    runner: &Runner,
+    job: &Job,
+    coordinator: &dyn Coordinator,
+    ledger: Arc<dyn Ledger>,
+) -> Report {
+    let (mut report, mut output) = (Report::default(), runner.output());
+    let attempted = attempt(runner, job, coordinator, ledger, &mut output, &mut report).await;
+    let mut end = attempted.unwrap_or_else(|failure| End::Fault(failure.0));
     if let End::Fault(Fault { detail, .. }) | End::Stop(Stop { detail, .. }) = &mut end {
         *detail = runner.redactor.text(detail);
     }
@@ -58,36 +66,34 @@ pub async fn run(runner: &Runner, job: &Job, link: Arc<dyn Link>) -> Report {
     (result.lease, result.end) = (job.lease.clone(), Some(end));
     (result.output, result.output_cut) = (output.capped.bytes().into(), output.capped.is_cut());
     report.transcript = Some(output.transcript);
-    runner.grown.notify_one();
+    runner.caches_grew.notify_one();
     report
 }
 
 async fn attempt(
     runner: &Runner,
     job: &Job,
-    link: Arc<dyn Link>,
+    coordinator: &dyn Coordinator,
+    ledger: Arc<dyn Ledger>,
     output: &mut Output,
     report: &mut Report,
 ) -> Result<End, Failure> {
     let (Some(source), Some(wanted), Some(limits)) = (&job.source, &job.environment, job.limits) else {
         return Err(Failure::worker("the job lacks its source, environment or limits"));
     };
-    let plan = work::Plan::new(runner, job, &wanted.pass_env, link.clone())?;
+    let workload = work::Workload::new(runner, job, coordinator, ledger)?;
     let revision = Revision::parse(source)?;
     let harness: Option<Id> =
         (!source.harness_tree.is_empty()).then(|| source.harness_tree.parse()).transpose()?;
-    let setup = wanted
-        .setup
-        .as_ref()
-        .map(|setup| setup.commit.parse().map(|commit: Id| (setup, commit)))
-        .transpose()?;
+    let setup_commit: Option<Id> = wanted.setup.as_ref().map(|setup| setup.commit.parse()).transpose()?;
 
     if runner.state.restore()? {
-        // The waiting containers' checkouts, or what those are filled from, have been deleted.
+        // Someone has deleted part of the state folder, so the pooled checkouts may be broken.
         while runner.pool.evict() {}
     }
     let mut find_image = async |name: &String| {
-        let image = runner.images.pinned(name, wanted.pins.get(name), |line| link.progress(line)).await?;
+        let image =
+            runner.images.pinned(name, wanted.pins.get(name), |line| coordinator.progress(line)).await?;
         report.result.pins.insert(name.clone(), image.pin(name));
         Ok::<_, Failure>(image)
     };
@@ -99,14 +105,16 @@ async fn attempt(
     let user = User::choose(&image, wanted.image_user);
     let mut agents = None;
     if matches!(job.work, Some(Work::Agent(_))) {
-        let supplier = runner.images.get(&runner.settings().agent_image, |line| link.progress(line)).await?;
+        let supplier =
+            runner.images.get(&runner.settings().agent_image, |line| coordinator.progress(line)).await?;
         agents = Some(supplier).filter(|supplier| supplier.id != image.id);
     }
 
     let repository = runner.repository(&source.repository).await?;
-    let others: Vec<_> = harness.into_iter().chain(setup.map(|(_, commit)| commit)).collect();
+    let others: Vec<_> = harness.into_iter().chain(setup_commit).collect();
     let fetch = || async {
-        let fetched = retried(|| repository.complete(&revision, &others, |have| link.objects(have))).await;
+        let fetched =
+            retried(|| repository.complete(&revision, &others, |have| coordinator.objects(have))).await;
         fetched.map_err(|error| {
             let kind =
                 if error.kind() == CONNECTION_LOST { FaultKind::Unavailable } else { FaultKind::Worker };
@@ -114,9 +122,11 @@ async fn attempt(
         })
     };
     let (mut prepared, idle) = (None, limits.idle_ms.map(Duration::from_millis));
-    if let Some((setup, commit)) = setup {
+    if let Some((setup, commit)) = wanted.setup.as_ref().zip(setup_commit) {
         fetch().await?;
         let recipe = environment::Recipe {
+            runner,
+            coordinator,
             name: &source.repository,
             repository: &repository,
             image: &image,
@@ -125,38 +135,39 @@ async fn attempt(
             commit,
             idle,
         };
-        prepared = Some(recipe.prepare(runner, &*link, &mut report.result).await?);
+        prepared = Some(recipe.prepare(&mut report.result).await?);
     }
     // On a cold job the container starts here, while the source is fetched and laid out.
-    let place = Place::new(&source.repository, image, user, agents, prepared);
-    let claim = report.claim.insert(runner.pool.claim(place, revision.tree).await?);
+    let spec = PoolSpec::new(&runner.factory, &source.repository, image, user, agents, prepared);
+    let claim = report.claim.insert(runner.pool.claim(spec, revision.tree).await?);
     fetch().await?;
-    let workplace = claim.enter(repository.clone(), revision).await?;
+    let entered = claim.enter(repository.clone(), revision).await?;
 
     if let Some(tree) = harness {
-        let read = move || files::harness(&repository, tree).inspect_err(|error| repository.suspect(error));
+        let read = move || files::harness(&repository, tree).inspect_err(|why| repository.note_error(why));
         for frame in blocking(read).await? {
-            workplace.sandbox.put(frame).await?;
+            entered.sandbox.put(frame).await?;
         }
-        workplace.sandbox.seal(HARNESS).await?;
+        entered.sandbox.seal(HARNESS).await?;
     }
-    let (container, kit) = (workplace.sandbox.id.clone(), workplace.kit.clone());
-    let start = |(service, image)| services::Running::start(runner, service, image, &container, kit.clone());
+    let (container, etc) = (entered.sandbox.id.clone(), entered.etc.clone());
+    let start = |(service, image)| services::Running::start(runner, service, image, &container, etc.clone());
     let services = try_join_all(wanted.services.iter().zip(service_images).map(start)).await?;
 
-    let watch = Watch {
-        yard: &runner.pool.yard,
-        checkout: workplace.path,
-        since: workplace.since,
-        writable_root: setup.is_some(),
+    let supervisor = Supervisor {
+        factory: &runner.factory,
+        checkout: entered.path,
+        since: entered.since,
+        writable_root: wanted.setup.is_some(),
         wall: Duration::from_millis(limits.wall_ms),
         idle,
         gateway: None,
     };
-    let done = work::Done { output, result: &mut report.result, conversation: &mut report.conversation };
-    let mut end = plan.carry_out(workplace.sandbox, watch, done).await?;
+    let Report { result, conversation, .. } = report;
+    let execution = work::Execution { sandbox: entered.sandbox, supervisor, output, result, conversation };
+    let mut end = workload.run(execution).await?;
     // The change's code runs as the user who owns the harness, so it can undo the read-only modes.
-    if harness.is_some() && matches!(end, End::ExitCode(_)) && workplace.sandbox.seal(HARNESS).await? {
+    if harness.is_some() && matches!(end, End::ExitCode(_)) && entered.sandbox.seal(HARNESS).await? {
         end = End::Stop(Stop { kind: StopKind::Tamper.into(), ..Stop::default() });
     }
 

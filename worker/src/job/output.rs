@@ -17,6 +17,8 @@ const MAX_OUTPUT: usize = 1 << 20;
 const MAX_TRANSCRIPT: u64 = 64 << 20;
 /// Room within each limit for its marker.
 const MARKER: usize = 64;
+const MAX_LINE_CHARS: usize = 300;
+const MAX_ENDING_LINES: usize = 20;
 
 /// Bytes that wait to be reported. All but the last piece are in a nameless file.
 pub struct Spool {
@@ -82,27 +84,23 @@ impl Capped {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let marker = if self.is_cut() {
-            format!("\n[{} of output left out]\n", Size(self.dropped))
-        } else {
-            String::new()
-        };
+        let marker = self.is_cut().then(|| format!("\n[{} of output left out]\n", Size(self.dropped)));
         let (older, newer) = self.tail.as_slices();
-        [&self.head, marker.as_bytes(), older, newer].concat()
+        [&self.head, marker.unwrap_or_default().as_bytes(), older, newer].concat()
     }
 
     /// The last lines, to explain a failure.
     pub fn ending(&self) -> String {
         let bytes = self.bytes();
-        let lines: Vec<_> = bytes.lines().rev().filter_map(printable).take(20).collect();
+        let lines: Vec<_> = bytes.lines().rev().filter_map(printable).take(MAX_ENDING_LINES).collect();
         lines.iter().rev().flat_map(|line| ["\n", line]).collect()
     }
 }
 
 /// A line that is short and safe to show on a terminal. `None` if it is blank.
 pub fn printable(line: &[u8]) -> Option<String> {
-    let text: String =
-        line.trim_ascii().chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let chars = line.trim_ascii().chars().take(MAX_LINE_CHARS);
+    let text: String = chars.map(|c| if c.is_control() { ' ' } else { c }).collect();
     (!text.trim().is_empty()).then_some(text)
 }
 
@@ -113,8 +111,6 @@ pub struct WholeLines {
 }
 
 impl WholeLines {
-    const LONGEST: usize = 1200;
-
     /// The last line that this piece ends, if any.
     pub fn latest(&mut self, piece: &[u8]) -> Option<String> {
         let (ended, begun) = piece.split_at(piece.rfind_byteset("\r\n").map_or(0, |at| at + 1));
@@ -123,7 +119,7 @@ impl WholeLines {
             let lines = [&std::mem::take(&mut self.begun), ended].concat();
             latest = lines.rsplit(|byte| matches!(byte, b'\r' | b'\n')).find_map(printable);
         }
-        self.begun.extend(begun.iter().take(Self::LONGEST - self.begun.len()));
+        self.begun.extend(begun.iter().take(MAX_LINE_CHARS * char::MAX_LEN_UTF8 - self.begun.len()));
         latest
     }
 }
@@ -163,11 +159,8 @@ impl Output {
             return Ok(());
         }
         self.transcript_full = self.transcript.len() + (bytes.len() + MARKER) as u64 > MAX_TRANSCRIPT;
-        self.transcript.push(if self.transcript_full {
-            b"\n[the rest of the transcript is left out]\n"
-        } else {
-            bytes
-        })
+        let marker = b"\n[the rest of the transcript is left out]\n";
+        self.transcript.push(if self.transcript_full { marker } else { bytes })
     }
 }
 

@@ -8,7 +8,7 @@ use gantry_proto::{
 };
 
 use super::output::Spool;
-use crate::{checkout::Changes, fault::Failure, pool::Claim};
+use crate::{checkout::Changes, fault::Failure, pool::ClaimedSlot};
 
 #[derive(Default)]
 pub struct Report {
@@ -17,7 +17,7 @@ pub struct Report {
     pub(super) conversation: Option<Spool>,
     pub(super) transcript: Option<Spool>,
     /// Keeps the changed files where they are.
-    pub(super) claim: Option<Claim>,
+    pub(super) claim: Option<ClaimedSlot>,
 }
 
 impl Report {
@@ -32,9 +32,8 @@ impl Report {
     /// Reads the parts one at a time, and stops at the first that `send` does not take.
     pub fn send(&self, mut send: impl FnMut(Part) -> io::Result<()>) -> io::Result<()> {
         send(Part::Result(self.result.clone()))?;
-        for (changes, change) in
-            self.changes.iter().flat_map(|all| all.carried.iter().map(move |one| (all, one)))
-        {
+        let carried = self.changes.iter().flat_map(|all| all.carried.iter().map(move |one| (all, one)));
+        for (changes, change) in carried {
             send(Part::Change(change.clone()))?;
             let mut content = changes.content(change)?;
             for offset in (0..change.size).step_by(CHUNK_BYTES) {

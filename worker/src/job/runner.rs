@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
-use super::output::Spool;
+use super::output::{Output, Spool};
 use crate::{
     Settings, StartError, disk,
     docker::{self, Engine, Images},
@@ -15,27 +15,29 @@ use crate::{
     environment::Prepared,
     fault::Failure,
     gateway::{self, Gateway},
-    held::Held,
-    pool::{Pool, Yard},
+    pool::Pool,
     redact::Redactor,
-    source::Repository,
+    sandbox::SandboxFactory,
+    source::SourceCache,
     state::State,
     threads::blocking,
     values::process_env,
+    weak_cache::WeakCache,
 };
 
 pub struct Runner {
     pub state: State,
+    pub factory: Arc<SandboxFactory>,
     pub pool: Arc<Pool>,
     pub images: Images,
     pub gateway: Gateway,
     pub egress: Egress,
     pub redactor: Redactor,
     secrets: Vec<SecretString>,
-    pub repositories: Held<String, Repository>,
-    pub environments: Held<String, Prepared>,
-    /// Told when the caches may have grown.
-    pub grown: Notify,
+    pub repositories: WeakCache<String, SourceCache>,
+    pub environments: WeakCache<String, Prepared>,
+    /// Wakes the eviction task.
+    pub caches_grew: Notify,
 }
 
 impl Runner {
@@ -58,60 +60,66 @@ impl Runner {
         }
         let state = State::lock(state_dir)?;
         let engine =
-            Engine { docker: docker.clone(), worker: state.worker.clone(), chores: TaskTracker::new() };
-        // What cannot be removed harms no job, and is tried again when the worker ends.
+            Engine { docker: docker.clone(), worker: state.worker.clone(), background: TaskTracker::new() };
+        // A leftover container or volume harms no job, and its removal is tried again when the worker ends.
         if !state.is_new && swept(&engine).await {
             let leftovers = state.leftovers();
-            engine.chores.spawn_blocking(move || leftovers.iter().for_each(|run| disk::discard(run)));
+            engine.background.spawn_blocking(move || leftovers.iter().for_each(|run| disk::discard(run)));
         }
+        let (scratch, etc_volumes) = (state.scratch.clone(), WeakCache::default());
         Ok(Arc::new(Self {
-            pool: Pool::new(Yard { engine, settings, scratch: state.scratch.clone(), kits: Held::default() }),
+            pool: Pool::new(settings.slots.get() as usize),
+            factory: Arc::new(SandboxFactory { engine, settings, scratch, etc_volumes }),
             state,
             images: Images::new(docker),
             gateway,
             egress,
             redactor: Redactor::new(&secrets),
             secrets,
-            repositories: Held::default(),
-            environments: Held::default(),
-            grown: Notify::new(),
+            repositories: WeakCache::default(),
+            environments: WeakCache::default(),
+            caches_grew: Notify::new(),
         }))
     }
 
     /// Removes all but the caches. No job may be running.
     pub async fn close(&self) {
-        let engine = &self.pool.yard.engine;
+        let engine = &self.factory.engine;
         self.pool.close();
-        engine.chores.close();
-        engine.chores.wait().await;
+        engine.background.close();
+        engine.background.wait().await;
         if swept(engine).await {
             self.state.leftovers().iter().chain([&self.state.scratch]).for_each(|run| disk::discard(run));
         }
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.pool.yard.settings
+        &self.factory.settings
+    }
+
+    pub fn output(&self) -> Output {
+        Output::new(&self.redactor, self.spool())
     }
 
     pub fn spool(&self) -> Spool {
         Spool::new(self.state.scratch.clone())
     }
 
-    pub async fn repository(&self, name: &str) -> Result<Arc<Repository>, Failure> {
+    pub async fn repository(&self, name: &str) -> Result<Arc<SourceCache>, Failure> {
         if name.is_empty() || !name.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return Err(Failure::worker(format!("{name:?} does not name a repository")));
         }
-        let open = |held: Option<Arc<Repository>>| async move {
-            let is_worn = match held {
-                Some(repository) if !repository.is_worn() => return Ok(repository),
-                held => held.is_some(),
+        let open = |cached: Option<Arc<SourceCache>>| async move {
+            let is_stale = match cached {
+                Some(repository) if !repository.is_stale() => return Ok(repository),
+                cached => cached.is_some(),
             };
             let (folder, scratch) = (self.state.sources.join(name), self.state.scratch.clone());
             blocking(move || {
-                if is_worn {
+                if is_stale {
                     disk::remove_path(&folder)?;
                 }
-                let repository = Repository::open(folder.clone(), scratch)?;
+                let repository = SourceCache::open(folder.clone(), scratch)?;
                 mark_used(&folder).map(|()| Arc::new(repository))
             })
             .await
@@ -136,7 +144,7 @@ impl Runner {
     }
 }
 
-/// Whether no container is left, and so no process that could be at work in a checkout.
+/// Removes this worker's containers, and says whether all are gone. Only then can their checkouts be deleted.
 async fn swept(engine: &Engine) -> bool {
     let warn =
         |error: &_| tracing::warn!(%error, "cannot remove all of this worker's containers and volumes");

@@ -7,18 +7,19 @@ use gantry_proto::v1::{FaultKind, Service};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Runner, output::Capped, shell};
+use super::{CANNOT_EXECUTE, Runner, output::Capped, shell};
 use crate::{
-    docker::{Image, Kit},
+    docker::{EtcVolume, Image},
     fault::Failure,
     sandbox::{
-        Role, Sandbox,
+        ContainerKind, Sandbox,
         frame::{BESIDE, Kind, MAIN, Step},
     },
+    threads::spawn,
 };
 
 const MAX_START: Duration = Duration::from_secs(120);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_READY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Dropping it ends the service.
 pub struct Running(AbortOnDropHandle<Failure>);
@@ -30,7 +31,7 @@ impl Running {
         service: &Service,
         image: Arc<Image>,
         beside: &str,
-        kit: Arc<Kit>,
+        etc: Arc<EtcVolume>,
     ) -> Result<Self, Failure> {
         let config = image.config.clone();
         let command =
@@ -41,7 +42,7 @@ impl Running {
             folder: config.working_dir.filter(|folder| !folder.is_empty()).unwrap_or_else(|| "/".into()),
             ..Step::default()
         };
-        let sandbox = runner.pool.yard.start(&image, kit, Role::Service { beside }).await?;
+        let sandbox = runner.factory.start(&image, etc, ContainerKind::Service { beside }).await?;
         let mut server = Server { name: service.name.clone(), sandbox, output: Capped::default() };
         if step.argv.is_empty() {
             return Err(server.failure("has no command; give it one"));
@@ -50,17 +51,16 @@ impl Running {
         if !service.ready.is_empty() {
             let ready = Step { argv: shell(&service.ready), ..step };
             let waited = timeout(MAX_START, server.until_ready(&ready)).await;
-            waited.map_err(|_| {
-                server.failure(&format!("was not ready within {} seconds", MAX_START.as_secs()))
-            })??;
+            let late = format!("was not ready within {} seconds", MAX_START.as_secs());
+            waited.map_err(|_| server.failure(&late))??;
         }
-        Ok(Self(AbortOnDropHandle::new(tokio::spawn(async move {
+        Ok(Self(spawn(async move {
             loop {
                 if let Err(failure) = server.next_readiness().await {
                     return failure;
                 }
             }
-        }))))
+        })))
     }
 
     /// Why the service has ended, if it has.
@@ -82,9 +82,11 @@ impl Server {
             self.sandbox.run(BESIDE, ready)?;
             match self.next_readiness().await? {
                 0 => return Ok(()),
-                126 | 127 => return Err(self.failure("lacks a program that its `ready` command needs")),
+                code if CANNOT_EXECUTE.contains(&code.into()) => {
+                    return Err(self.failure("lacks a program that its `ready` command needs"));
+                }
                 // A quick service is asked often, and a slow one is left to start.
-                _ => sleep(LONGEST_PAUSE.min(started.elapsed() / 4)).await,
+                _ => sleep(MAX_READY_PAUSE.min(started.elapsed() / 4)).await,
             }
         }
     }
@@ -108,9 +110,7 @@ impl Server {
     }
 
     fn failure(&self, what: &str) -> Failure {
-        Failure::new(
-            FaultKind::Service,
-            format!("the service `{}` {what}{}", self.name, self.output.ending()),
-        )
+        let detail = format!("the service `{}` {what}{}", self.name, self.output.ending());
+        Failure::new(FaultKind::Service, detail)
     }
 }

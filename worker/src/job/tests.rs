@@ -87,8 +87,9 @@ impl Bench {
         let setup = job.environment.iter().flat_map(|environment| &environment.setup).next();
         let mut link = self.origin.link(job.source.as_ref().unwrap(), setup.map(|setup| &*setup.commit));
         link.conversation = conversation;
-        link.allowance = job.grant.as_ref().and_then(|grant| grant.allowance).unwrap_or_default();
-        let (report, mut outcome) = (super::run(&self.runner, job, Arc::new(link)).await, Outcome::default());
+        let allowance = job.grant.as_ref().and_then(|grant| grant.allowance).unwrap_or_default();
+        let report = super::run(&self.runner, job, &link, Arc::new(allowance)).await;
+        let mut outcome = Outcome::default();
         let read = |part| {
             match part {
                 Part::Result(result) => outcome.result = result,
@@ -110,7 +111,7 @@ impl Bench {
     }
 
     async fn containers(&self) -> Vec<String> {
-        let engine = &self.runner.pool.yard.engine;
+        let engine = &self.runner.factory.engine;
         let own = ListContainersOptions { all: true, filters: engine.own(), ..Default::default() };
         engine
             .docker
@@ -126,7 +127,7 @@ impl Bench {
     async fn close(&self) {
         self.runner.close().await;
         assert_eq!(self.containers().await, [""; 0]);
-        let engine = &self.runner.pool.yard.engine;
+        let engine = &self.runner.factory.engine;
         let volumes = engine.docker.list_volumes(Some(ListVolumesOptions { filters: engine.own() })).await;
         assert_eq!(volumes.unwrap().volumes.unwrap_or_default(), []);
         assert_eq!(children(&self.state.path().join("scratch")).count(), 0);

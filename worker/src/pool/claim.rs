@@ -1,124 +1,106 @@
-//! One job's hold on a checkout and its container.
+//! One job's use of a pooled checkout and its container.
 
-use std::{io, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use gantry_proto::v1::Limits;
 
-use super::{Folder, Place, Pool, Rest, Slot};
+use super::{IdleRevision, Leftover, Pool, SharedCheckout, Slot};
 use crate::{
     checkout::{Changes, Owner},
-    docker::Kit,
+    docker::EtcVolume,
     fault::Failure,
     sandbox::Sandbox,
-    source::{Repository, Revision},
+    source::{Revision, SourceCache},
     threads::blocking,
 };
 
-/// Dropping it, at any point of the job, ends the container and recycles the checkout.
-pub struct Claim {
-    pool: Arc<Pool>,
-    place: Arc<Place>,
-    folder: Folder,
-    /// Until the job takes its container.
-    unused: Option<Slot>,
-    sandbox: Option<Sandbox>,
-    rest: Option<Rest>,
-    /// The owner of a further slot that the place should get.
-    spare: Option<Owner>,
+/// Dropping the slot, at any point of the job, ends the container and recycles the checkout.
+pub struct ClaimedSlot {
+    pub(super) pool: Arc<Pool>,
+    pub(super) checkout: SharedCheckout,
+    /// The slot, until the job takes its container.
+    pub(super) unused: Option<Slot>,
+    pub(super) sandbox: Option<Sandbox>,
+    pub(super) idle: Option<IdleRevision>,
+    /// Set when the pool should get one more slot, whose checkout has this owner.
+    pub(super) spare: Option<Owner>,
 }
 
 /// A checkout that is laid out, and the container on it.
-pub struct Workplace<'a> {
+pub struct JobSandbox<'a> {
     pub sandbox: &'a mut Sandbox,
     pub path: &'a Path,
     /// Whatever the job changes has a later `ctime`.
     pub since: i64,
-    pub kit: Arc<Kit>,
+    pub etc: Arc<EtcVolume>,
 }
 
-impl Claim {
-    pub(super) fn new(pool: Arc<Pool>, place: Arc<Place>, slot: Slot, spare: Option<Owner>) -> Self {
-        Self {
-            pool,
-            place,
-            folder: slot.folder.clone(),
-            unused: Some(slot),
-            sandbox: None,
-            rest: None,
-            spare,
-        }
-    }
-
+impl ClaimedSlot {
     pub async fn enter(
         &mut self,
-        repository: Arc<Repository>,
+        repository: Arc<SourceCache>,
         revision: Revision,
-    ) -> Result<Workplace<'_>, Failure> {
-        let mut checkout = self.folder.checkout.clone().lock_owned().await;
-        let (since, rest) = blocking(move || {
+    ) -> Result<JobSandbox<'_>, Failure> {
+        let mut checkout = self.checkout.files.clone().lock_owned().await;
+        let (since, idle) = blocking(move || {
             checkout.lay_out(&repository, &revision)?;
-            // Most jobs are at the anchor, or near it.
+            // The checkout will idle at the anchor commit, since most jobs start at or near it.
             let revision =
                 if revision.history { revision } else { Revision::at(revision.anchor, &repository)? };
-            Ok((checkout.expose(), Rest { repository, revision }))
+            Ok((checkout.expose(), IdleRevision { repository, revision }))
         })
         .await
         .map_err(Failure::of_checkout)?;
-        self.rest = Some(rest);
+        self.idle = Some(idle);
 
-        let (pool, place) = (&self.pool, &self.place);
+        let (pool, spec) = (&self.pool, &self.checkout.spec);
+        let warn = |failure: &Failure| tracing::warn!("a pooled container failed: {}", failure.0.detail);
         let waiting = match self.unused.take() {
-            Some(slot) => slot.sandbox.await?.ok().filter(Sandbox::is_alive),
+            Some(slot) => slot.sandbox.await?.inspect_err(warn).ok().filter(Sandbox::is_alive),
             None => None,
         };
         let sandbox = match waiting {
             Some(sandbox) => sandbox,
-            // It may have failed long ago, as when Docker restarted. If this fails too, the place is made anew.
-            None => {
-                place.start(&pool.yard, &self.folder.path).await.inspect_err(|_| pool.forget(&place.key))?
-            }
+            // The pooled container may be long dead, as after a Docker restart. A second failure drops the entry.
+            None => spec.start(&self.checkout.path).await.inspect_err(|_| pool.forget(&spec.key))?,
         };
         if let Some(owner) = self.spare.take() {
-            let spare = Folder::new(place.new_checkout(&pool.yard, owner)?);
-            pool.shelve(place, spare, self.rest.clone(), |folder, rest| pool.slot(place, folder, None, rest));
+            pool.put_back(spec.new_checkout(owner)?, self.idle.clone(), Leftover::Used(None));
         }
-        let kit = place.kit(&pool.yard).await?;
-        Ok(Workplace { sandbox: self.sandbox.insert(sandbox), path: &self.folder.path, since, kit })
+        let etc = spec.etc().await?;
+        Ok(JobSandbox { sandbox: self.sandbox.insert(sandbox), path: &self.checkout.path, since, etc })
     }
 
     /// What the job changed, once no process of it is left.
     pub async fn changes(&mut self, limits: Limits) -> Result<Changes, Failure> {
-        self.sandbox.as_mut().ok_or(io::Error::from(io::ErrorKind::NotFound))?.silence().await?;
-        let mut checkout = self.folder.checkout.clone().lock_owned().await;
+        if let Some(sandbox) = self.sandbox.as_mut().filter(|sandbox| !sandbox.is_idle()) {
+            sandbox.remove().await?;
+        }
+        let mut checkout = self.checkout.files.clone().lock_owned().await;
         let changes = blocking(move || checkout.changes(&limits)).await;
         changes.map_err(|error| Failure::worker(format!("cannot read the checkout: {error}")))
     }
 }
 
-impl Drop for Claim {
+impl Drop for ClaimedSlot {
     fn drop(&mut self) {
         // Without a runtime the process is ending, and the next start sweeps.
         if tokio::runtime::Handle::try_current().is_err() {
             return;
         }
-        let (pool, place, folder, rest) =
-            (self.pool.clone(), self.place.clone(), self.folder.clone(), self.rest.take());
+        let (pool, checkout, idle) = (self.pool.clone(), self.checkout.clone(), self.idle.take());
         match (self.unused.take(), self.sandbox.take()) {
-            (Some(slot), _) => pool.shelve(&place, folder, rest, |_, _| slot),
-            (None, Some(busy)) if !busy.is_quiet() => {
-                self.pool.yard.engine.chores.spawn(async move {
-                    // Otherwise a process may be left, and the folder stays untouched until the next start.
-                    if busy.end().await {
-                        pool.shelve(&place, folder, rest, |folder, rest| {
-                            pool.slot(&place, folder, None, rest)
-                        });
+            (Some(slot), _) => pool.put_back(checkout, idle, Leftover::Unused(slot)),
+            (None, Some(mut busy)) if !busy.is_idle() => {
+                self.checkout.spec.factory.engine.background.spawn(async move {
+                    // If a process may be left, the checkout stays untouched until the worker's next start.
+                    if busy.remove().await.is_ok() {
+                        pool.put_back(checkout, idle, Leftover::Used(None));
                     }
                 });
             }
-            (None, used) => {
-                pool.shelve(&place, folder, rest, |folder, rest| pool.slot(&place, folder, used, rest))
-            }
+            (None, used) => pool.put_back(checkout, idle, Leftover::Used(used)),
         }
-        self.pool.release(&self.place);
+        self.pool.release(&self.checkout.spec);
     }
 }

@@ -6,49 +6,55 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     checkout::Checkout,
+    disk,
     fault::Failure,
     sandbox::Sandbox,
-    source::{Id, Repository, Revision},
+    source::{Id, Revision, SourceCache},
 };
 
-type Starting = AbortOnDropHandle<Result<Sandbox, Failure>>;
-
 #[derive(Clone)]
-pub struct Folder {
+pub struct SharedCheckout {
+    pub spec: Arc<super::PoolSpec>,
     pub path: PathBuf,
-    pub checkout: Arc<tokio::sync::Mutex<Checkout>>,
+    pub files: Arc<tokio::sync::Mutex<Checkout>>,
 }
 
-impl Folder {
-    pub fn new(checkout: Checkout) -> Self {
-        Self { path: checkout.path().into(), checkout: Arc::new(checkout.into()) }
+impl SharedCheckout {
+    /// Deletes the checkout in the background. No job's process may be left in it.
+    pub fn discard(&self) {
+        let files = self.files.clone();
+        self.spec
+            .factory
+            .engine
+            .background
+            .spawn_blocking(move || disk::discard(files.blocking_lock().path()));
     }
 }
 
-/// What a checkout holds while it waits.
+/// The revision that a checkout is reset to between jobs.
 #[derive(Clone)]
-pub struct Rest {
-    pub repository: Arc<Repository>,
+pub struct IdleRevision {
+    pub repository: Arc<SourceCache>,
     pub revision: Revision,
 }
 
-/// It goes on its shelf at once, and gets ready there.
+/// A slot joins the pool at once, while its container is still starting and its checkout being reset.
 pub struct Slot {
-    pub folder: Folder,
-    pub sandbox: Starting,
+    pub checkout: SharedCheckout,
+    pub sandbox: AbortOnDropHandle<Result<Sandbox, Failure>>,
     pub tree: Option<Id>,
     pub is_new: bool,
-    /// Ends the holding back.
+    /// Cancelled when a job needs the slot, so that its container starts without waiting for a quiet period.
     pub wanted: CancellationToken,
 }
 
 impl Slot {
     pub fn is_ready(&self) -> bool {
-        self.sandbox.is_finished() && self.folder.checkout.try_lock().is_ok()
+        self.sandbox.is_finished() && self.checkout.files.try_lock().is_ok()
     }
 
-    /// A first layout takes as long as the repository is large, and a reset does not.
+    /// Whether the checkout's first layout is running, which takes far longer than a reset.
     pub fn is_filling(&self) -> bool {
-        self.is_new && self.folder.checkout.try_lock().is_err()
+        self.is_new && self.checkout.files.try_lock().is_err()
     }
 }

@@ -1,12 +1,12 @@
 //! The life of one container, from creation to removal. It runs as a task of its own, so that
 //! no cancelled job can leave a container behind.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
+use anyhow::Context;
 use bollard::{
-    body_full,
     container::{AttachContainerResults, LogOutput},
-    query_parameters::{AttachContainerOptions, UploadToContainerOptions},
+    query_parameters::AttachContainerOptions,
 };
 use futures::StreamExt;
 use tokio::{
@@ -18,56 +18,56 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Blueprint,
+    ContainerSpec,
     frame::{Decoder, Frame, Kind},
 };
 use crate::docker::{self, Engine};
 
-pub struct Ends {
+/// How long a shim gets to exit once its stream is closed. Set-up's must first change the checkout's owner.
+const MAX_EXIT: Duration = Duration::from_secs(2);
+const MAX_SETUP_EXIT: Duration = Duration::from_secs(60);
+const MAX_AUTO_REMOVAL: Duration = Duration::from_secs(10);
+const MAX_FORCED_REMOVAL: Duration = Duration::from_secs(60);
+const MAX_FRAMES_PER_WRITE: usize = 32;
+
+pub struct Channels {
     pub started: oneshot::Sender<anyhow::Result<String>>,
     pub orders: mpsc::UnboundedReceiver<Frame>,
     pub events: mpsc::Sender<Frame>,
     pub hang_up: CancellationToken,
 }
 
-/// Tells whether the container is gone for certain.
-pub async fn live(engine: Engine, mut blueprint: Blueprint, ends: Ends) -> bool {
-    let Ends { started, orders, events, hang_up } = ends;
-    // A shim with a last order needs time for it.
-    let grace = Duration::from_secs(if blueprint.config.cmd.is_some() { 60 } else { 2 });
-    blueprint.config.labels = engine.labels();
-    let id = match engine.docker.create_container(None, blueprint.config).await {
+/// Fails if the container may still be there.
+pub async fn run(engine: Engine, mut spec: ContainerSpec, channels: Channels) -> anyhow::Result<()> {
+    let Channels { started, orders, events, hang_up } = channels;
+    let tell = |result| drop(started.send(result));
+    let grace = if spec.config.cmd.is_some() { MAX_SETUP_EXIT } else { MAX_EXIT };
+    spec.config.labels = engine.labels();
+    let id = match engine.docker.create_container(None, spec.config).await {
         Ok(created) => created.id,
         Err(error) => {
-            let _ = started.send(Err(anyhow::Error::from(error).context("cannot create a container")));
-            return true;
+            tell(Err(error).context("cannot create a container"));
+            return Ok(());
         }
     };
-    let mut exited = false;
-    match hang_up.run_until_cancelled(attach(&engine, &id, &blueprint.etc)).await {
-        Some(Ok(stream)) => match engine.docker.start_container(&id, None).await {
-            Ok(_) => {
-                let _ = started.send(Ok(id.clone()));
-                exited = converse(stream, orders, events, hang_up, grace).await;
+    let start = async {
+        let attached = hang_up.run_until_cancelled(attach(&engine, &id, &spec.etc_files)).await;
+        let stream = attached.context("the job has ended")?.context("cannot attach to a container")?;
+        engine.docker.start_container(&id, None).await.context("cannot start a container").map(|_| stream)
+    };
+    match start.await {
+        Ok(stream) => {
+            tell(Ok(id.clone()));
+            if relay_frames(stream, orders, events, hang_up, grace).await
+                && let Ok(Ok(())) = timeout(MAX_AUTO_REMOVAL, engine.wait_until_removed(&id)).await
+            {
+                return Ok(());
             }
-            Err(error) => {
-                drop(started.send(Err(anyhow::Error::from(error).context("cannot start a container"))))
-            }
-        },
-        Some(Err(error)) => drop(started.send(Err(error.context("cannot attach to a container")))),
-        None => {}
-    }
-    if exited && matches!(timeout(Duration::from_secs(10), engine.wait_until_removed(&id)).await, Ok(Ok(())))
-    {
-        return true;
-    }
-    match timeout(Duration::from_secs(60), engine.remove_container(&id)).await {
-        Ok(Ok(())) => true,
-        failure => {
-            tracing::warn!(container = id, ?failure, "cannot remove a container");
-            false
         }
+        Err(error) => tell(Err(error)),
     }
+    let removal = async { anyhow::Ok(timeout(MAX_FORCED_REMOVAL, engine.remove_container(&id)).await??) };
+    removal.await.inspect_err(|error| tracing::warn!(container = id, %error, "cannot remove a container"))
 }
 
 async fn attach(
@@ -76,8 +76,7 @@ async fn attach(
     etc: &[(&str, Vec<u8>)],
 ) -> anyhow::Result<AttachContainerResults> {
     if !etc.is_empty() {
-        let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
-        engine.docker.upload_to_container(id, Some(options), body_full(docker::archive(etc)?.into())).await?;
+        docker::upload_to_etc(engine, id, etc).await?;
     }
     let options = AttachContainerOptions {
         stream: true,
@@ -91,7 +90,7 @@ async fn attach(
 
 /// Carries frames both ways until either end hangs up, and tells whether the shim then exited. The socket is
 /// closed on return: while it is open and unread, the engine cannot remove the container.
-async fn converse(
+async fn relay_frames(
     AttachContainerResults { mut output, mut input }: AttachContainerResults,
     mut orders: mpsc::UnboundedReceiver<Frame>,
     events: mpsc::Sender<Frame>,
@@ -100,7 +99,7 @@ async fn converse(
 ) -> bool {
     let write = async {
         let mut frames = Vec::new();
-        while orders.recv_many(&mut frames, 32).await > 0 {
+        while orders.recv_many(&mut frames, MAX_FRAMES_PER_WRITE).await > 0 {
             let mut bytes = Vec::new();
             frames.drain(..).for_each(|frame| frame.encode(&mut bytes));
             if input.write_all(&bytes).await.and(input.flush().await).is_err() {
@@ -111,12 +110,13 @@ async fn converse(
     };
     let read = async {
         let mut decoder = Decoder::default();
+        let warn = |error: &_| tracing::warn!(%error, "cannot read a container's stream");
         while let Some(Ok(piece)) = output.next().await {
             match piece {
                 LogOutput::StdErr { message } => events.send(Frame::new(Kind::Failed, 0, message)).await?,
                 piece => decoder.push(piece.as_ref()),
             }
-            while let Some(frame) = decoder.pop()? {
+            while let Some(frame) = decoder.pop().inspect_err(warn)? {
                 events.send(frame).await?;
             }
         }
@@ -128,9 +128,9 @@ async fn converse(
         () = hang_up.cancelled() => {}
     }
     drop(events);
-    let exit = pin!(async {
+    let exit = async {
         let _ = input.shutdown().await;
         while let Some(Ok(_)) = output.next().await {}
-    });
+    };
     timeout(grace, exit).await.is_ok()
 }

@@ -1,6 +1,7 @@
-//! One container, used once, and the worker's end of the talk with its shim.
+//! One container, used once, and the worker's end of the stream to its shim.
 
 mod container;
+mod factory;
 mod forward;
 #[path = "../../shim/frame.rs"]
 pub mod frame;
@@ -8,13 +9,16 @@ mod walls;
 
 use std::time::Duration;
 
+use anyhow::Context;
 use bollard::query_parameters::EventsOptions;
+pub use factory::SandboxFactory;
 pub use forward::Forward;
 use frame::{Frame, Kind, MAIN, PIECE, Step};
 use futures::StreamExt;
 use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
-pub use walls::{Blueprint, Role};
+pub use walls::ContainerKind;
+use walls::ContainerSpec;
 
 use crate::{
     checkout::Owner,
@@ -23,54 +27,51 @@ use crate::{
 };
 
 /// A shim that owes an answer for this long has failed.
-pub const SILENCE: Duration = Duration::from_secs(30);
+pub const MAX_SILENCE: Duration = Duration::from_secs(30);
 /// How long the shim may take over a whole toolchain's caches.
 const MAX_OWN: Duration = Duration::from_secs(600);
 /// How much may be on its way into the container.
 const MAX_UNCONFIRMED_BYTES: usize = 4 << 20;
+const MAX_UNREAD_FRAMES: usize = 16;
+/// How long Docker gets to report that a container was killed for its memory.
+const MAX_OOM_EVENT_DELAY: Duration = Duration::from_secs(5);
 
 /// Dropping it ends the container and every process in it.
 pub struct Sandbox {
     pub id: String,
     engine: Engine,
-    started: String,
+    /// A timestamp for Docker's event filters.
+    created: String,
     orders: mpsc::UnboundedSender<Frame>,
     events: mpsc::Receiver<Frame>,
-    /// Tells whether the container is gone for certain.
-    life: JoinHandle<bool>,
-    hang_up: DropGuard,
+    /// The container's task, and the guard whose drop makes it remove the container.
+    lifecycle: Option<(JoinHandle<anyhow::Result<()>>, DropGuard)>,
     unconfirmed_bytes: usize,
     unanswered_pings: usize,
     /// Whether the shim is the only process.
-    quiet: bool,
+    idle: bool,
 }
 
 impl Sandbox {
     /// Returns once the shim answers.
-    pub async fn start(engine: &Engine, blueprint: Blueprint) -> Result<Self, Failure> {
-        let ((orders, orders_out), (events_in, events)) = (mpsc::unbounded_channel(), mpsc::channel(16));
-        let (tell_id, id) = tokio::sync::oneshot::channel();
-        let (token, started) = (CancellationToken::new(), docker::timestamp());
-        let ends = container::Ends {
-            started: tell_id,
-            orders: orders_out,
-            events: events_in,
-            hang_up: token.clone(),
-        };
-        let (life, hang_up) =
-            (engine.chores.spawn(container::live(engine.clone(), blueprint, ends)), token.drop_guard());
-        let (id, engine) = (id.await??, engine.clone());
+    pub async fn start(engine: &Engine, spec: ContainerSpec) -> Result<Self, Failure> {
+        let (order_sender, orders) = mpsc::unbounded_channel();
+        let (events, event_receiver) = mpsc::channel(MAX_UNREAD_FRAMES);
+        let (started, id) = tokio::sync::oneshot::channel();
+        let (hang_up, created) = (CancellationToken::new(), docker::timestamp());
+        let guard = hang_up.clone().drop_guard();
+        let channels = container::Channels { started, orders, events, hang_up };
+        let task = engine.background.spawn(container::run(engine.clone(), spec, channels));
         let mut sandbox = Self {
-            id,
-            engine,
-            started,
-            orders,
-            events,
-            life,
-            hang_up,
+            id: id.await??,
+            engine: engine.clone(),
+            created,
+            orders: order_sender,
+            events: event_receiver,
+            lifecycle: Some((task, guard)),
             unconfirmed_bytes: 0,
             unanswered_pings: 1,
-            quiet: true,
+            idle: true,
         };
         sandbox.await_pongs().await?;
         Ok(sandbox)
@@ -80,27 +81,20 @@ impl Sandbox {
         !self.events.is_closed()
     }
 
-    pub fn is_quiet(&self) -> bool {
-        self.quiet
+    pub fn is_idle(&self) -> bool {
+        self.idle
     }
 
-    /// Ends the container, and tells whether it is gone for certain.
-    pub async fn end(self) -> bool {
-        drop(self.hang_up);
-        self.life.await.unwrap_or(false)
-    }
-
-    /// Ends the container, and returns once no process of it can be left.
-    pub async fn silence(&mut self) -> Result<(), Failure> {
-        if !self.quiet {
-            std::mem::replace(&mut self.hang_up, CancellationToken::new().drop_guard()).disarm().cancel();
-            let ended = std::mem::replace(&mut self.life, tokio::spawn(async { false }));
-            self.quiet = ended.await?;
+    /// Succeeds once the container is gone, and with it every process.
+    pub async fn remove(&mut self) -> anyhow::Result<()> {
+        if let Some((task, guard)) = self.lifecycle.take() {
+            drop(guard);
+            self.idle = task.await?.is_ok();
         }
-        if self.quiet { Ok(()) } else { Err(Failure::worker("Docker could not remove the job's container")) }
+        self.idle.then_some(()).context("Docker could not remove the job's container")
     }
 
-    /// A failure shows in the next frame that is read.
+    /// If the order fails, `next` returns the error.
     pub fn send(&mut self, frame: Frame) {
         self.unanswered_pings += usize::from(frame.kind == Kind::Ping);
         let _ = self.orders.send(frame);
@@ -114,31 +108,28 @@ impl Sandbox {
                 return Err(Failure::worker(format!("in the container: {}", frame.data.escape_ascii())));
             }
             Kind::Pong => self.unanswered_pings = self.unanswered_pings.saturating_sub(1),
-            Kind::Exited | Kind::Unstarted => self.quiet |= frame.number == MAIN,
+            Kind::Exited | Kind::Unstarted => self.idle |= frame.number == MAIN,
             _ => {}
         }
         Ok(Some(frame))
     }
 
-    /// The next frame, when one is due.
-    async fn answer(&mut self) -> Result<Frame, Failure> {
-        timeout(SILENCE, self.next()).await.map_err(|_| silent())??.ok_or_else(ended)
+    /// The next frame, when the shim owes one.
+    async fn answer(&mut self, within: Duration) -> Result<Frame, Failure> {
+        timeout(within, self.next()).await.map_err(|_| silent())??.ok_or_else(ended)
     }
 
     async fn await_pongs(&mut self) -> Result<(), Failure> {
         while self.unanswered_pings > 0 {
-            self.answer().await?;
+            self.answer(MAX_SILENCE).await?;
         }
         Ok(())
     }
 
     pub fn run(&mut self, number: u32, step: &Step) -> Result<(), Failure> {
         let frame = step.to_frame(number).filter(|_| !step.argv.is_empty());
-        self.send(
-            frame
-                .ok_or_else(|| Failure::worker("the command is empty, over 1 MiB long or has a zero byte"))?,
-        );
-        self.quiet = false;
+        self.send(frame.context("the command is empty, over 1 MiB long or has a zero byte")?);
+        self.idle = false;
         Ok(())
     }
 
@@ -154,12 +145,7 @@ impl Sandbox {
         Ok(())
     }
 
-    pub async fn put_file(
-        &mut self,
-        path: impl Into<Vec<u8>>,
-        mode: u32,
-        content: &[u8],
-    ) -> Result<(), Failure> {
+    pub async fn put_file(&mut self, path: &str, mode: u32, content: &[u8]) -> Result<(), Failure> {
         self.put(Frame::new(Kind::File, mode, path)).await?;
         for piece in content.chunks(PIECE) {
             self.put(Frame::new(Kind::Content, 0, piece)).await?;
@@ -177,7 +163,7 @@ impl Sandbox {
         self.send(Frame::new(Kind::Get, limit, path));
         let mut received = 0;
         loop {
-            let frame = self.answer().await?;
+            let frame = self.answer(MAX_SILENCE).await?;
             received += frame.data.len() as u64;
             match frame.kind {
                 Kind::Done => return Ok(frame.number == 0),
@@ -194,7 +180,7 @@ impl Sandbox {
     pub async fn seal(&mut self, folder: &str) -> Result<bool, Failure> {
         self.send(Frame::new(Kind::Seal, 0, folder));
         loop {
-            if let Frame { kind: Kind::Done, number, .. } = self.answer().await? {
+            if let Frame { kind: Kind::Done, number, .. } = self.answer(MAX_SILENCE).await? {
                 return Ok(number != 0);
             }
         }
@@ -204,18 +190,16 @@ impl Sandbox {
     pub async fn own(&mut self, owner: Owner, folders: &[&str]) -> Result<(), Failure> {
         let (uid, gid) = (owner.uid.to_string(), owner.gid.to_string());
         self.send(Frame::with_fields(Kind::Own, 0, &[&[&*uid, &*gid], folders].concat()));
-        while timeout(MAX_OWN, self.next()).await.map_err(|_| silent())??.ok_or_else(ended)?.kind
-            != Kind::Done
-        {}
+        while self.answer(MAX_OWN).await?.kind != Kind::Done {}
         Ok(())
     }
 
-    /// Why the container ended, as far as it matters: the shim cannot report its own death.
+    /// Asks Docker, since the shim cannot report its own death.
     pub async fn was_killed_for_memory(&self) -> bool {
         let filters = docker::filters(&[("container", &self.id), ("event", "oom")]);
-        let options = EventsOptions { since: Some(self.started.clone()), until: None, filters };
+        let options = EventsOptions { since: Some(self.created.clone()), until: None, filters };
         let mut events = self.engine.docker.events(Some(options));
-        matches!(timeout(Duration::from_secs(5), events.next()).await, Ok(Some(Ok(_))))
+        matches!(timeout(MAX_OOM_EVENT_DELAY, events.next()).await, Ok(Some(Ok(_))))
     }
 }
 

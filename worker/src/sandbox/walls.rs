@@ -12,21 +12,22 @@ use crate::{
     Settings,
     agent::{AGENTS_DIR, HOME},
     checkout::Owner,
-    docker::{HOSTS, Image, Kit, SHIM_FILE},
+    docker::{EtcVolume, HOSTS, Image, SHIM_FILE},
     threads::CORES,
 };
 
 /// What package managers and servers need of root: to own files, to change user, and to end their children.
 const ROOT_CAPABILITIES: [&str; 7] =
     ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
-/// Where the kit is in a container that keeps its own `/etc`.
-const KIT_FOLDER: &str = "/gantry/kit";
+/// Where the [`EtcVolume`] is mounted in a container that keeps its own `/etc`.
+const ETC_VOLUME_FOLDER: &str = "/gantry/kit";
+const CPU_PERIOD_MICROS: i64 = 100_000;
 
 /// `nproc` obeys the first.
 const CORE_VARIABLES: [&str; 4] =
     ["OMP_NUM_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT", "PYTEST_XDIST_AUTO_NUM_WORKERS"];
 
-pub enum Role<'a> {
+pub enum ContainerKind<'a> {
     /// With `prepared`, the image comes from set-up, and the job may write to its own copy of what that left.
     Job {
         checkout: &'a Path,
@@ -42,27 +43,26 @@ pub enum Role<'a> {
     },
 }
 
-pub struct Blueprint {
+pub struct ContainerSpec {
     pub config: ContainerCreateBody,
-    /// Its volume must last as long as the container.
-    _kit: Arc<Kit>,
+    /// The volume must last as long as the container.
+    _etc: Arc<EtcVolume>,
     /// The files to put in `/etc`, for a container that keeps its own.
-    pub etc: Vec<(&'static str, Vec<u8>)>,
+    pub etc_files: Vec<(&'static str, Vec<u8>)>,
 }
 
-impl Blueprint {
-    pub fn new(settings: &Settings, image: &Image, kit: Arc<Kit>, role: Role) -> Self {
-        let Owner { uid, gid } = kit.owner;
+impl ContainerSpec {
+    pub fn new(settings: &Settings, image: &Image, etc: Arc<EtcVolume>, kind: ContainerKind) -> Self {
+        let Owner { uid, gid } = etc.owner;
         let memory = i64::try_from(settings.memory.0).unwrap_or(i64::MAX);
         let in_memory = |mode| format!("exec,size={},uid={uid},gid={gid},mode={mode}", memory / 2);
-        let (kit_folder, etc) = match role {
-            Role::Job { .. } => ("/etc", Vec::new()),
-            Role::Setup { .. } => {
-                (KIT_FOLDER, vec![("hosts", HOSTS.into()), ("passwd", kit.setup_passwd.clone().into())])
-            }
-            Role::Service { .. } => (KIT_FOLDER, vec![("hosts", HOSTS.into())]),
+        let (hosts, passwd) = (("hosts", HOSTS.into()), ("passwd", etc.setup_passwd.clone().into()));
+        let (etc_folder, etc_files) = match kind {
+            ContainerKind::Job { .. } => ("/etc", Vec::new()),
+            ContainerKind::Setup { .. } => (ETC_VOLUME_FOLDER, vec![hosts, passwd]),
+            ContainerKind::Service { .. } => (ETC_VOLUME_FOLDER, vec![hosts]),
         };
-        let mut mounts = vec![volume(&kit.volume, kit_folder, kit.labels())];
+        let mut mounts = vec![volume(&etc.volume, etc_folder, etc.engine.labels())];
         let mut tmpfs = HashMap::from([("/gantry".to_owned(), in_memory("755"))]);
         let mut host = HostConfig {
             auto_remove: Some(true),
@@ -72,8 +72,8 @@ impl Blueprint {
             ipc_mode: Some("private".into()),
             memory: Some(memory),
             memory_swap: Some(memory),
-            cpu_period: Some(100_000),
-            cpu_quota: Some((settings.cpus * 100_000.0) as i64),
+            cpu_period: Some(CPU_PERIOD_MICROS),
+            cpu_quota: Some((settings.cpus * CPU_PERIOD_MICROS as f64) as i64),
             pids_limit: Some(settings.processes.get().into()),
             ulimits: Some(vec![ResourcesUlimits { name: Some("core".into()), soft: Some(0), hard: Some(0) }]),
             // The default driver would copy the attach stream, with all that it carries, to disk.
@@ -84,7 +84,7 @@ impl Blueprint {
         };
         let mut config = ContainerCreateBody {
             image: Some(image.id.clone()),
-            entrypoint: Some(vec![format!("{kit_folder}/{SHIM_FILE}")]),
+            entrypoint: Some(vec![format!("{etc_folder}/{SHIM_FILE}")]),
             env: Some([format!("HOME={HOME}")].into_iter().chain(core_counts(settings, image)).collect()),
             working_dir: Some("/".into()),
             hostname: Some("gantry".into()),
@@ -96,8 +96,8 @@ impl Blueprint {
             ..Default::default()
         };
         let root_capabilities = Some(ROOT_CAPABILITIES.map(String::from).into());
-        match role {
-            Role::Job { checkout, agents, prepared } => {
+        match kind {
+            ContainerKind::Job { checkout, agents, prepared } => {
                 config.user = Some(format!("{uid}:{gid}"));
                 host.readonly_rootfs = Some(!prepared);
                 mounts.push(bind(checkout));
@@ -112,14 +112,14 @@ impl Blueprint {
                     }
                 }
             }
-            Role::Setup { checkout } => {
+            ContainerKind::Setup { checkout } => {
                 config.user = Some("0:0".into());
                 // As the shim ends, the checkout goes back to a user whose files the worker can remove.
                 config.cmd = Some(vec![uid.to_string(), gid.to_string(), paths::CHECKOUT.into()]);
                 host.cap_add = root_capabilities;
                 mounts.push(bind(checkout));
             }
-            Role::Service { beside } => {
+            ContainerKind::Service { beside } => {
                 (config.env, config.hostname, config.network_disabled) = (None, None, None);
                 host.network_mode = Some(format!("container:{beside}"));
                 let user = image.config.user.as_deref().and_then(|user| user.split(':').next());
@@ -127,7 +127,7 @@ impl Blueprint {
             }
         }
         config.host_config = Some(HostConfig { mounts: Some(mounts), tmpfs: Some(tmpfs), ..host });
-        Self { config, _kit: kit, etc }
+        Self { config, _etc: etc, etc_files }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The worker's side of `Attend`: credits, renewals and reconnection. Jobs outlive any one stream.
 
-mod link;
+mod job_client;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, stream, stream::FuturesUnordered};
 use gantry_proto::{
     ConnectError, Connection, PROTOCOL, Target,
@@ -17,7 +18,7 @@ use gantry_proto::{
     },
 };
 use gantry_proto::{trace, v1::job_result::End};
-use link::{Line, Remote};
+use job_client::{ActiveConnection, JobClient};
 use opentelemetry::{
     KeyValue,
     trace::{FutureExt, TraceContextExt},
@@ -45,24 +46,24 @@ const DISK_CHECK: Duration = Duration::from_secs(2);
 const MAX_JOB_BYTES: usize = 64 << 20;
 const MAX_STALLED: usize = 32;
 const DRAINING: &str = "it is draining";
-/// Answers that no further attempt will change.
+/// Status codes that no further attempt will change.
 const REFUSALS: [Code; 4] =
     [Code::Unauthenticated, Code::PermissionDenied, Code::FailedPrecondition, Code::InvalidArgument];
 
-/// Pauses that grow from 50 ms to 2 s, and differ between workers.
-#[derive(Default)]
-struct Backoff(u32);
-
-impl Backoff {
-    async fn pause(&mut self) {
-        let longest = (50 << self.0).min(2000);
-        self.0 = (self.0 + 1).min(6);
-        sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest))).await;
-    }
-}
+/// A stream that lasted this long was a success, and the pauses start over.
+const MIN_HEALTHY_STREAM: Duration = Duration::from_secs(1);
+const MIN_RENEWAL_MS: u64 = 10;
+const MAX_RENEWAL_MS: u64 = 3_600_000;
+const MAX_QUEUED_PROGRESS: usize = 256;
+/// The jitter adds up to as much again, so that workers do not all come back at once.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(25))
+    .with_max_delay(Duration::from_secs(1))
+    .with_jitter()
+    .without_max_times();
 
 struct Stream {
-    line: Line,
+    connection: ActiveConnection,
     outbox: mpsc::UnboundedSender<Message>,
     inbox: Streaming<CoordinatorMessage>,
     welcome: Welcome,
@@ -72,11 +73,11 @@ pub struct Session {
     runner: Arc<Runner>,
     welcomed: CancellationToken,
     drain: CancellationToken,
-    line: watch::Sender<Option<Line>>,
+    connection: watch::Sender<Option<ActiveConnection>>,
     tasks: JoinSet<Option<()>>,
     /// Jobs that are running or waiting to report.
-    jobs: HashMap<Id, Arc<Remote>>,
-    /// Those of them that have given their slot to other work.
+    jobs: HashMap<Id, Arc<JobClient>>,
+    /// Jobs whose report could not be stored, and whose slot has gone to other work.
     stalled: HashSet<Id>,
 }
 
@@ -86,7 +87,7 @@ impl Session {
             runner,
             welcomed,
             drain,
-            line: watch::Sender::new(None),
+            connection: watch::Sender::new(None),
             tasks: JoinSet::new(),
             jobs: HashMap::new(),
             stalled: HashSet::new(),
@@ -98,15 +99,15 @@ impl Session {
         self.runner.pool.close();
         self.tasks.shutdown().await;
         self.jobs.clear();
-        // A greeting with no jobs has those that were abandoned, or were on their way here, queued again at once.
-        if let Some(line) = self.line.send_replace(None) {
-            let _ = timeout(MAX_FAREWELL, greet(line.client, self.hello())).await;
+        // A `Hello` that lists no jobs makes the coordinator queue this worker's abandoned jobs again at once.
+        if let Some(connection) = self.connection.send_replace(None) {
+            let _ = timeout(MAX_FAREWELL, greet(connection.client, self.hello())).await;
         }
         served.unwrap_or(Ok(()))
     }
 
     async fn serve(&mut self, targets: &[Target]) -> Result<(), RunError> {
-        let (mut backoff, mut last_trouble) = (Backoff::default(), String::new());
+        let (mut backoff, mut last_trouble) = (BACKOFF.build(), String::new());
         for (attempt, target) in targets.iter().cycle().enumerate() {
             while let Some(ended) = self.tasks.try_join_next_with_id() {
                 self.forget(ended);
@@ -120,9 +121,9 @@ impl Session {
                     tracing::info!(coordinator = target.url, "attending");
                     let started = Instant::now();
                     let Err(status) = self.attend(stream).await else { return Ok(()) };
-                    self.line.send_replace(None);
-                    if started.elapsed() > Duration::from_secs(1) {
-                        (backoff, last_trouble) = Default::default();
+                    self.connection.send_replace(None);
+                    if started.elapsed() > MIN_HEALTHY_STREAM {
+                        (backoff, last_trouble) = (BACKOFF.build(), String::new());
                     }
                     status
                 }
@@ -135,7 +136,7 @@ impl Session {
                 if std::mem::replace(&mut last_trouble, status.message().into()) != status.message() {
                     tracing::warn!(coordinator = target.url, "trying again: {}", status.message());
                 }
-                backoff.pause().await;
+                sleep(backoff.next().unwrap_or_default()).await;
             }
         }
         Err(RunError::Target(ConnectError::Address(String::new())))
@@ -143,12 +144,12 @@ impl Session {
 
     /// Serves one stream until it fails, or until the worker has drained.
     async fn attend(&mut self, stream: Stream) -> Result<(), Status> {
-        let Stream { line, outbox, mut inbox, welcome } = stream;
+        let Stream { connection, outbox, mut inbox, welcome } = stream;
         let send = |message| drop(outbox.send(message));
-        let period = Duration::from_millis(welcome.renew_every_ms.clamp(10, 3_600_000));
+        let period = Duration::from_millis(welcome.renew_every_ms.clamp(MIN_RENEWAL_MS, MAX_RENEWAL_MS));
         let mut renewals = interval_at(Instant::now() + period, period);
         renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        self.line.send_replace(Some(line));
+        self.connection.send_replace(Some(connection));
         self.welcomed.cancel();
         let busy = self.jobs.len() - self.stalled.len();
         let mut owed_credits = self.runner.settings().slots.get().saturating_sub(busy as u32);
@@ -156,11 +157,8 @@ impl Session {
         while !(self.drain.is_cancelled() && self.jobs.is_empty()) {
             let paused = self.why_paused();
             if paused != told {
-                tracing::info!(
-                    why = paused,
-                    "{}",
-                    if paused.is_empty() { "taking jobs" } else { "taking no jobs" }
-                );
+                let standing = if paused.is_empty() { "taking jobs" } else { "taking no jobs" };
+                tracing::info!(why = paused, "{standing}");
                 send(Message::Standing(Standing { paused: paused.clone() }));
                 told = paused;
             }
@@ -170,17 +168,17 @@ impl Session {
             let mut stalls = self.stalls();
             select! {
                 Some(id) = stalls.next() => owed_credits += u32::from(self.stalled.insert(id)),
-                order = inbox.message() => self.obey(order?.ok_or_else(|| Status::unavailable("it closed the stream"))?),
+                order = inbox.message() => self.handle(order?.ok_or_else(|| Status::unavailable("it closed the stream"))?),
                 Some(ended) = self.tasks.join_next_with_id() => owed_credits += u32::from(self.forget(ended)),
                 _ = renewals.tick() => send(Message::Renew(Renew { leases: self.leases() })),
                 () = self.drain.cancelled(), if told != DRAINING => {}
-                () = sleep(DISK_CHECK), if !told.is_empty() => self.runner.grown.notify_one(),
+                () = sleep(DISK_CHECK), if !told.is_empty() => self.runner.caches_grew.notify_one(),
             }
         }
         Ok(())
     }
 
-    /// The jobs that may give up their slot, as they stall. Each keeps a checkout, so their number is bounded.
+    /// Yields each job whose report stalls. A stalled job keeps its checkout, so only `MAX_STALLED` free their slot.
     fn stalls(&self) -> FuturesUnordered<impl Future<Output = Id> + use<>> {
         let has_room = self.stalled.len() < MAX_STALLED;
         let in_slots = self.jobs.iter().filter(|(id, _)| has_room && !self.stalled.contains(id));
@@ -193,7 +191,7 @@ impl Session {
             .collect()
     }
 
-    fn obey(&mut self, order: CoordinatorMessage) {
+    fn handle(&mut self, order: CoordinatorMessage) {
         match order.message {
             Some(Order::Job(job)) => self.start(job),
             Some(Order::Kill(lease)) => {
@@ -206,16 +204,16 @@ impl Session {
     fn start(&mut self, job: Job) {
         let (lease, lost) = (job.lease.clone().unwrap_or_default(), CancellationToken::new());
         let (runner, span) = (self.runner.clone(), tracing::info_span!("job", id = lease.job));
-        let (line, stalled) = (self.line.subscribe(), CancellationToken::new());
-        let remote = Arc::new(Remote { line, lease, lost: lost.clone(), stalled });
-        let held = remote.clone();
+        let (connection, stalled) = (self.connection.subscribe(), CancellationToken::new());
+        let client = Arc::new(JobClient { connection, lease, lost: lost.clone(), stalled });
+        let listed = client.clone();
         let work = async move {
             let attributes = [
-                KeyValue::new("gantry.job", remote.lease.job.clone()),
+                KeyValue::new("gantry.job", client.lease.job.clone()),
                 KeyValue::new("gantry.worker", runner.state.worker.clone()),
             ];
             let span = trace::span(&job.role, &trace::parent(&job.traceparent), attributes);
-            let report = job::run(&runner, &job, remote.clone()).with_context(span.clone()).await;
+            let report = job::run(&runner, &job, &*client, client.clone()).with_context(span.clone()).await;
             match &report.result.end {
                 Some(End::ExitCode(code)) => {
                     span.span().set_attribute(KeyValue::new("process.exit.code", i64::from(*code)))
@@ -224,12 +222,12 @@ impl Session {
                 _ => trace::mark_failed(&span, "fault"),
             }
             span.span().end();
-            if !remote.lost.is_cancelled() {
-                remote.report(report).await;
+            if !client.lost.is_cancelled() {
+                client.report(report).await;
             }
         };
         let task = self.tasks.spawn(lost.run_until_cancelled_owned(Box::pin(work)).instrument(span));
-        self.jobs.insert(task.id(), held);
+        self.jobs.insert(task.id(), listed);
     }
 
     /// The lease of a job that panicked is no longer renewed, so the job is queued again.
@@ -274,8 +272,8 @@ impl Session {
 async fn connect(target: &Target, hello: Hello) -> Result<Result<Stream, Status>, RunError> {
     let attempt = async {
         match target.connect().await {
-            Ok(line) => {
-                Ok(greet(WorkerClient::new(line).max_decoding_message_size(MAX_JOB_BYTES), hello).await)
+            Ok(channel) => {
+                Ok(greet(Client::new(channel).max_decoding_message_size(MAX_JOB_BYTES), hello).await)
             }
             Err(error @ ConnectError::Unreachable { .. }) => Ok(Err(Status::unavailable(error.to_string()))),
             Err(error) => Err(RunError::Target(error)),
@@ -287,7 +285,8 @@ async fn connect(target: &Target, hello: Hello) -> Result<Result<Stream, Status>
 }
 
 async fn greet(mut client: Client, hello: Hello) -> Result<Stream, Status> {
-    let ((outbox, orders), (progress, lines)) = (mpsc::unbounded_channel(), mpsc::channel(256));
+    let (outbox, orders) = mpsc::unbounded_channel();
+    let (progress, lines) = mpsc::channel(MAX_QUEUED_PROGRESS);
     let later = stream::select(UnboundedReceiverStream::new(orders), ReceiverStream::new(lines));
     let messages = stream::iter([Message::Hello(hello)])
         .chain(later)
@@ -295,7 +294,7 @@ async fn greet(mut client: Client, hello: Hello) -> Result<Stream, Status> {
     let mut inbox = client.attend(messages.boxed()).await?.into_inner();
     match inbox.message().await?.and_then(|first| first.message) {
         Some(Order::Welcome(welcome)) if PROTOCOL.contains(&welcome.protocol) => {
-            Ok(Stream { line: Line { client, progress }, outbox, inbox, welcome })
+            Ok(Stream { connection: ActiveConnection { client, progress }, outbox, inbox, welcome })
         }
         Some(Order::Welcome(Welcome { protocol, .. })) => {
             Err(Status::failed_precondition(format!("it speaks protocol {protocol}; upgrade the worker")))

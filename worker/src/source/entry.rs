@@ -6,16 +6,26 @@ use flate2::{Decompress, FlushDecompress, Status};
 
 use super::object::{Id, Kind, corrupt};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// The entry types of a delta against an offset and against an id. [`Kind`] numbers the others.
+const OFFSET_DELTA: u8 = 6;
+const ID_DELTA: u8 = 7;
+/// In a number, the bit that says that another byte follows. In a delta's instruction, the bit that says to copy.
+const HIGH_BIT: u8 = 0x80;
+/// What a delta copies when its instruction gives the length 0.
+const DEFAULT_COPY_BYTES: usize = 0x10000;
+pub const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Base {
     At(u64),
     Named(Id),
 }
 
-#[derive(Clone, Copy)]
-pub enum Form {
+/// How an object is stored. `B` names a delta's base.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form<B = Base> {
     Whole(Kind),
-    Delta(Base),
+    Delta(B),
 }
 
 pub struct Header {
@@ -28,44 +38,45 @@ impl Header {
     /// Reads the header of the entry that starts at `offset`.
     pub fn read(input: &mut impl Read, offset: u64) -> io::Result<Self> {
         let first = byte(input)?;
-        let size = u64::from(first & 15) | if first & 0x80 == 0 { 0 } else { number(input)? << 4 };
+        let size = u64::from(first & 15) | if first & HIGH_BIT == 0 { 0 } else { number(input)? << 4 };
         let form = match first >> 4 & 7 {
-            1 => Form::Whole(Kind::Commit),
-            2 => Form::Whole(Kind::Tree),
-            3 => Form::Whole(Kind::Blob),
-            4 => Form::Whole(Kind::Tag),
-            6 => {
+            OFFSET_DELTA => {
                 let mut last = byte(input)?;
-                let mut back = u64::from(last & 0x7f);
-                while last & 0x80 != 0 && back < offset {
+                let mut back = u64::from(last & !HIGH_BIT);
+                while last & HIGH_BIT != 0 && back < offset {
                     last = byte(input)?;
-                    back = (back + 1) << 7 | u64::from(last & 0x7f);
+                    back = (back + 1) << 7 | u64::from(last & !HIGH_BIT);
                 }
                 let base = offset.checked_sub(back).filter(|base| *base < offset);
                 Form::Delta(Base::At(base.ok_or_else(|| corrupt("a delta has no base"))?))
             }
-            7 => {
+            ID_DELTA => {
                 let mut id = [0; 20];
                 input.read_exact(&mut id)?;
                 Form::Delta(Base::Named(Id(id)))
             }
-            _ => return Err(corrupt("an entry of no known kind")),
+            kind => {
+                Form::Whole(Kind::from_repr(kind.into()).ok_or_else(|| corrupt("an entry of no known kind"))?)
+            }
         };
         Ok(Self { form, size })
     }
 }
 
-/// The header of a whole object of this kind, or of a delta against the object with this id.
-pub fn encode_header(form: Result<Kind, Id>, size: u64) -> Vec<u8> {
-    let mut bytes = vec![form.map_or(7, |kind| kind as u8) << 4 | (size & 15) as u8];
+pub fn encode_header(form: Form<Id>, size: u64) -> Vec<u8> {
+    let (kind, base) = match &form {
+        Form::Whole(kind) => (*kind as u8, &[][..]),
+        Form::Delta(base) => (ID_DELTA, &base.0[..]),
+    };
+    let mut bytes = vec![kind << 4 | (size & 15) as u8];
     let mut rest = size >> 4;
     while rest > 0 {
         let last = bytes.len() - 1;
-        bytes[last] |= 0x80;
-        bytes.push((rest & 0x7f) as u8);
+        bytes[last] |= HIGH_BIT;
+        bytes.push(rest as u8 & !HIGH_BIT);
         rest >>= 7;
     }
-    bytes.extend(form.err().iter().flat_map(|base| base.0));
+    bytes.extend(base);
     bytes
 }
 
@@ -76,8 +87,9 @@ pub struct Inflater {
 }
 
 impl Inflater {
-    pub fn new() -> Self {
-        Self { state: Decompress::new(true), buffer: vec![0; 64 << 10] }
+    pub(super) fn new() -> Self {
+        let has_zlib_header = true;
+        Self { state: Decompress::new(has_zlib_header), buffer: vec![0; BUFFER_BYTES] }
     }
 
     /// Inflates one entry of `size` bytes, and takes no input beyond it.
@@ -103,7 +115,7 @@ pub fn apply_delta(base: &[u8], mut delta: &[u8]) -> io::Result<Vec<u8>> {
     let (base_size, size) = (number(&mut delta)?, number(&mut delta)?);
     let mut out = Vec::with_capacity(base.len());
     while let Some(&order) = delta.split_off_first().filter(|_| out.len() as u64 <= size) {
-        let piece = if order & 0x80 == 0 {
+        let piece = if order & HIGH_BIT == 0 {
             delta.split_off(..usize::from(order))
         } else {
             let mut fields = [0; 8];
@@ -112,7 +124,7 @@ pub fn apply_delta(base: &[u8], mut delta: &[u8]) -> io::Result<Vec<u8>> {
             }
             let fields = u64::from_le_bytes(fields);
             let (start, count) = (fields as u32 as usize, (fields >> 32) as usize);
-            base.get(start..start + if count == 0 { 0x10000 } else { count })
+            base.get(start..start + if count == 0 { DEFAULT_COPY_BYTES } else { count })
         };
         out.extend_from_slice(piece.ok_or_else(bad)?);
     }
@@ -128,8 +140,8 @@ fn number(input: &mut impl Read) -> io::Result<u64> {
     let mut value = 0;
     for shift in (0..56).step_by(7) {
         let byte = byte(input)?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte & 0x80 == 0 {
+        value |= u64::from(byte & !HIGH_BIT) << shift;
+        if byte & HIGH_BIT == 0 {
             return Ok(value);
         }
     }

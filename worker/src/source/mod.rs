@@ -1,10 +1,10 @@
 //! The worker's cache of each repository's objects, filled from the coordinator.
 
-mod entry;
+pub mod entry;
+mod job_packs;
 mod object;
 mod pack;
 mod store;
-mod visible;
 
 use std::{
     io,
@@ -18,17 +18,18 @@ use std::{
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use gantry_proto::v1::{Source, fetch_source_request::Objects};
-pub use object::{Hasher, Id, Kind, Mode};
+use job_packs::JobPacks;
+pub use object::{Hasher, Id, Kind, Mode, Object, TreeEntry};
 pub use pack::Pack;
-pub use store::Reader;
-use store::{Fetched, Store};
+pub use store::{Fetched, Reader, Store};
 use tokio_util::io::{StreamReader, SyncIoBridge};
-use visible::Visible;
 
 use crate::{disk, threads::blocking};
 
 /// A cache only grows. Fetching it anew once in this many fetches costs little, and bounds it.
 const MAX_PACKS: usize = 1000;
+/// How many older commits a request offers when the anchor is missing.
+const MAX_OLDER_COMMITS: usize = 4;
 
 /// A file that tells the next job, or the next run, to fetch the cache anew.
 const DAMAGED: &str = "damaged";
@@ -57,28 +58,29 @@ impl Revision {
     }
 
     /// A commit as it stands, with no history.
-    pub fn at(commit: Id, repository: &Repository) -> io::Result<Self> {
-        let tree = repository.reader().read(commit).inspect_err(|error| repository.suspect(error))?.tree()?;
+    pub fn at(commit: Id, repository: &SourceCache) -> io::Result<Self> {
+        let tree =
+            repository.reader().read(commit).inspect_err(|error| repository.note_error(error))?.tree()?;
         Ok(Self { head: commit, tree, anchor: commit, earlier: Vec::new(), history: false })
     }
 }
 
-pub struct Repository {
+pub struct SourceCache {
     store: Store,
-    visible: Visible,
+    job_packs: JobPacks,
     /// Jobs that start together mostly lack the same objects, so one fetches while the others wait.
     fetching: tokio::sync::Mutex<()>,
     damaged: AtomicBool,
     folder: PathBuf,
 }
 
-impl Repository {
+impl SourceCache {
     pub fn open(folder: PathBuf, scratch: PathBuf) -> io::Result<Self> {
         if folder.join(DAMAGED).exists() {
             disk::remove_path(&folder)?;
         }
-        let (store, visible) = (Store::open(&folder)?, Visible::new(scratch));
-        Ok(Self { store, visible, fetching: Default::default(), damaged: false.into(), folder })
+        let (store, job_packs) = (Store::open(&folder)?, JobPacks::new(scratch));
+        Ok(Self { store, job_packs, fetching: Default::default(), damaged: false.into(), folder })
     }
 
     pub fn reader(&self) -> Reader<'_> {
@@ -91,7 +93,7 @@ impl Repository {
 
     /// The packs for the `.git` of a job at this revision.
     pub fn packs(&self, revision: &Revision) -> io::Result<[Arc<Pack>; 2]> {
-        self.visible.packs(&mut self.reader(), revision)
+        self.job_packs.packs(&mut self.reader(), revision)
     }
 
     /// Makes sure of the revision and of the snapshots of `others`, with at most one download.
@@ -124,7 +126,7 @@ impl Repository {
         }
         if missing.contains(&revision.anchor) {
             let older = revision.earlier.iter().copied().chain(fetched.iter().map(|old| old.commit));
-            have.splice(..0, older.filter(|id| self.has(*id)).take(4));
+            have.splice(..0, older.filter(|id| self.has(*id)).take(MAX_OLDER_COMMITS));
         }
         let mut seen = std::collections::HashSet::from([Id::EMPTY_TREE]);
         have.retain(|id| seen.insert(*id));
@@ -133,14 +135,15 @@ impl Repository {
     }
 
     /// Takes note of an error from reading the objects, so that a damaged cache is fetched anew.
-    pub fn suspect(&self, error: &io::Error) {
+    pub fn note_error(&self, error: &io::Error) {
         if error.kind() == io::ErrorKind::InvalidData && !self.damaged.swap(true, Ordering::Relaxed) {
-            let _ = std::fs::write(self.folder.join(DAMAGED), "");
+            let marked = std::fs::write(self.folder.join(DAMAGED), "");
+            tracing::warn!(%error, ?marked, folder = ?self.folder, "a source cache will be fetched anew");
         }
     }
 
-    /// Whether it should give way to a new cache, being damaged, deleted or full of the candidates of past jobs.
-    pub fn is_worn(&self) -> bool {
+    /// Whether the cache should be fetched anew: it is damaged, deleted or full of past jobs' candidates.
+    pub fn is_stale(&self) -> bool {
         self.damaged.load(Ordering::Relaxed) || self.store.packs() > MAX_PACKS || !self.folder.exists()
     }
 }

@@ -5,12 +5,12 @@ use std::{fmt, io, str::FromStr};
 use bstr::ByteSlice;
 use sha1::{Digest, Sha1};
 
-/// Marks an error as one that a new cache may cure.
+/// An error that fetching the cache anew may cure.
 pub fn corrupt(what: impl fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the source is damaged: {what}"))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Id(pub [u8; 20]);
 
 impl Id {
@@ -41,17 +41,13 @@ impl fmt::Display for Id {
 }
 
 /// The SHA-1 of what is written to it.
+#[derive(Default)]
 pub struct Hasher(Sha1);
 
 impl Hasher {
-    pub fn new() -> Self {
-        Self(Sha1::new())
-    }
-
     /// Takes an object's content, and gives its id.
     pub fn object(kind: Kind, size: u64) -> Self {
-        let name = ["commit", "tree", "blob", "tag"][kind as usize - 1];
-        Self::new().with(format!("{name} {size}\0").as_bytes())
+        Self::default().with(format!("{kind} {size}\0").as_bytes())
     }
 
     pub fn with(mut self, bytes: &[u8]) -> Self {
@@ -76,7 +72,8 @@ impl io::Write for Hasher {
 }
 
 /// Numbered as in a pack.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::FromRepr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Commit = 1,
     Tree = 2,
@@ -114,10 +111,8 @@ impl Object {
             let (entry, after) =
                 tree_entry(rest).filter(|_| self.kind == Kind::Tree).ok_or_else(|| corrupt("a bad tree"))?;
             if matches!(entry.name, b"" | b"." | b".." | b".git") || entry.name.contains(&b'/') {
-                return Err(io::Error::other(format!(
-                    "a tree has the unsafe name {:?}",
-                    entry.name.as_bstr()
-                )));
+                let name = entry.name.as_bstr();
+                return Err(io::Error::other(format!("a tree has the unsafe name {name:?}")));
             }
             entries.push(entry);
             rest = after;
@@ -145,12 +140,12 @@ fn tree_entry(bytes: &[u8]) -> Option<(TreeEntry<'_>, &[u8])> {
     let (name, rest) = rest[1..].split_at(memchr::memchr(0, &rest[1..])?);
     let (id, rest) = rest[1..].split_first_chunk()?;
     let mode = u32::from_str_radix(mode.to_str().ok()?, 8).ok()?;
-    let mode = match mode >> 12 {
-        0o10 if mode & 0o100 != 0 => Mode::Executable,
-        0o10 => Mode::File,
-        0o12 => Mode::Link,
-        0o04 => Mode::Folder,
-        0o16 => Mode::Submodule,
+    let mode = match mode & libc::S_IFMT {
+        libc::S_IFREG if mode & libc::S_IXUSR != 0 => Mode::Executable,
+        libc::S_IFREG => Mode::File,
+        libc::S_IFLNK => Mode::Link,
+        libc::S_IFDIR => Mode::Folder,
+        kind if kind == Mode::Submodule as u32 => Mode::Submodule,
         _ => return None,
     };
     Some((TreeEntry { name, mode, id: Id(*id) }, rest))

@@ -10,12 +10,12 @@ use flate2::{Compression, Crc, write::ZlibEncoder};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{
-    entry::{Base, Form, encode_header},
+    entry::{BUFFER_BYTES, Base, Form, encode_header},
     object::{Hasher, Id},
     store::Reader,
 };
 
-/// Its files last as long as it does.
+/// Dropping a pack deletes its files.
 pub struct Pack {
     pub name: Id,
     pub objects: TempPath,
@@ -30,7 +30,7 @@ impl Pack {
         let by_offset: HashMap<_, _> =
             spans.iter().filter_map(|(id, span)| Some(((*span)?.offset, *id))).collect();
 
-        let mut out = Summed::new(folder)?;
+        let mut out = ChecksummedFile::new(folder)?;
         out.write_all(&[*b"PACK", 2u32.to_be_bytes(), (ids.len() as u32).to_be_bytes()].concat())?;
         let mut rows = Vec::with_capacity(ids.len());
         for (id, span) in spans {
@@ -39,9 +39,9 @@ impl Pack {
             if let Some(span) = span {
                 let (header, mut data) = reader.raw(span)?;
                 let form = match header.form {
-                    Form::Whole(kind) => Some(Ok(kind)),
-                    Form::Delta(Base::At(offset)) => by_offset.get(&offset).copied().map(Err),
-                    Form::Delta(Base::Named(base)) => ids.get(&base).copied().map(Err),
+                    Form::Whole(kind) => Some(Form::Whole(kind)),
+                    Form::Delta(Base::At(offset)) => by_offset.get(&offset).copied().map(Form::Delta),
+                    Form::Delta(Base::Named(base)) => ids.get(&base).copied().map(Form::Delta),
                 };
                 if let Some(form) = form {
                     out.write_all(&encode_header(form, header.size))?;
@@ -50,7 +50,7 @@ impl Pack {
             }
             if out.length == offset {
                 let object = reader.read(id)?;
-                out.write_all(&encode_header(Ok(object.kind), object.data.len() as u64))?;
+                out.write_all(&encode_header(Form::Whole(object.kind), object.data.len() as u64))?;
                 let mut compressed = ZlibEncoder::new(&mut out, Compression::fast());
                 compressed.write_all(&object.data)?;
                 compressed.finish()?;
@@ -86,23 +86,23 @@ fn write_index(mut rows: Vec<Row>, pack: Id, folder: &Path) -> io::Result<TempPa
             far.extend(offset.to_be_bytes());
         }
     }
-    let mut out = Summed::new(folder)?;
+    let mut out = ChecksummedFile::new(folder)?;
     [&bytes[..], &far, &pack.0].into_iter().try_for_each(|part| out.write_all(part))?;
     Ok(out.finish()?.1)
 }
 
 /// A file that ends with the SHA-1 of the rest.
-struct Summed {
+struct ChecksummedFile {
     file: BufWriter<NamedTempFile>,
     hasher: Hasher,
     crc: Crc,
     length: u64,
 }
 
-impl Summed {
+impl ChecksummedFile {
     fn new(folder: &Path) -> io::Result<Self> {
-        let file = BufWriter::with_capacity(64 << 10, NamedTempFile::new_in(folder)?);
-        Ok(Self { file, hasher: Hasher::new(), crc: Crc::new(), length: 0 })
+        let file = BufWriter::with_capacity(BUFFER_BYTES, NamedTempFile::new_in(folder)?);
+        Ok(Self { file, hasher: Hasher::default(), crc: Crc::new(), length: 0 })
     }
 
     fn finish(mut self) -> io::Result<(Id, TempPath)> {
@@ -112,7 +112,7 @@ impl Summed {
     }
 }
 
-impl Write for Summed {
+impl Write for ChecksummedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_all(bytes)?;
         self.crc.update(bytes);

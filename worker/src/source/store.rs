@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::{
-    entry::{Base, Form, Header, Inflater, apply_delta},
+    entry::{BUFFER_BYTES, Base, Form, Header, Inflater, apply_delta},
     object::{Hasher, Id, Kind, Object, corrupt},
 };
 use crate::threads::lock;
@@ -23,6 +23,7 @@ const RECORD: usize = 36;
 /// The longest chain of deltas that git writes.
 const MAX_CHAIN: usize = 4096;
 const READER_CACHE_BYTES: usize = 8 << 20;
+const FIRST_READ_BYTES: usize = 2048;
 const MAX_FETCHED: usize = 8;
 
 /// Where an entry lies in the file.
@@ -32,8 +33,8 @@ pub struct Span {
     pub length: u64,
 }
 
-/// The commit that a pack was fetched for. In the list it follows the pack's entries and makes them count,
-/// so whatever the store holds, it holds with its whole snapshot.
+/// The commit that a pack was fetched for. Its record in the list file commits the pack's entries before it, so
+/// after a crash the store has all of a pack or none.
 #[derive(Clone, Copy)]
 pub struct Fetched {
     pub commit: Id,
@@ -41,16 +42,16 @@ pub struct Fetched {
 }
 
 #[derive(Default)]
-struct Known {
+struct Index {
     spans: HashMap<Id, Span>,
     /// The newest first.
     fetched: Vec<Fetched>,
     packs: usize,
 }
 
-impl Known {
+impl Index {
     fn add(&mut self, entries: impl IntoIterator<Item = (Id, Span)>, new: Fetched) {
-        // The first copy stays, so no delta comes to rest on itself.
+        // An object's first copy is kept, since a later one could be a delta against itself.
         for (id, span) in entries {
             self.spans.entry(id).or_insert(span);
         }
@@ -67,9 +68,9 @@ impl Known {
 
 pub struct Store {
     packs: File,
-    /// Whoever holds this may also add to `packs`.
+    /// This lock also guards appending to `packs`.
     list: Mutex<File>,
-    known: RwLock<Known>,
+    index: RwLock<Index>,
 }
 
 impl Store {
@@ -77,7 +78,7 @@ impl Store {
         fs::create_dir_all(folder)?;
         let open = |name| File::options().read(true).append(true).create(true).open(folder.join(name));
         let (packs, list) = (open("packs")?, open("list")?);
-        let (mut known, mut entries, mut counted) = (Known::default(), Vec::new(), 0);
+        let (mut index, mut entries, mut counted) = (Index::default(), Vec::new(), 0);
         let (mut records, mut record) = (BufReader::new(&list), [0; RECORD]);
         while records.read_exact(&mut record).is_ok() {
             let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| record[at + i]));
@@ -86,19 +87,19 @@ impl Store {
                 entries.push((id, Span { offset, length }));
             } else {
                 counted += (entries.len() + 1) * RECORD;
-                known.add(entries.drain(..), Fetched { commit: id, with_history: offset == 1 });
+                index.add(entries.drain(..), Fetched { commit: id, with_history: offset == 1 });
             }
         }
         list.set_len(counted as u64)?;
-        Ok(Self { packs, list: Mutex::new(list), known: RwLock::new(known) })
+        Ok(Self { packs, list: Mutex::new(list), index: RwLock::new(index) })
     }
 
-    fn known(&self) -> RwLockReadGuard<'_, Known> {
-        self.known.read().unwrap_or_else(PoisonError::into_inner)
+    fn index(&self) -> RwLockReadGuard<'_, Index> {
+        self.index.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn span(&self, id: Id) -> Option<Span> {
-        self.known().spans.get(&id).copied()
+        self.index().spans.get(&id).copied()
     }
 
     pub fn has(&self, id: Id) -> bool {
@@ -106,16 +107,16 @@ impl Store {
     }
 
     pub fn fetched(&self) -> Vec<Fetched> {
-        self.known().fetched.clone()
+        self.index().fetched.clone()
     }
 
     /// How many packs have been added.
     pub fn packs(&self) -> usize {
-        self.known().packs
+        self.index().packs
     }
 
     pub fn reader(&self) -> Reader<'_> {
-        let input = BufReader::with_capacity(64 << 10, Cursor { file: &self.packs, at: 0, next_read: 0 });
+        let input = BufReader::with_capacity(BUFFER_BYTES, Cursor { file: &self.packs, at: 0, next_read: 0 });
         Reader { store: self, input, inflater: Inflater::new(), cache: HashMap::new(), cached_bytes: 0 }
     }
 
@@ -130,7 +131,7 @@ impl Store {
                 records.extend([&id.0[..], &span.offset.to_le_bytes(), &span.length.to_le_bytes()].concat());
             }
             list.write_all(&records)?;
-            self.known.write().unwrap_or_else(PoisonError::into_inner).add(entries, fetched);
+            self.index.write().unwrap_or_else(PoisonError::into_inner).add(entries, fetched);
             Ok(())
         });
         if added.is_err() {
@@ -142,7 +143,8 @@ impl Store {
 
     /// Appends the pack and names its entries, each delta after its base.
     fn receive(&self, pack: impl BufRead, start: u64) -> io::Result<Vec<(Id, Span)>> {
-        let mut input = BufReader::with_capacity(64 << 10, Tee { from: pack, to: &self.packs, at: start });
+        let mut input =
+            BufReader::with_capacity(BUFFER_BYTES, Tee { from: pack, to: &self.packs, at: start });
         let position = |input: &BufReader<Tee<_>>| input.get_ref().at - input.buffer().len() as u64;
         let mut opening = [0; 12];
         input.read_exact(&mut opening)?;
@@ -263,7 +265,7 @@ impl Reader<'_> {
 
     fn header_at(&mut self, offset: u64) -> io::Result<Header> {
         self.input.consume(self.input.buffer().len());
-        *self.input.get_mut() = Cursor { file: &self.store.packs, at: offset, next_read: 2048 };
+        *self.input.get_mut() = Cursor { file: &self.store.packs, at: offset, next_read: FIRST_READ_BYTES };
         Header::read(&mut self.input, offset)
     }
 

@@ -29,7 +29,7 @@ fn describe(root: &Path) -> BTreeMap<PathBuf, String> {
     let describe = |path: PathBuf| {
         let found = path.symlink_metadata().unwrap();
         let content = (found.is_file() && !path.ends_with(".git/index")).then(|| fs::read(&path).unwrap());
-        let content = content.map(|bytes| crate::source::Hasher::new().with(&bytes).finish().to_string());
+        let content = content.map(|bytes| crate::source::Hasher::default().with(&bytes).finish().to_string());
         let old_time = Some(found.mtime()).filter(|time| *time <= SET_UP_AT);
         let (link, attributes) = (path.read_link().ok(), llistxattr_query(&path).ok());
         let facts = (found.mode(), found.nlink(), found.uid(), old_time, content, link, attributes);

@@ -8,11 +8,11 @@ use serde_json::json;
 
 use crate::gateway::{
     Gateway, ProviderSettings, Providers,
-    failure::ProviderFailure,
-    meter::{Meter, Prompt, Tokens},
-    request::{
+    dialect::{
         Route::{self, Chat, Messages, Responses},
-        inspect,
+        failure::ProviderFailure,
+        meter::{Framing, Meter, Prompt, Tokens},
+        request::inspect,
     },
 };
 
@@ -114,7 +114,7 @@ fn a_stream_reads_the_same_however_it_is_split() {
         data: {\"type\":\"error\",\"error\":{\"message\":\"Overloaded\"}}";
     let (call, _) = inspect(Messages, r#"{"model":"m"}"#.into(), "").unwrap();
     for size in 1..=stream.len() {
-        let mut meter = Meter::new(&call, true, Prompt::default());
+        let mut meter = Meter::new(&call, Framing::EventStream, Prompt::default());
         let shown: Vec<u8> = stream.chunks(size).flat_map(|piece| meter.push(piece.into())).collect();
         let tokens = Tokens { input: 5, output: 9, cache_read: 7, ..Tokens::default() };
         assert_eq!(
@@ -128,7 +128,7 @@ fn a_stream_reads_the_same_however_it_is_split() {
 fn metered(route: Route, previous: Prompt, events: &[String]) -> (Tokens, Option<serde_json::Value>) {
     let (mut call, _) = inspect(route, r#"{"model":"m"}"#.into(), "").unwrap();
     call.body_bytes = 4000;
-    let mut meter = Meter::new(&call, true, previous);
+    let mut meter = Meter::new(&call, Framing::EventStream, previous);
     events.iter().for_each(|event| drop(meter.push(format!("data: {event}\n\n").into())));
     meter.finish()
 }

@@ -7,7 +7,7 @@ use crate::{
     docker::User,
     gateway::{ProviderSettings, Providers},
     job::files::save_conversation,
-    sandbox::Role,
+    sandbox::ContainerKind,
 };
 
 async fn bench_for(model: &Model) -> Bench {
@@ -80,11 +80,11 @@ async fn an_agent_that_loops_is_stopped_at_its_cap_with_its_work_kept() {
 #[tokio::test]
 async fn a_file_in_the_place_of_a_conversation_is_not_saved() {
     let (bench, checkout) = (Bench::new(Settings::default()).await, TempDir::new().unwrap());
-    let (runner, yard) = (&bench.runner, &bench.runner.pool.yard);
+    let (runner, factory) = (&bench.runner, &bench.runner.factory);
     let image = runner.images.get(BUSYBOX, drop).await.unwrap();
-    let kit = yard.kit(&image, &User::choose(&image, false)).await.unwrap();
-    let role = Role::Job { checkout: checkout.path(), agents: None, prepared: false };
-    let mut sandbox = yard.start(&image, kit, role).await.unwrap();
+    let etc = factory.etc(&image, &User::choose(&image, false)).await.unwrap();
+    let role = ContainerKind::Job { checkout: checkout.path(), agents: None, prepared: false };
+    let mut sandbox = factory.start(&image, etc, role).await.unwrap();
     sandbox.put_file("/tmp/file", 0o600, b"said").await.unwrap();
     for (folder, is_saved) in [("/tmp", true), ("/tmp/file", false)] {
         let saved = save_conversation(&mut sandbox, folder, runner.spool()).await.unwrap();

@@ -163,7 +163,7 @@ async fn cancelled_jobs_and_lost_containers_leave_nothing_and_spare_a_neighbour(
     assert_eq!(bench.run("ls", |_| {}).await.output(), "a");
 
     for container in bench.containers().await {
-        bench.runner.pool.yard.engine.remove_container(&container).await.unwrap();
+        bench.runner.factory.engine.remove_container(&container).await.unwrap();
     }
     assert_eq!(bench.run("ls", |_| {}).await.output(), "a");
 

@@ -2,7 +2,7 @@ use gantry_proto::v1::{Service, Setup};
 use gantry_testkit::packages::{HOSTS, Language, Packages};
 
 use super::*;
-use crate::{Size, StartError, budget};
+use crate::{Size, StartError, eviction};
 
 fn setup(bench: &Bench, commands: &[&str]) -> Option<Setup> {
     let (commit, commands) =
@@ -32,9 +32,9 @@ async fn restart(bench: Bench, settings: Settings) -> Bench {
 async fn close_and_evict(bench: Bench) {
     let bench = restart(bench, Settings { cache: Size(0), ..Settings::default() }).await;
     let runner = &bench.runner;
-    assert_eq!(budget::trim(runner).await, 0);
+    assert_eq!(eviction::trim(runner).await, 0);
     assert_eq!(children(&runner.state.sources).chain(children(&runner.state.environments)).count(), 0);
-    let engine = &runner.pool.yard.engine;
+    let engine = &runner.factory.engine;
     let own = bollard::query_parameters::ListImagesOptions { filters: engine.own(), ..Default::default() };
     assert_eq!(engine.docker.list_images(Some(own)).await.unwrap(), []);
 }

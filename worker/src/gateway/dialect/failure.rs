@@ -8,7 +8,7 @@ use serde_json::Value;
 
 /// Providers' rate limits are by the minute. One that resets this soon is waited out in the turn.
 const SHORT_WAIT: Duration = Duration::from_secs(65);
-const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_RESET: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug, PartialEq)]
 pub enum ProviderFailure {
@@ -42,7 +42,7 @@ impl ProviderFailure {
             408 | 500 | 502.. => Cause::Outage,
             _ => return Self::Rejected(detail),
         };
-        Self::Unavailable { cause, detail, reset: reset(headers, error, now).map(|it| it.min(LONGEST_WAIT)) }
+        Self::Unavailable { cause, detail, reset: reset(headers, error, now).map(|it| it.min(MAX_RESET)) }
     }
 
     /// For an error inside an answer that began well. `detail` is already redacted.

@@ -5,7 +5,7 @@ use memchr::memmem;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::request::{Call, Route};
+use super::{Dialect, request::Call};
 
 /// The longest event, or answer that is not streamed, that is read for its counts.
 const MAX_EVENT_BYTES: usize = 16 << 20;
@@ -13,7 +13,10 @@ const MAX_EVENT_BYTES: usize = 16 << 20;
 /// For text that the provider has not counted.
 const BYTES_PER_TOKEN: u64 = 4;
 
-/// The fields of a streamed delta that hold what the model wrote.
+/// An event with none of these is not parsed.
+const METERED_KEYS: [&str; 3] = ["\"delta\"", "\"usage\"", "\"error\""];
+
+/// The fields of a streamed delta that contain what the model wrote.
 const WRITTEN: [&str; 7] =
     ["text", "thinking", "partial_json", "content", "reasoning", "reasoning_content", "arguments"];
 
@@ -50,9 +53,18 @@ impl Prompt {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Framing {
+    #[default]
+    Json,
+    EventStream,
+}
+
+#[derive(Default)]
 pub struct Meter {
-    route: Route,
-    streamed: bool,
+    framing: Framing,
+    /// Only Anthropic's count of the input leaves the cache out.
+    input_includes_cache: bool,
     hide_usage: bool,
     /// The prompt's tokens, for an answer that does not count them.
     estimate: Tokens,
@@ -62,7 +74,7 @@ pub struct Meter {
     /// The unfinished line of a stream, or the whole of another answer.
     pending: Vec<u8>,
     counted: Option<Tokens>,
-    /// Whether `counted` is the provider's last word.
+    /// Whether `counted` is the provider's final count.
     complete: bool,
     error: Option<Value>,
 }
@@ -121,27 +133,23 @@ struct Lifetimes {
 
 impl Meter {
     /// `previous` is the job's last answered request.
-    pub fn new(call: &Call, streamed: bool, previous: Prompt) -> Self {
+    pub fn new(call: &Call, framing: Framing, previous: Prompt) -> Self {
         Self {
-            route: call.route,
-            streamed,
-            hide_usage: call.hide_usage && streamed,
+            framing,
+            input_includes_cache: call.route.dialect() != Dialect::Anthropic,
+            hide_usage: call.hide_usage && framing == Framing::EventStream,
             estimate: previous.grown_to(call),
-            deltas: 0,
-            written_bytes: 0,
-            pending: Vec::new(),
-            counted: None,
-            complete: false,
-            error: None,
+            ..Self::default()
         }
     }
 
     /// Takes the next piece of the answer, and returns what the client gets.
     pub fn push(&mut self, piece: Bytes) -> Bytes {
-        self.written_bytes += if self.streamed { 0 } else { piece.len() as u64 };
+        let streamed = self.framing == Framing::EventStream;
+        self.written_bytes += if streamed { 0 } else { piece.len() as u64 };
         let mut shown = Vec::new();
         let mut rest = &piece[..];
-        while let Some(end) = self.streamed.then(|| memchr::memchr(b'\n', rest)).flatten() {
+        while let Some(end) = streamed.then(|| memchr::memchr(b'\n', rest)).flatten() {
             let mut line = std::mem::take(&mut self.pending);
             line.extend_from_slice(&rest[..=end]);
             rest = &rest[end + 1..];
@@ -156,11 +164,11 @@ impl Meter {
         if self.hide_usage { shown.into() } else { piece }
     }
 
-    /// The tokens used, and the error that the answer held. What the provider left uncounted is estimated, so
+    /// The tokens used, and the error that the answer had. What the provider left uncounted is estimated, so
     /// that only its own failure before any output is free.
     pub fn finish(mut self) -> (Tokens, Option<Value>) {
         let rest = std::mem::take(&mut self.pending);
-        if self.streamed {
+        if self.framing == Framing::EventStream {
             self.read_line(&rest);
         } else if let Ok(answer) = serde_json::from_slice(&rest) {
             self.read(answer);
@@ -178,10 +186,7 @@ impl Meter {
     /// Returns whether the line is a Chat chunk with nothing but usage.
     fn read_line(&mut self, line: &[u8]) -> bool {
         let Some(data) = line.strip_prefix(b"data:") else { return false };
-        if !["\"delta\"", "\"usage\"", "\"error\""]
-            .iter()
-            .any(|key| memmem::find(data, key.as_bytes()).is_some())
-        {
+        if !METERED_KEYS.iter().any(|key| memmem::find(data, key.as_bytes()).is_some()) {
             return false;
         }
         let Ok(event) = serde_json::from_slice::<Event>(data) else { return false };
@@ -227,9 +232,7 @@ impl Meter {
             details.cache_creation_tokens,
         ]);
         let lifetimes = counts.cache_creation.or(details.cache_creation_token_details);
-        // Only Anthropic's count of the input leaves the cache out.
-        let within_input =
-            if self.route == Route::Messages { 0 } else { cache_read.saturating_add(cache_write) };
+        let within_input = if self.input_includes_cache { cache_read.saturating_add(cache_write) } else { 0 };
         self.counted = Some(Tokens {
             input: before.input.max(input.saturating_sub(within_input)),
             output: before.output.max(counts.output_tokens.or(counts.completion_tokens).unwrap_or(0)),

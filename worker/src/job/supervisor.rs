@@ -1,4 +1,4 @@
-//! Runs one step in a container, and judges it from outside.
+//! Runs one step in a container, and enforces its limits from outside.
 
 use std::{io, path::Path, pin::pin, sync::Mutex, time::Duration};
 
@@ -14,10 +14,9 @@ use tokio::{
 use crate::{
     Size, disk,
     fault::{Failure, stop},
-    gateway,
-    pool::Yard,
+    gateway::JobGateway,
     sandbox::{
-        self, Forward, SILENCE, Sandbox,
+        self, Forward, MAX_SILENCE, Sandbox, SandboxFactory,
         frame::{Frame, Kind, MAIN, OUT_OF_MEMORY, OUT_OF_PROCESSES, Step, malformed},
     },
     threads::{blocking, lock},
@@ -26,10 +25,13 @@ use crate::{
 const TICK: Duration = Duration::from_millis(500);
 /// How long a stopped program gets to save its state, and then to die.
 const GRACE: Duration = Duration::from_secs(2);
+/// Measuring the disk pauses this many times as long as it took, to bound its share of a core.
+const MEASURING_PAUSE: u32 = 20;
+pub const INSTALL_IT: &str = "use an image that has it, or install it in `setup`";
 
 #[derive(Clone, Copy)]
-pub struct Watch<'a> {
-    pub yard: &'a Yard,
+pub struct Supervisor<'a> {
+    pub factory: &'a SandboxFactory,
     pub checkout: &'a Path,
     /// Whatever the job changes has a later `ctime`.
     pub since: i64,
@@ -37,11 +39,11 @@ pub struct Watch<'a> {
     pub writable_root: bool,
     pub wall: Duration,
     pub idle: Option<Duration>,
-    pub gateway: Option<&'a gateway::Session>,
+    pub gateway: Option<&'a JobGateway>,
 }
 
-impl Watch<'_> {
-    /// After a stop, processes may be left until the sandbox is silenced.
+impl Supervisor<'_> {
+    /// After a stop, processes may be left until the sandbox is removed.
     pub async fn run(
         &self,
         sandbox: &mut Sandbox,
@@ -79,12 +81,12 @@ impl Watch<'_> {
                     }
                 }
                 _ = ticks.tick() => {
-                    // Ticks are counted, not time, so that a worker that was paused blames no shim.
+                    // Counting ticks, not time, keeps a suspended worker from taking its shim for dead.
                     silent_ticks += 1;
                     match &stopped {
                         Some((end, at)) if at.elapsed() > 2 * GRACE => return Ok(end.clone()),
                         Some((_, at)) if at.elapsed() > GRACE => sandbox.send(signal(libc::SIGKILL)),
-                        _ if TICK * silent_ticks > SILENCE => return Err(sandbox::silent()),
+                        _ if TICK * silent_ticks > MAX_SILENCE => return Err(sandbox::silent()),
                         _ => sandbox.send(Frame::bare(Kind::Ping, 0)),
                     }
                     None
@@ -110,7 +112,7 @@ impl Watch<'_> {
     }
 
     fn exhausted(&self, limits_hit: u8) -> Option<End> {
-        let settings = &self.yard.settings;
+        let settings = &self.factory.settings;
         let detail = if limits_hit & OUT_OF_MEMORY != 0 {
             format!("it ran out of memory; worker.memory allows {}", settings.memory)
         } else if limits_hit & OUT_OF_PROCESSES != 0 {
@@ -127,32 +129,33 @@ impl Watch<'_> {
             () = sleep(self.wall) => {
                 stop(StopKind::Wall, format!("it ran for longer than {}", format_duration(self.wall)))
             }
-            Some(end) = OptionFuture::from(self.gateway.map(gateway::Session::halted)) => end,
+            Some(end) = OptionFuture::from(self.gateway.map(JobGateway::halted)) => end,
             end = self.meter(container, printed) => end,
         }
     }
 
     /// Measures the disk use, which also shows file activity. The pauses grow with the time that this takes.
     async fn meter(&self, container: &str, printed: &Mutex<Instant>) -> End {
-        let (settings, mut next) = (&self.yard.settings, Instant::now() + TICK / 2);
+        let (settings, mut next) = (&self.factory.settings, Instant::now() + TICK / 2);
         let (mut last, mut files_changed) = (disk::Written::default(), Instant::now());
         let (mut root_bytes, mut next_root) = (0, next + 2 * TICK);
         loop {
             sleep_until(next).await;
             if self.writable_root && Instant::now() >= next_root {
                 let (started, size) = (Instant::now(), Some(InspectContainerOptions { size: true }));
-                let inspected = self.yard.engine.docker.inspect_container(container, size).await;
+                let inspected = self.factory.engine.docker.inspect_container(container, size).await;
                 let size = inspected.ok().and_then(|found| found.size_rw?.try_into().ok());
                 if let Some(size) = size.filter(|size| *size != root_bytes) {
                     (root_bytes, files_changed) = (size, Instant::now());
                 }
-                next_root = Instant::now() + started.elapsed() * 20;
+                next_root = Instant::now() + started.elapsed() * MEASURING_PAUSE;
             }
             let (started, path, since) = (Instant::now(), self.checkout.to_owned(), self.since);
             let measured =
                 blocking(move || Ok((disk::written(&path, since), disk::free_bytes(&path)?))).await;
-            next = Instant::now() + (started.elapsed() * 20).max(TICK);
-            let Ok((written, free)) = measured else { continue };
+            next = Instant::now() + (started.elapsed() * MEASURING_PAUSE).max(TICK);
+            let log = |error: &_| tracing::debug!(%error, "cannot measure a job's disk use");
+            let Ok((written, free)) = measured.inspect_err(log) else { continue };
             if written.bytes + root_bytes > settings.disk.0 {
                 let detail = format!("it used too much disk space; worker.disk allows {}", settings.disk);
                 return stop(StopKind::Resources, detail);
@@ -164,7 +167,7 @@ impl Watch<'_> {
             if std::mem::replace(&mut last, written) != written {
                 files_changed = Instant::now();
             }
-            let traffic = self.gateway.map(gateway::Session::last_activity);
+            let traffic = self.gateway.map(JobGateway::last_activity);
             let active = traffic.unwrap_or(files_changed).max(files_changed).max(*lock(printed));
             if let Some(idle) = self.idle.filter(|idle| started.saturating_duration_since(active) >= *idle) {
                 let detail = format!("no traffic, output or file activity for {}", format_duration(idle));
@@ -183,8 +186,7 @@ fn unstarted(step: &Step, why: &[u8]) -> Failure {
     // A program whose loader is missing is reported as missing itself.
     let fix = match program.starts_with(crate::agent::AGENTS_DIR) {
         true => "the agent needs an image with glibc, such as Debian",
-        false => "use an image that has it, or install it in `setup`",
+        false => INSTALL_IT,
     };
-    let detail = format!("cannot start `{program}`: {why}; {fix}");
-    Failure::new(FaultKind::MissingTool, detail)
+    Failure::new(FaultKind::MissingTool, format!("cannot start `{program}`: {why}; {fix}"))
 }

@@ -28,7 +28,7 @@ pub enum Shape {
 pub struct Object {
     /// Fields whose values are checked. At most 64.
     pub checked: &'static [(&'static str, Shape)],
-    /// Fields that may hold anything, as in [`Shape::Word`]. All others are refused.
+    /// Fields that may contain anything, as in [`Shape::Word`]. All others are refused.
     pub free: &'static str,
     /// When not empty, one of these checked fields must be there.
     pub needs: &'static str,
@@ -63,7 +63,7 @@ pub fn check(json: &[u8], object: &'static Object) -> serde_json::Result<Kept> {
 }
 
 fn listed(words: &str, text: &str) -> bool {
-    words.split_ascii_whitespace().any(|word| super::matches(word, text))
+    words.split_ascii_whitespace().any(|word| crate::gateway::matches(word, text))
 }
 
 struct Check<'a> {

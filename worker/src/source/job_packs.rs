@@ -21,21 +21,21 @@ const KEPT_BASES: usize = 3;
 const KEPT_TOP_UPS: usize = 8;
 
 /// The snapshot of one commit, or its whole history.
-struct Base {
+struct SharedPack {
     tip: Id,
-    /// Empty for a snapshot, which holds not even its own commit.
+    /// Empty for a snapshot, whose pack has only trees and blobs.
     commits: HashSet<Id>,
     pack: Arc<Pack>,
     top_ups: Mutex<Vec<(Id, Arc<Pack>)>>,
 }
 
-pub struct Visible {
+pub struct JobPacks {
     folder: PathBuf,
     /// The newest first.
-    bases: Mutex<Vec<Arc<Base>>>,
+    bases: Mutex<Vec<Arc<SharedPack>>>,
 }
 
-impl Visible {
+impl JobPacks {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, bases: Mutex::default() }
     }
@@ -46,7 +46,7 @@ impl Visible {
         loop {
             // The lock is held while a base is written, so that jobs which start together write one.
             let mut bases = lock(&self.bases);
-            let suits = |base: &&Arc<Base>| {
+            let suits = |base: &&Arc<SharedPack>| {
                 !tried.contains(&base.tip)
                     && base.commits.is_empty() != history
                     && (history || [head, anchor].iter().chain(&revision.earlier).any(|id| *id == base.tip))
@@ -78,7 +78,7 @@ impl Visible {
         }
     }
 
-    fn write_base(&self, reader: &mut Reader, revision: &Revision) -> io::Result<Base> {
+    fn write_base(&self, reader: &mut Reader, revision: &Revision) -> io::Result<SharedPack> {
         let (mut tip, mut commits, mut ids) = (revision.anchor, HashSet::new(), HashSet::new());
         if revision.history {
             commits = ancestry(reader, revision.head, &HashSet::new())?.0;
@@ -93,12 +93,12 @@ impl Visible {
             add_difference(reader, tree, None, &mut ids)?;
         }
         let pack = Arc::new(Pack::write(reader, &ids, &self.folder)?);
-        Ok(Base { tip, commits, pack, top_ups: Mutex::default() })
+        Ok(SharedPack { tip, commits, pack, top_ups: Mutex::default() })
     }
 }
 
 /// What a job at `head` needs beyond the base. `None` if the base is a history that `head` does not have.
-fn missing_from(base: &Base, reader: &mut Reader, head: Id) -> io::Result<Option<HashSet<Id>>> {
+fn missing_from(base: &SharedPack, reader: &mut Reader, head: Id) -> io::Result<Option<HashSet<Id>>> {
     if base.commits.is_empty() {
         let (new, old, mut ids) = (reader.read(head)?.tree()?, reader.read(base.tip)?.tree()?, [head].into());
         add_difference(reader, new, Some(old), &mut ids)?;

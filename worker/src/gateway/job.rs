@@ -2,10 +2,10 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
-use gantry_proto::v1::{ModelGrant, Reservation, Usage, job_result::End};
+use gantry_proto::v1::{ModelGrant, Reservation, SpendRequest, Usage, job_result::End};
 use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
@@ -19,12 +19,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Ledger,
     account::{Account, Admission},
+    dialect::{
+        Route,
+        request::{self, Call},
+    },
     relay::Relay,
-    request::{self, Call, Route},
     upstream::Upstream,
 };
 use crate::{
-    threads::lock,
+    threads::{lock, spawn},
     wire::{self, Reply},
 };
 
@@ -34,11 +37,12 @@ const MAX_BODY_BYTES: usize = 32 << 20;
 const MAX_REQUESTS: usize = 16;
 /// Further connections of a job are closed.
 const MAX_CONNECTIONS: usize = 256;
-const LEDGER_RETRY: Duration = Duration::from_millis(250);
+/// How often a request that cannot be admitted yet asks the ledger again.
+const LEDGER_POLL: Duration = Duration::from_millis(250);
 
 /// One job's use of the gateway. Cheap to clone.
 #[derive(Clone)]
-pub struct Session {
+pub struct JobGateway {
     shared: Arc<Shared>,
     /// Ends the calls in flight when a job is dropped without `finish`.
     _alive: Arc<DropGuard>,
@@ -48,7 +52,7 @@ pub(super) struct Shared {
     pub upstream: Arc<Upstream>,
     pub account: watch::Sender<Account>,
     pub ended: CancellationToken,
-    /// The span of the job that opened the session.
+    /// The parent of each call's span.
     pub job_span: opentelemetry::Context,
     model: String,
     /// Locked during a report, so that totals and allowances stay in order.
@@ -58,7 +62,7 @@ pub(super) struct Shared {
     requests: Arc<Semaphore>,
 }
 
-impl Session {
+impl JobGateway {
     pub(super) fn new(upstream: Arc<Upstream>, grant: &ModelGrant, ledger: Arc<dyn Ledger>) -> Self {
         let shared = Shared {
             upstream,
@@ -91,7 +95,7 @@ impl Session {
         self.shared.account.borrow().main_model()
     }
 
-    /// When model traffic last moved, or else when the session was opened.
+    /// When model traffic last moved, or else when the gateway was opened.
     pub fn last_activity(&self) -> Instant {
         *lock(&self.shared.last_activity)
     }
@@ -112,7 +116,8 @@ impl Session {
 impl Shared {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
         let (head, body) = request.into_parts();
-        let route = Route::find(self.upstream.provider, head.uri.path());
+        let route =
+            head.uri.path().parse().ok().filter(|route: &Route| route.dialect() == self.upstream.dialect);
         let Some(route) = route.filter(|_| head.method == Method::POST) else {
             // This status makes a client that tries a websocket fall back at once.
             let upgrade = head.headers.contains_key("upgrade");
@@ -134,18 +139,18 @@ impl Shared {
                 return forbidden(route, &why);
             }
         };
-        let held = match self.admit(&call).await {
-            Ok(held) => held,
+        let reserved = match self.admit(&call).await {
+            Ok(reserved) => reserved,
             Err(end) => return halt_reply(&end),
         };
         // The call has a task of its own, so that it is counted even when the client hangs up.
         let (reply, replied) = oneshot::channel();
-        tokio::spawn(async move {
+        let relayed = spawn(async move {
             let report = || {
                 self.ended.run_until_cancelled(async { self.report(&**self.ledger.lock().await, None).await })
             };
             let relay = async {
-                Relay { shared: &self, call, held, started: std::time::SystemTime::now() }
+                Relay { shared: &self, call, reserved, started: SystemTime::now() }
                     .run(head, body, reply)
                     .await;
                 drop(permit);
@@ -153,6 +158,7 @@ impl Shared {
             tokio::join!(biased; relay, report());
             report().await;
         });
+        relayed.detach();
         replied.await.unwrap_or_else(|_| refusal(StatusCode::GONE, "api_error", "the turn has ended"))
     }
 
@@ -167,23 +173,23 @@ impl Shared {
                 matches!(admission, Admission::Go(_) | Admission::Halted(_))
             });
             match admission {
-                Admission::Go(held) => return Ok(held),
+                Admission::Go(reserved) => return Ok(reserved),
                 Admission::Halted(end) => return Err(end),
                 Admission::Wait => self.when(|account| (account.in_flight() < in_flight).then_some(())).await,
-                Admission::Crowded => self.pause(LEDGER_RETRY).await,
+                Admission::Crowded => self.pause(LEDGER_POLL).await,
                 Admission::Ask => {
                     let ledger = self.ledger.lock().await;
                     asked = self.report(&**ledger, Some(call)).await.map(|usage| (ledger, usage));
                     // While the coordinator is away the request waits: the turn neither fails nor spends unchecked.
                     if asked.is_none() {
-                        self.pause(LEDGER_RETRY).await;
+                        self.pause(LEDGER_POLL).await;
                     }
                 }
             }
         }
     }
 
-    /// A wait of the gateway's own, which is no idleness of the agent's.
+    /// Sleeps without counting towards the agent's idle limit.
     pub async fn pause(&self, span: Duration) {
         *lock(&self.last_activity) = Instant::now() + span;
         tokio::time::sleep(span).await;
@@ -191,15 +197,17 @@ impl Shared {
 
     /// Reserves the `next` call, and returns the total that the ledger accepted.
     async fn report(&self, ledger: &dyn Ledger, next: Option<&Call>) -> Option<Usage> {
-        let (usage, owed, next) = {
-            let account = self.account.borrow();
+        let (usage, request) = {
             // Any report would replace the reservation of the call in flight.
-            (!account.has_reservation())
-                .then(|| (account.usage, account.owed(next), next.map(|call| account.worst_case(call))))?
+            let account = Some(self.account.borrow()).filter(|account| !account.has_reservation())?;
+            let (in_flight, next) = (Some(account.owed(next)), next.map(|call| account.worst_case(call)));
+            (account.usage, SpendRequest { lease: None, usage: Some(account.usage), in_flight, next })
         };
-        let allowance = ledger.spend(usage, owed, next).await;
-        let allowance =
-            allowance.inspect_err(|error| tracing::debug!("cannot report spend: {error:#}")).ok()?;
+        let allowance = ledger
+            .spend(request)
+            .await
+            .inspect_err(|error| tracing::debug!("cannot report spend: {error:#}"))
+            .ok()?;
         self.account.send_modify(|account| account.allowance = allowance);
         Some(usage)
     }
@@ -211,7 +219,7 @@ impl Shared {
             if let Some(found) = look(&changes.borrow_and_update()) {
                 return found;
             }
-            // The sender is ours, so it cannot be gone.
+            // This cannot fail, since `self` owns the sender.
             let _ = changes.changed().await;
         }
     }

@@ -1,12 +1,8 @@
 //! The read-only volumes that let any image run jobs unchanged.
 
-use std::{
-    collections::HashMap,
-    io::{self, Read},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, io::Read, iter::repeat, sync::Arc, time::Duration};
 
+use backon::Retryable;
 use bollard::{
     body_full,
     errors::Error,
@@ -16,6 +12,7 @@ use bollard::{
     },
 };
 use futures::{StreamExt, TryStreamExt};
+use http::StatusCode;
 use rustix::process::{getegid, geteuid};
 
 use super::{Engine, Image, filters, found, has_status};
@@ -26,11 +23,15 @@ use crate::{
 };
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim"));
-/// Where the shim is within a kit.
+/// The shim's name in an [`EtcVolume`].
 pub const SHIM_FILE: &str = "gantry-shim";
 pub const HOSTS: &[u8] = b"127.0.0.1\tlocalhost gantry\n::1\tlocalhost ip6-localhost\n";
 /// Above the ids that people and packages get, and within 16 bits, as some tools need.
-const NOBODY_IN_PARTICULAR: Owner = Owner { uid: 60417, gid: 60417 };
+const DEFAULT_OWNER: Owner = Owner { uid: 60417, gid: 60417 };
+/// Bounds what is read of an image's `passwd` or `group`, in pieces of Docker's stream.
+const MAX_ACCOUNT_FILE_PIECES: usize = 256;
+const MAX_AGENTS_COPY: Duration = Duration::from_secs(900);
+const AGENTS_COPY_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum User {
@@ -47,7 +48,7 @@ impl User {
                 Self::Known(Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() })
             }
             Some(name) if keep_image_user && !name.is_empty() => Self::Named(name.clone()),
-            _ => Self::Known(NOBODY_IN_PARTICULAR),
+            _ => Self::Known(DEFAULT_OWNER),
         }
     }
 }
@@ -55,57 +56,53 @@ impl User {
 /// A copy of one image's `/etc`, with the shim, a hosts file and the job's user added.
 ///
 /// A container without a network has an empty `/etc/hosts`. This is the cheapest way to fill it.
-pub struct Kit {
+pub struct EtcVolume {
     pub volume: String,
     pub owner: Owner,
     /// The image's accounts, with root at home where the job will be.
     pub setup_passwd: String,
-    engine: Engine,
+    pub engine: Engine,
 }
 
-impl Kit {
+impl EtcVolume {
     pub async fn new(engine: &Engine, image: &Image, user: &User) -> anyhow::Result<Arc<Self>> {
         let volume = format!("gantry-{}", random_name());
         let filler = filler(engine, image, &volume, "/etc", engine.labels());
-        let (mut kit, user) = (
-            Self { volume, owner: NOBODY_IN_PARTICULAR, setup_passwd: String::new(), engine: engine.clone() },
-            user.clone(),
-        );
-        // As a chore it goes on when its job is cancelled, and so removes what it has made.
-        let made = engine.chores.spawn(async move {
-            let filler = kit.engine.docker.create_container(None, filler).await?.id;
-            let filled = kit.fill(&filler, &user).await;
-            let kit = Arc::new(kit);
-            let held = kit.clone();
-            kit.engine.later(async move { held.engine.remove_container(&filler).await });
-            filled.map(|()| kit)
+        let mut etc =
+            Self { volume, owner: DEFAULT_OWNER, setup_passwd: String::new(), engine: engine.clone() };
+        let user = user.clone();
+        // A background task outlives a cancelled job, so the filler container is always removed.
+        let made = engine.background.spawn(async move {
+            let filler = etc.engine.docker.create_container(None, filler).await?.id;
+            let filled = etc.fill(&filler, &user).await;
+            let etc = Arc::new(etc);
+            let in_use = etc.clone();
+            etc.engine.later(async move { in_use.engine.remove_container(&filler).await });
+            filled.map(|()| etc)
         });
         made.await?
-    }
-
-    pub fn labels(&self) -> Option<HashMap<String, String>> {
-        self.engine.labels()
     }
 
     async fn fill(&mut self, filler: &str, user: &User) -> anyhow::Result<()> {
         let passwd = self.read(filler, "/etc/passwd").await?;
         self.owner = match user {
             User::Known(owner) => *owner,
-            User::Named(name) => look_up(name, &passwd, &self.read(filler, "/etc/group").await?)
-                .unwrap_or(NOBODY_IN_PARTICULAR),
+            User::Named(name) => {
+                look_up(name, &passwd, &self.read(filler, "/etc/group").await?).unwrap_or(DEFAULT_OWNER)
+            }
         };
         self.setup_passwd = at_home(&passwd, Owner { uid: 0, gid: 0 }, "root");
         let passwd = at_home(&passwd, self.owner, "gantry");
-        let files = archive(&[(SHIM_FILE, SHIM), ("hosts", HOSTS), ("passwd", passwd.as_bytes())])?;
-        let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
-        Ok(self.engine.docker.upload_to_container(filler, Some(options), body_full(files.into())).await?)
+        let files = [(SHIM_FILE, SHIM), ("hosts", HOSTS), ("passwd", passwd.as_bytes())];
+        upload_to_etc(&self.engine, filler, &files).await
     }
 
     /// Empty if the image lacks the file.
     async fn read(&self, container: &str, path: &str) -> anyhow::Result<String> {
         let options = DownloadFromContainerOptions { path: path.into() };
-        let pieces = self.engine.docker.download_from_container(container, Some(options)).take(256);
-        let archive = found(pieces.try_collect::<Vec<_>>().await)?.unwrap_or_default().concat();
+        let pieces = self.engine.docker.download_from_container(container, Some(options));
+        let pieces = pieces.take(MAX_ACCOUNT_FILE_PIECES).try_collect::<Vec<_>>().await;
+        let archive = found(pieces)?.unwrap_or_default().concat();
         let mut text = Vec::new();
         if let Some(file) = tar::Archive::new(&archive[..]).entries()?.next() {
             file?.read_to_end(&mut text)?;
@@ -114,7 +111,7 @@ impl Kit {
     }
 }
 
-impl Drop for Kit {
+impl Drop for EtcVolume {
     fn drop(&mut self) {
         let (engine, volume) = (self.engine.clone(), self.volume.clone());
         self.engine.later(async move { engine.remove_volume(&volume).await });
@@ -152,7 +149,11 @@ fn look_up(name: &str, passwd: &str, groups: &str) -> Option<Owner> {
     Some(Owner { uid, gid })
 }
 
-pub fn archive(files: &[(&str, impl AsRef<[u8]>)]) -> io::Result<Vec<u8>> {
+pub async fn upload_to_etc(
+    engine: &Engine,
+    id: &str,
+    files: &[(&str, impl AsRef<[u8]>)],
+) -> anyhow::Result<()> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, content) in files {
         let content = content.as_ref();
@@ -161,7 +162,8 @@ pub fn archive(files: &[(&str, impl AsRef<[u8]>)]) -> io::Result<Vec<u8>> {
         header.set_mode(if *name == SHIM_FILE { 0o755 } else { 0o644 });
         archive.append_data(&mut header, name, content)?;
     }
-    archive.into_inner()
+    let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
+    Ok(engine.docker.upload_to_container(id, Some(options), body_full(archive.into_inner()?.into())).await?)
 }
 
 /// A container that is never started: creating it makes the engine fill the volume from the image.
@@ -190,31 +192,32 @@ fn filler(
     }
 }
 
-/// The volume with the agent CLIs of an image. It is large, so it stays, and the engine's workers share it.
+/// The volume with an image's agent CLIs. Being large, it outlasts the worker and is shared by all on the engine.
 pub async fn agents_volume(engine: &Engine, name: &str, image: &Image) -> Result<String, Error> {
     const LABEL: &str = "gantry.agents";
     let volume = format!("gantry-agents-{}", image.id.trim_start_matches("sha256:"));
     let filler = filler(engine, image, &volume, AGENTS_DIR, Some([(LABEL.into(), name.into())].into()));
-    // The container's name is a lock between workers. One that can be inspected has finished its copy.
+    // The container's name is a lock between workers. Once the container can be inspected, its copy is complete.
     let options = CreateContainerOptions { name: Some(volume.clone()), ..Default::default() };
-    let docker = engine.docker.clone().with_timeout(Duration::from_secs(900));
-    let filled = loop {
+    let docker = engine.docker.clone().with_timeout(MAX_AGENTS_COPY);
+    let is_taken = |error: &Error| has_status(error, StatusCode::CONFLICT);
+    let fill = || async {
         match docker.create_container(Some(options.clone()), filler.clone()).await {
-            Err(error) if has_status(&error, 409) => {
-                match found(docker.inspect_container(&volume, None).await)? {
-                    Some(other) => break other.id.unwrap_or_default(),
-                    None => tokio::time::sleep(Duration::from_millis(200)).await,
-                }
+            Err(error) if is_taken(&error) => {
+                found(docker.inspect_container(&volume, None).await)?.and_then(|other| other.id).ok_or(error)
             }
-            created => break created?.id,
+            created => Ok(created?.id),
         }
     };
-    engine.remove_container(&filled).await?;
+    engine.remove_container(&fill.retry(repeat(AGENTS_COPY_POLL)).when(is_taken).await?).await?;
     let same_name = ListVolumesOptions { filters: filters(&[("label", &format!("{LABEL}={name}"))]) };
     for older in docker.list_volumes(Some(same_name)).await?.volumes.iter().flatten() {
-        if older.name != volume {
-            // One that is still in use is refused, and goes next time.
-            let _ = engine.remove_volume(&older.name).await;
+        // A volume that is still in use is refused, and goes next time.
+        if older.name != volume
+            && let Err(error) = engine.remove_volume(&older.name).await
+            && !is_taken(&error)
+        {
+            tracing::warn!(%error, volume = older.name, "cannot remove an older volume of agents");
         }
     }
     Ok(volume)

@@ -3,44 +3,14 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use gantry_proto::v1::Provider;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::CLAUDE_FAMILIES;
-use super::{allowed, shape};
+use super::{Route, allowed, shape};
+use crate::gateway::CLAUDE_FAMILIES;
 
 /// Assumed for a request that sets no limit of its own.
 const MAX_OUTPUT_TOKENS: u64 = 128_000;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    Messages,
-    CountTokens,
-    Responses,
-    Chat,
-}
-
-impl Route {
-    pub fn find(provider: Provider, path: &str) -> Option<Self> {
-        match (provider, path) {
-            (Provider::Anthropic, "/v1/messages") => Some(Self::Messages),
-            (Provider::Anthropic, "/v1/messages/count_tokens") => Some(Self::CountTokens),
-            (Provider::Openai, "/v1/responses") => Some(Self::Responses),
-            (Provider::Openai, "/v1/chat/completions") => Some(Self::Chat),
-            _ => None,
-        }
-    }
-
-    /// The path below the provider's base URL.
-    pub fn upstream_path(self) -> &'static str {
-        match self {
-            Self::Messages => "v1/messages",
-            Self::CountTokens => "v1/messages/count_tokens",
-            Self::Responses => "responses",
-            Self::Chat => "chat/completions",
-        }
-    }
-}
+const MAX_MODEL_NAME_BYTES: usize = 200;
 
 /// What the gateway knows of a request that it allows.
 #[derive(Debug)]
@@ -77,7 +47,9 @@ pub fn inspect(route: Route, body: Bytes, granted_model: &str) -> Result<(Call, 
 }
 
 fn check_model(model: &str, granted: &str) -> Result<(), String> {
-    if !(1..=200).contains(&model.len()) || !model.bytes().all(|byte| byte.is_ascii_graphic()) {
+    if !(1..=MAX_MODEL_NAME_BYTES).contains(&model.len())
+        || !model.bytes().all(|byte| byte.is_ascii_graphic())
+    {
         return Err("`model` must be a model's name".into());
     }
     let in_family = CLAUDE_FAMILIES.contains(&granted) && model.starts_with(&format!("claude-{granted}-"));

@@ -1,4 +1,4 @@
-//! What a request may hold. Whatever would make the provider fetch, run or keep something is left out, since
+//! What a request may contain. Whatever would make the provider fetch, run or keep something is left out, since
 //! that is a way out of the container. So is whatever changes the model or its price.
 
 use super::shape::{
