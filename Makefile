@@ -1,7 +1,7 @@
 # Programs on PATH win over those that scripts/install downloads.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test chaos soak bench images test-images tools test-tools schemas prices fixture dist
+.PHONY: demo test chaos soak bench fuzz images test-images tools test-tools schemas prices fixture dist
 
 demo: tools images
 	cargo build --workspace
@@ -28,6 +28,11 @@ soak: tools test-images
 bench: tools images test-images
 	cargo build --release --workspace
 	target/release/gantry-bench $(ONLY)
+
+# TARGET names folders in fuzz/seeds, all by default. Each runs for SECONDS.
+fuzz:
+	@scripts/install cc
+	@fuzz/run $(or $(SECONDS),600) $(TARGET)
 
 # The program needs nothing else from the source tree: `gantry image` builds the default image.
 dist:

@@ -116,7 +116,8 @@ pub fn apply_delta(base: &[u8], mut delta: &[u8]) -> io::Result<Vec<u8>> {
     let mut out = Vec::with_capacity(base.len());
     while let Some(&order) = delta.split_off_first().filter(|_| out.len() as u64 <= size) {
         let piece = if order & HIGH_BIT == 0 {
-            delta.split_off(..usize::from(order))
+            // Git reserves the instruction 0.
+            delta.split_off(..usize::from(order)).filter(|_| order != 0)
         } else {
             let mut fields = [0; 8];
             for bit in (0..7).filter(|bit| order >> bit & 1 == 1) {
@@ -146,4 +147,22 @@ fn number(input: &mut impl Read) -> io::Result<u64> {
         }
     }
     Err(corrupt("a size is too long"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delta_is_applied_or_refused_as_git_would() {
+        for (delta, result) in [
+            (&b"\x05\x07\x91\x01\x04\x03abc"[..], Some("elloabc")),
+            (b"\x05\x01\x01a\x00", None),
+            (b"\x05\x02\x01a", None),
+            (b"\x04\x01\x01a", None),
+            (b"\x05\x05\x91\x01\x05", None),
+        ] {
+            assert_eq!(apply_delta(b"hello", delta).ok(), result.map(Vec::from), "{delta:?}");
+        }
+    }
 }

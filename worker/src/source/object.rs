@@ -96,7 +96,7 @@ pub enum Mode {
     Submodule = 0o160000,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TreeEntry<'a> {
     pub name: &'a [u8],
     pub mode: Mode,

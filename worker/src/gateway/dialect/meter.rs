@@ -190,7 +190,8 @@ impl Meter {
             return false;
         }
         let Ok(event) = serde_json::from_slice::<Event>(data) else { return false };
-        let only_usage = event.usage.is_some() && event.choices.as_ref().is_none_or(Vec::is_empty);
+        let has_more = event.error.is_some() || event.choices.as_ref().is_some_and(|all| !all.is_empty());
+        let only_usage = event.usage.is_some() && !has_more;
         self.read(event);
         only_usage
     }

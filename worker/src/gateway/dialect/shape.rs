@@ -1,7 +1,7 @@
 //! Checks JSON against an allow-list in one pass, without building a tree.
 //!
 //! The provider reads the same bytes, so anything that two parsers could read differently is refused: a field
-//! given twice, and a field's name in another case.
+//! given twice, a field's name in another case, and bytes that are not UTF-8.
 
 use std::fmt;
 
@@ -56,7 +56,7 @@ static INLINE: Object = Object { checked: &[("url", Shape::Inline)], free: "deta
 
 pub fn check(json: &[u8], object: &'static Object) -> serde_json::Result<Kept> {
     let mut kept = Kept::default();
-    let mut parser = serde_json::Deserializer::from_slice(json);
+    let mut parser = serde_json::Deserializer::from_str(str::from_utf8(json).map_err(Error::custom)?);
     parser.deserialize_map(Check { field: "", shape: &Shape::Object(object), kept: &mut kept })?;
     parser.end()?;
     Ok(kept)
@@ -130,7 +130,8 @@ impl<'de> Visitor<'de> for Check<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Check { kept: &mut *self.kept, ..self })?.is_some() {}
+        // Nothing in a list is kept: to a provider, `[{"include_usage": true}]` asks for no usage.
+        while items.next_element_seed(Check { kept: &mut Kept::default(), ..self })?.is_some() {}
         Ok(())
     }
 

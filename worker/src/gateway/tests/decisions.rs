@@ -87,6 +87,30 @@ fn an_agents_own_tools_and_inline_content_pass() {
 }
 
 #[test]
+fn a_body_that_is_not_utf8_is_refused_even_in_a_free_field() {
+    let body = b"{\"model\":\"m\",\"metadata\":\"\xe2\"}";
+    assert!(inspect(Messages, body[..].into(), "").unwrap_err().contains("utf-8"));
+}
+
+#[test]
+fn a_chat_stream_always_asks_for_its_usage() {
+    for options in ["null", r#"{"include_usage":true}"#, r#"[{"include_usage":true}]"#] {
+        let body = format!(r#"{{"model":"m","stream":true,"stream_options":{options}}}"#);
+        let sent: serde_json::Value =
+            serde_json::from_slice(&inspect(Chat, body.into(), "").unwrap().1).unwrap();
+        assert_eq!(sent["stream_options"], json!({ "include_usage": true }), "{options}");
+    }
+}
+
+#[test]
+fn usage_that_the_agent_did_not_ask_for_is_hidden_unless_an_error_comes_with_it() {
+    let (call, _) = inspect(Chat, r#"{"model":"m","stream":true}"#.into(), "").unwrap();
+    let mut meter = Meter::new(&call, Framing::EventStream, Prompt::default());
+    let failed = "data: {\"usage\":{},\"error\":{\"message\":\"Overloaded\"}}\n";
+    assert_eq!(meter.push(format!("data: {{\"usage\":{{}}}}\n{failed}").into()), failed);
+}
+
+#[test]
 fn the_granted_model_is_enforced() {
     for (granted, asked, allowed) in [
         ("", "any", true),
