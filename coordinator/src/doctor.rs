@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use crate::Settings;
-use crate::engine::remote_of;
 use crate::forge::CodeHost;
 use crate::repo::{Branch, Mirrors, Objects};
 use crate::store::Store;
+use crate::workspace::{archived, remote_of};
 
 pub enum Health {
     Fine(String),
@@ -43,13 +43,13 @@ pub async fn forges(settings: &Settings, clone: &Path, scratch: &Path) -> Vec<(S
 
 async fn repository(forge: &dyn CodeHost, prefix: &str, scratch: &Path) -> anyhow::Result<Health> {
     if forge.locate().await?.archived {
-        return Ok(Health::Broken(crate::engine::archived(forge.name())));
+        return Ok(Health::Broken(archived(forge.name())));
     }
     let remote = remote_of(forge).await?;
     let mirror = Mirrors::new(scratch.into(), prefix).open(&remote.url, "")?;
     let (Branch { name: branch, .. }, has_prefix) = mirror.remote_head(&remote).await?;
     if has_prefix {
-        return Ok(Health::Broken(crate::engine::prefix_taken(prefix)));
+        return Ok(Health::Broken(crate::loader::prefix_taken(prefix)));
     }
     Ok(match forge.could_merge_unreviewed(&branch).await? {
         Some(true) => Health::Risky(format!(

@@ -56,7 +56,18 @@ const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
 impl ItemId {
     pub fn new(now: Time) -> Self {
-        let bits = u128::from(now.0) << 35 | u128::from(fastrand::u64(..1 << 35));
+        Self::of(now, fastrand::u64(..))
+    }
+
+    /// The id of this item's nth child. It needs no randomness, so a pure step can name a child.
+    pub fn child(&self, nth: usize, now: Time) -> Self {
+        let first = u64::from_str_radix(&digest(self.0)[..15], 16).unwrap_or_default();
+        Self::of(now, first + nth as u64)
+    }
+
+    fn of(time: Time, serial: u64) -> Self {
+        const SERIAL_BITS: u32 = 35;
+        let bits = u128::from(time.0) << SERIAL_BITS | u128::from(serial % (1 << SERIAL_BITS));
         Self(std::array::from_fn(|place| DIGITS[(bits >> (75 - 5 * place)) as usize % 32]))
     }
 
@@ -177,6 +188,11 @@ impl fmt::Display for Time {
 /// A value that nobody can guess and that no failover repeats, as a counter could.
 pub fn token() -> String {
     uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// A token that is short enough to type.
+pub fn short_token() -> String {
+    token()[..12].to_owned()
 }
 
 /// SHA-256, in hex.

@@ -1,29 +1,54 @@
 //! The coordinator: the only part that decides, holds forge credentials and publishes.
 //!
-//! [`policy`], [`gate`] and `flow` are pure. `store`, [`repo`] and [`forge`] do the I/O. `engine` joins them,
-//! and `api` alone knows the wire format.
+//! [`policy`], [`gate`] and `flow` are pure. `store`, [`repo`] and [`forge`] do the I/O. The services between them
+//! are joined in `wiring`, and `api` alone knows the wire format.
 
 mod api;
-pub mod ci;
+mod background;
 mod compact;
+mod dispatch;
 pub mod doctor;
-mod engine;
-mod flow;
+mod error;
 pub mod forge;
-pub mod gate;
+pub mod history;
 pub mod ids;
+mod intake;
+mod items;
+mod landing;
+mod loader;
+mod memo;
+mod metrics;
 pub mod offline;
-pub mod policy;
-pub mod pull;
+mod pacing;
 pub mod repo;
 mod secret;
 mod server;
 mod settings;
-mod stats;
+mod shadow;
 mod store;
-pub mod text;
-pub mod ticket;
+mod tasks;
 mod tls;
+mod tokens;
+mod wiring;
+mod workspace;
+
+// The pure modules: no clock and no I/O.
+#[deny(clippy::disallowed_types)]
+pub mod ci;
+#[deny(clippy::disallowed_types)]
+mod flow;
+#[deny(clippy::disallowed_types)]
+pub mod gate;
+#[deny(clippy::disallowed_types)]
+pub mod policy;
+#[deny(clippy::disallowed_types)]
+pub mod pull;
+#[deny(clippy::disallowed_types)]
+mod stats;
+#[deny(clippy::disallowed_types)]
+pub mod text;
+#[deny(clippy::disallowed_types)]
+pub mod ticket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -9,11 +9,12 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
 
-use crate::api::{self, Door, Limits};
-use crate::engine::Engine;
+use crate::api::{self, Listener};
+use crate::background::Runner;
+use crate::metrics::Gauges;
 use crate::secret::Secret;
 use crate::store::{Blobs, OpenError, Store};
-use crate::{Settings, tls};
+use crate::{Settings, tls, wiring};
 
 /// What the program that hosts a coordinator decides.
 pub struct Host {
@@ -36,11 +37,22 @@ pub enum StartError {
     Settings(String),
 }
 
+impl From<OpenError> for StartError {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Unreachable { .. } | OpenError::Interrupted(_) => Self::Unreachable(error.to_string()),
+            OpenError::Unfit(why) => Self::Settings(why),
+        }
+    }
+}
+
 /// Serves until it is dropped. It holds nothing that a restart needs.
 pub struct Coordinator {
-    engine: Arc<Engine>,
+    runner: Runner,
+    socket: PathBuf,
     url: Option<String>,
     viewer: Option<String>,
+    _gauges: Arc<Gauges>,
     _lock: File,
 }
 
@@ -60,40 +72,33 @@ impl Coordinator {
         let viewer = host.page.then(crate::ids::token);
         let admin = settings.listen.map(|_| admin_token(settings.token.clone())).transpose()?;
         let tcp = match settings.listen.or(host.page.then(|| ([127, 0, 0, 1], 0).into())) {
-            Some(address) => {
-                Some((listen(address).await?, Door::Tcp { admin, viewer: viewer.as_deref().map(Into::into) }))
-            }
+            Some(address) => Some((
+                listen(address).await?,
+                Listener::Tcp { admin, viewer: viewer.as_deref().map(Into::into) },
+            )),
             None => None,
         };
-        let store = Store::open(&settings).await.map_err(|error| match error {
-            OpenError::Unreachable { .. } => StartError::Unreachable(error.to_string()),
-            OpenError::Unfit(why) => StartError::Settings(why),
-        })?;
+        let store = Store::open(&settings).await?;
         let (lock, socket) = listen_privately(&host).map_err(mistake)?;
         let blobs = Blobs::open(&settings, &host.state_dir, &store).await.map_err(mistake)?;
 
-        let limits = Limits::new(settings.limits);
-        let engine = Engine::start(settings, host, store, blobs, forges);
-        engine.spawn(api::serve(
-            engine.clone(),
-            Door::Socket,
-            limits.clone(),
-            UnixListenerStream::new(socket),
-        ));
+        store.migrate().await?;
+
+        let (services, gauges) = wiring::start(settings, &host, store, blobs, forges);
+        let runner = services.runner.clone();
+        runner.spawn(api::serve(services.clone(), Listener::Socket, UnixListenerStream::new(socket)));
         let scheme = if acceptor.is_some() { "https" } else { "http" };
         let url = tcp
             .as_ref()
             .and_then(|(listener, _)| Some(format!("{scheme}://{}", listener.local_addr().ok()?)));
-        if let Some((listener, door)) = tcp {
-            let plain = TcpIncoming::from(listener).with_nodelay(Some(true));
+        if let Some((socket, listener)) = tcp {
+            let plain = TcpIncoming::from(socket).with_nodelay(Some(true));
             match acceptor {
-                Some(acceptor) => {
-                    engine.spawn(api::serve(engine.clone(), door, limits, tls::accept(acceptor, plain)))
-                }
-                None => engine.spawn(api::serve(engine.clone(), door, limits, plain)),
+                Some(acceptor) => runner.spawn(api::serve(services, listener, tls::accept(acceptor, plain))),
+                None => runner.spawn(api::serve(services, listener, plain)),
             }
         }
-        Ok(Self { engine, url, viewer, _lock: lock })
+        Ok(Self { runner, socket: host.socket, url, viewer, _gauges: gauges, _lock: lock })
     }
 
     /// The TCP listener's address, with the port that was chosen if the settings left that open.
@@ -109,8 +114,8 @@ impl Coordinator {
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.engine.stop.cancel();
-        let _ = std::fs::remove_file(&self.engine.host.socket);
+        self.runner.stop.cancel();
+        let _ = std::fs::remove_file(&self.socket);
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::flow::lane_key;
 use crate::ids::Time;
 
+pub const STATS_KEPT_DAYS: u64 = 400;
 const TOP_FAILURES: usize = 10;
 
 /// What a counter counts. It is stored as a list, so the order of the fields is part of the format.

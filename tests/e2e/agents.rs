@@ -124,7 +124,7 @@ async fn a_lanes_daily_cap_holds_across_workers_and_restarts() {
     assert_eq!(requests, 9, "requests of 130 tokens");
 
     coordinator.kill();
-    redis.call(&["del", "gantry:holds"]);
+    redis.call(&["del", "gantry:paused_queues"]);
     let _coordinator = site.start(&["coordinator"]).await;
     site.run(&repo, &["--detach"]).await.exits(0);
     all_wait().await;

@@ -81,3 +81,9 @@ pub async fn hanging_model(script: &'static str) -> Model {
     })
     .await
 }
+
+/// Every item in this Redis is what its stored events make of its first version.
+pub async fn assert_history_replays(redis: &Redis) {
+    let settings = serde_json::from_value(json!({ "redis": { "url": redis.url() } })).unwrap();
+    assert!(gantry_coordinator::history::verify(&settings).await.unwrap() > 0);
+}

@@ -286,3 +286,28 @@ async fn a_rerun_that_passes_settles_a_call_for_help_with_ci() {
     story.ci(&item, Outcome::Success).await;
     assert_eq!(story.item(issue, "in_review", &Value::Null).await["turns"], 1);
 }
+
+#[tokio::test]
+async fn an_edit_follows_a_rename_with_no_turn_and_is_gated_at_its_new_path() {
+    for (new_path, state) in [("moved/text", "proposed"), (".github/workflows/text.yml", "escalated")] {
+        let lane = with(
+            command("sed -i 1s/one/first/ text"),
+            json!({ "intake": [{ "github.search": "is:issue is:open label:go", "every": "1s" }] }),
+        );
+        let repo = repo(lane, &[("text", "one\ntwo\nthree\n")]);
+        let story = Story::on(TestForge::create(Kind::GitHub, repo.path()).await, json!({})).await;
+        let issue = story.labelled_issue(Person::Writer).await;
+        let first = story.item(issue, "proposed", &Value::Null).await;
+        repo.shell(&format!(
+            "mkdir -p $(dirname {new_path}); git mv text {new_path}; git commit -qm 'Move it'"
+        ));
+        repo.git(&["push", "-q", &story.forge.direct_url(), "main"]);
+
+        let second = story.item(issue, state, if state == "proposed" { &first } else { &Value::Null }).await;
+        assert_eq!(second["turns"], 1);
+        match state {
+            "proposed" => assert_eq!(story.file(&second["branch"], new_path).await, "first\ntwo\nthree\n"),
+            _ => assert_has(&second["reason"], new_path),
+        }
+    }
+}

@@ -68,8 +68,8 @@ async fn many_items_on_a_silent_remote_keep_no_other_from_its_tasks() {
     let _silence = forge.proxy().hold_git();
     stage.coordinator.kill();
     let script = "for _, id in ipairs(ARGV) do local key = 'gantry:item:' .. id
-        local item = redis.call('hget', key, 'json'):gsub('\"paced\":%b{}', '\"resolving\":{\"keep_work\":false}')
-        redis.call('hset', key, 'json', item); redis.call('zadd', 'gantry:due', 0, id) end";
+        local item = redis.call('hget', key, 'json'):gsub('\"paced\":%b{}', '\"resolving\":\"afresh\"')
+        redis.call('hset', key, 'json', item); redis.call('zadd', 'gantry:timers', 0, id) end";
     stage.redis.call(&[vec!["eval", script, "0"], ids.iter().map(String::as_str).collect()].concat());
     stage.coordinator = stage.site.start(&["coordinator"]).await;
     stage.worker =
@@ -122,10 +122,10 @@ async fn an_unreadable_record_is_logged_and_stops_nothing_else() {
     coordinator.kill();
     let (key, queue) = (format!("gantry:item:{}", text(&spoiled["id"])), r#"[{"provider":"of-the-future"}]"#);
     redis.call(&["hset", &key, "json", r#"{"phase":"of-the-future"}"#]);
-    redis.call(&["sadd", "gantry:queues", queue]);
+    redis.call(&["sadd", "gantry:queue_names", queue]);
     redis.call(&["zadd", &format!("gantry:queue:{queue}"), "0", "a-job"]);
     redis.call(&["zadd", "gantry:queue:[]", "0", "no-job"]);
-    redis.call(&["zadd", "gantry:holds", "+inf", "{"]);
+    redis.call(&["zadd", "gantry:paused_queues", "+inf", "{"]);
     redis.call(&["zadd", "gantry:seen", "+inf", "newer"]);
     redis.call(&["hset", "gantry:workers", "newer", "{"]);
 

@@ -166,11 +166,13 @@ async fn a_cancelled_landing_on_green_is_not_tried_again() {
 #[tokio::test]
 async fn landing_on_green_tries_again_once_the_default_branch_is_mended() {
     let lane = lane(json!({ "landing": { "on_green": true }, "checks": { "apart": "test ! -s broken" } }));
-    let story = Story::start(Kind::GitHub, lane, json!({})).await;
+    let redis = Redis::start().await;
+    let story = Story::start(Kind::GitHub, lane, json!({ "redis": { "url": redis.url() } })).await;
     let item = story.green("src/ready").await;
     story.forge.push("main", "Break it", &[("broken", "yes")]).await;
     story.forge.mark_ready(story.pull(&item).await.number).await;
     story.site.item_where("a failed train", |train| train["state"] == "closed").await;
     story.forge.push("main", "Mend it", &[("broken", "")]).await;
     story.site.items("wait", &item, &["--until", "done"]).await.exits(0);
+    assert_history_replays(&redis).await;
 }

@@ -2,7 +2,7 @@
 //! CLIs. Only the model and GitHub are stand-ins.
 
 // Outside a test function too, a fixture that fails should stop its test at once.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
 mod agents;
 mod api;

@@ -16,14 +16,11 @@ use subtle::ConstantTimeEq;
 use tonic::Status;
 
 use super::caller::{Caller, Role};
-use super::{Limits, unavailable};
-use crate::engine::Engine;
+
+use crate::api::Services;
 use crate::flow::LOCAL_ADMINISTRATOR;
 use crate::ids;
-use crate::store::Holder;
-
-/// The callers that need no stored token.
-pub const BUILT_IN: [&str; 3] = [LOCAL_ADMINISTRATOR, "admin", "viewer"];
+use crate::tokens::{BUILT_IN, Holder};
 
 const WATCH: &str = "/gantry.v1.Operator/Watch";
 
@@ -34,14 +31,14 @@ const STREAMS: [&str; 4] =
 /// How often the token of a stream with nothing to send is looked up again.
 const RECHECK_EVERY: Duration = Duration::from_secs(2);
 
-pub const BAD_INVITATION: &str =
+pub const BAD_JOIN_TOKEN: &str =
     "the join token is wrong, used up or expired; `gantry workers invite` makes another";
 const BAD_IDENTITY: &str =
     "its token is missing, wrong or revoked; join with a token from `gantry workers invite`";
 
 /// The listener that a call came in by.
 #[derive(Clone)]
-pub enum Door {
+pub enum Listener {
     /// Only the coordinator's own user can open it.
     Socket,
     /// The configured token, and the one in the link that `gantry up` prints.
@@ -50,7 +47,7 @@ pub enum Door {
 
 /// Who calls the worker service.
 #[derive(Clone)]
-pub enum Machine {
+pub enum WorkerIdentity {
     /// An administrator, who may be any worker.
     Any,
     Joined {
@@ -61,15 +58,15 @@ pub enum Machine {
 
 /// A join token.
 #[derive(Clone)]
-pub struct Invitation {
+pub struct JoinToken {
     pub digest: String,
     pub created_by: String,
 }
 
 enum Bearer {
     Operator(Caller),
-    Worker(Machine),
-    Newcomer(Invitation),
+    Worker(WorkerIdentity),
+    Joining(JoinToken),
 }
 
 /// What [`admit`] found the caller to be.
@@ -83,16 +80,11 @@ fn no_token() -> Status {
     )
 }
 
-impl Door {
+impl Listener {
     /// The operator who makes a call, which counts against that operator's rate.
-    pub async fn identify(
-        &self,
-        engine: &Engine,
-        limits: &Limits,
-        headers: &HeaderMap,
-    ) -> Result<Caller, Status> {
-        match self.bearer(engine, headers).await?.ok_or_else(no_token)? {
-            Bearer::Operator(caller) => limits.call(&caller.name).map(|()| caller),
+    pub async fn identify(&self, services: &Services, headers: &HeaderMap) -> Result<Caller, Status> {
+        match self.bearer(services, headers).await?.ok_or_else(no_token)? {
+            Bearer::Operator(caller) => services.limits.call(&caller.name).map(|()| caller),
             _ => Err(Status::permission_denied(
                 "that token is a worker's; `gantry tokens create` makes others",
             )),
@@ -100,7 +92,7 @@ impl Door {
     }
 
     /// The one place where a token becomes a caller, for gRPC and for the web page.
-    async fn bearer(&self, engine: &Engine, headers: &HeaderMap) -> Result<Option<Bearer>, Status> {
+    async fn bearer(&self, services: &Services, headers: &HeaderMap) -> Result<Option<Bearer>, Status> {
         let built_in =
             |name: &str, role| Ok(Some(Bearer::Operator(Caller::new(name.into(), vec![role], Vec::new()))));
         let Self::Tcp { admin, viewer } = self else { return built_in(LOCAL_ADMINISTRATOR, Role::Admin) };
@@ -112,13 +104,13 @@ impl Door {
                 return built_in(name, role);
             }
         }
-        Ok(engine.store.token(&digest).await.map_err(unavailable)?.map(|token| match token.holder {
+        Ok(services.tokens.find(&digest).await?.map(|token| match token.holder {
             Holder::Operator { roles, repositories } => {
-                let roles = roles.iter().filter_map(|role| Role::named(role)).collect();
+                let roles = roles.iter().filter_map(|role| role.parse().ok()).collect();
                 Bearer::Operator(Caller::new(token.name, roles, repositories))
             }
-            Holder::Worker => Bearer::Worker(Machine::Joined { name: token.name, digest }),
-            Holder::Newcomers { .. } => Bearer::Newcomer(Invitation { digest, created_by: token.created_by }),
+            Holder::Worker => Bearer::Worker(WorkerIdentity::Joined { name: token.name, digest }),
+            Holder::JoinToken { .. } => Bearer::Joining(JoinToken { digest, created_by: token.created_by }),
         }))
     }
 }
@@ -128,19 +120,19 @@ fn token_digest(headers: &HeaderMap) -> Option<String> {
 }
 
 /// Passes a stream on for as long as its token stands. While Redis is away, nobody can revoke one.
-fn until_revoked(engine: Arc<Engine>, digest: String, body: Body) -> Body {
-    let frames = stream::unfold(Some((engine, digest, body)), async |open| {
-        let (engine, digest, mut body) = open?;
+fn until_revoked(services: Arc<Services>, digest: String, body: Body) -> Body {
+    let frames = stream::unfold(Some((services, digest, body)), async |open| {
+        let (services, digest, mut body) = open?;
         loop {
             let frame = tokio::time::timeout(RECHECK_EVERY, body.frame()).await;
-            if matches!(engine.store.token(&digest).await, Ok(None)) {
+            if matches!(services.tokens.find(&digest).await, Ok(None)) {
                 let mut trailers = HeaderMap::new();
                 Status::unauthenticated("the token has been revoked, or has expired")
                     .add_header(&mut trailers)
                     .ok()?;
                 return Some((Ok(Frame::trailers(trailers)), None));
             } else if let Ok(frame) = frame {
-                return Some((frame?, Some((engine, digest, body))));
+                return Some((frame?, Some((services, digest, body))));
             }
         }
     });
@@ -149,7 +141,7 @@ fn until_revoked(engine: Arc<Engine>, digest: String, body: Body) -> Body {
 
 /// Lets each kind of token reach its own services and no others.
 pub async fn admit(
-    State((engine, door, limits)): State<(Arc<Engine>, Door, Arc<Limits>)>,
+    State((services, listener)): State<(Arc<Services>, Listener)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -159,28 +151,28 @@ pub async fn admit(
         // A worker's own token is revoked together with its session and its leases.
         let mut operator = None;
         if path.starts_with("/gantry.v1.Worker/") {
-            found.insert(match door.bearer(&engine, headers).await? {
-                Some(Bearer::Worker(machine)) => machine,
+            found.insert(match listener.bearer(&services, headers).await? {
+                Some(Bearer::Worker(identity)) => identity,
                 Some(Bearer::Operator(caller)) => {
-                    operator.insert(caller).require(Role::Admin, "").map(|()| Machine::Any)?
+                    operator.insert(caller).require(Role::Admin, "").map(|()| WorkerIdentity::Any)?
                 }
                 _ => return Err(Status::unauthenticated(BAD_IDENTITY)),
             });
         } else if path.starts_with("/gantry.v1.Joining/") {
-            let Some(Bearer::Newcomer(invitation)) = door.bearer(&engine, headers).await? else {
-                return Err(Status::unauthenticated(BAD_INVITATION));
+            let Some(Bearer::Joining(join_token)) = listener.bearer(&services, headers).await? else {
+                return Err(Status::unauthenticated(BAD_JOIN_TOKEN));
             };
-            found.insert(invitation);
+            found.insert(join_token);
         } else {
-            found.insert(operator.insert(door.identify(&engine, &limits, headers).await?).clone());
+            found.insert(operator.insert(listener.identify(&services, headers).await?).clone());
         }
         let is_stored = operator.is_some_and(|caller| !BUILT_IN.contains(&caller.name.as_str()));
         let revocable = (is_stored && STREAMS.contains(&path)).then(|| token_digest(headers)).flatten();
-        let place = (path == WATCH).then(|| limits.watcher()).transpose()?;
+        let place = (path == WATCH).then(|| services.limits.watcher()).transpose()?;
         let mut response = next.run(Request::from_parts(parts, body)).await;
         // An answer that is only a status has no stream.
         if let Some(digest) = revocable.filter(|_| !response.headers().contains_key(Status::GRPC_STATUS)) {
-            response = response.map(|body| until_revoked(engine, digest, body));
+            response = response.map(|body| until_revoked(services, digest, body));
         }
         Ok(match place {
             Some(place) => response.map(|body| Body::new(body.map_frame(move |frame| (frame, &place).0))),

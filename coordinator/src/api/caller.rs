@@ -5,11 +5,12 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::auth::admitted;
-use crate::engine::Engine;
+use crate::api::Services;
 use crate::flow::Item;
 use crate::gate::Globs;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Role {
     View,
     Submit,
@@ -19,18 +20,8 @@ pub enum Role {
 }
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::View, Self::Submit, Self::SubmitInline, Self::Approve, Self::Admin];
-
-    pub fn name(self) -> &'static str {
-        ["view", "submit", "submit-inline", "approve", "admin"][self as usize]
-    }
-
     pub fn to_submit(lanes_yaml: &str) -> Self {
         if lanes_yaml.is_empty() { Self::Submit } else { Self::SubmitInline }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|role| role.name() == name)
     }
 }
 
@@ -73,24 +64,20 @@ impl Caller {
     pub fn require(&self, role: Role, repository: &str) -> Result<(), Status> {
         let denied = || {
             let scope = if repository.is_empty() { "every repository" } else { "this repository" };
-            Status::permission_denied(format!(
-                "the token `{}` lacks the role `{}` on {scope}",
-                self.name,
-                role.name()
-            ))
+            Status::permission_denied(format!("the token `{}` lacks the role `{role}` on {scope}", self.name))
         };
         (self.has(role) && self.sees(repository)).then_some(()).ok_or_else(denied)
     }
 
     /// The item, if the caller has `role` on its repository.
-    pub async fn item(&self, engine: &Engine, role: Role, id: &str) -> Result<Arc<Item>, Status> {
-        let item = engine.item(id.parse()?).await?;
+    pub async fn item(&self, services: &Services, role: Role, id: &str) -> Result<Arc<Item>, Status> {
+        let item = services.items.get(id.parse()?).await?;
         self.require(role, &item.request.repository).map(|()| item)
     }
 
     /// For a call that has the coordinator open a repository that the caller named.
-    pub fn require_to_open(&self, engine: &Engine, role: Role, repository: &str) -> Result<(), Status> {
-        match engine.forges.get(repository) {
+    pub fn require_to_open(&self, services: &Services, role: Role, repository: &str) -> Result<(), Status> {
+        match services.forges.get(repository) {
             Some(forge) => self.require(role, forge.code.name()),
             None => self.require_off_forge(role, repository),
         }

@@ -10,28 +10,25 @@ use tokio::io::AsyncBufReadExt;
 use tokio_stream::wrappers::SplitStream;
 use tokio_util::io::StreamReader;
 
-use crate::engine::{Engine, Result, no_such_item};
+use crate::api::Services;
+use crate::error::{Classify, Result};
 use crate::flow::Entry;
 use crate::ids::ItemId;
 use crate::repo::{Chunks, once};
 
-pub async fn diff(engine: &Engine, id: ItemId) -> Result<Chunks> {
-    let item = engine.item(id).await?;
-    Ok(engine.repository_with_change(&item).await?.mirror.patch(item.lineage.origin, item.lineage.tree)?)
-}
-
 /// The log, with what each job printed placed after the first entry that names the job.
-pub async fn trajectory(engine: &Engine, id: ItemId) -> Result<Chunks> {
-    let (item, log) = engine.store.watch(id, 0).await?.ok_or_else(|| no_such_item(id))?;
+pub async fn trajectory(services: &Services, id: ItemId) -> Result<Chunks> {
+    let (item, log) = services.items.watch(id, 0).read().await?;
     let mut transcripts = item.ledger.transcripts;
     let mut parts = Vec::new();
     for Entry { time, kind, turn, message, data } in log {
         let timestamp = time.to_string();
         let entry = Line { timestamp: &timestamp, r#type: &kind, turn, message: message.into(), data: &data };
-        parts.push(once(json_lines([entry])?));
+        parts.push(once(json_lines([entry]).or_unexpected()?));
         let job = data["job"].as_u64().and_then(|job| transcripts.remove_entry(&u32::try_from(job).ok()?));
         let Some((job, blob)) = job else { continue };
-        let bytes = StreamReader::new(engine.blobs.get(id, &blob).await?.map_err(std::io::Error::other));
+        let bytes =
+            StreamReader::new(services.workspaces.blob(id, &blob).await?.map_err(std::io::Error::other));
         let data = json!({ "job": job });
         let batches = SplitStream::new(bytes.split(b'\n')).try_chunks(LINES_AT_ONCE).map(move |batch| {
             let batch = batch.map_err(|error| error.1)?;

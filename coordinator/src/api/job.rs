@@ -1,80 +1,51 @@
 //! Turns an item's job into all that a worker is told.
 
-use std::sync::Arc;
-
 use gantry_proto::v1::{self, job::Work};
 
 use super::view::text;
-use crate::engine::{Budget, Engine, Error, Layout, Result};
-use crate::flow::{self, Item, Role, prompt};
+use crate::Settings;
+use crate::dispatch::{Assignment, Budget, Lease};
+use crate::flow::{self, Item, JobRole};
 use crate::policy::{self, Check, Plan, Runner, Tolerance};
 use crate::settings::Price;
-use crate::store::Lease;
+use crate::workspace::Layout;
 
 const SETUP_TIMEOUT_MS: u64 = 60 * 60 * 1000;
 
 /// Lets checks finish judging a turn that used up the clock.
 const LEAST_WALL_MS: u64 = 1000;
 
-/// `None` when the job needs a model and nothing is left to spend.
-pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<Option<v1::Job>> {
-    let job = item.job(lease.job.number).ok_or(Error::Fenced)?;
-    let (plan, role) = (&item.basis.plan, job.role);
-    let mut grant = None;
-    if let Some(wanted) = role.grant(plan) {
-        let budget = engine.budget(item, &[]).await?;
-        if budget.left.exhausted().is_some() {
-            return Ok(None);
-        }
-        grant = Some(model_grant(engine, wanted, allowance(item, job, &budget)));
-    }
-    let repository = engine.repository_of(item).await?;
-    let layout = engine.layout(&repository, item, role).await?;
-    let seal = job.grant.as_ref().map_or("", |grant| &grant.seal);
-    let task = match role {
-        Role::Turn => prompt::turn(item),
-        Role::Triage { again } => {
-            text(plan.triage.as_ref().map(|stage| prompt::triage(item, stage, seal, again)))
-        }
-        Role::Review { reviewer, again } => {
-            let dossier = engine.dossier(&repository, item).await?;
-            text(
-                plan.review
-                    .reviewers
-                    .get(reviewer)
-                    .map(|stage| prompt::review(item, stage, &dossier, seal, again)),
-            )
-        }
-        Role::BaseCheck { .. } | Role::Check { .. } | Role::FixTests { .. } => String::new(),
-    };
+pub fn message(settings: &Settings, item: &Item, lease: Lease, assignment: Assignment) -> v1::Job {
+    let Assignment { job, mirror_key, layout, task, instructions, budget } = assignment;
+    let (plan, role) = (&item.policy.plan, job.role);
+    let grant = role
+        .grant(plan)
+        .zip(budget)
+        .map(|(grant, budget)| model_grant(settings, grant, allowance(item, &job, &budget)));
     let (work, probes) = match (role.runner(plan), role.check(plan)) {
         (Some(Runner::Agent(agent)), _) => {
-            let base = engine.scene(&repository, item, item.lineage.base).await?;
-            (
-                agent_work(
-                    agent,
-                    &base.instructions,
-                    item.run.conversation.as_ref().filter(|_| role == Role::Turn),
-                ),
-                preflight(plan),
-            )
+            let conversation = item.carryover.conversation.as_ref().filter(|_| role == JobRole::Turn);
+            (agent_work(agent, &instructions, conversation), preflight(plan))
         }
         (Some(Runner::Command(command)), _) => {
             let work =
                 v1::Command { argv: command.argv.clone(), result_file: text(command.result_file.as_ref()) };
             (Work::Command(work), if grant.is_some() { preflight(plan) } else { Vec::new() })
         }
-        (None, Some(check)) => {
-            let argv = gantry_proto::script(&check.command);
-            (Work::Command(v1::Command { argv, ..Default::default() }), Vec::from_iter(version_probe(check)))
+        // A job that the plan lacks runs `false`, so that it can never pass.
+        (None, check) => {
+            let argv = gantry_proto::script(check.map_or("false", |check| &check.command));
+            (
+                Work::Command(v1::Command { argv, ..Default::default() }),
+                Vec::from_iter(check.and_then(version_probe)),
+            )
         }
-        (None, None) => return Err(Error::Invalid("the plan has no such job".into())),
     };
-    Ok(Some(v1::Job {
-        lease: Some(lease.clone().into()),
+    v1::Job {
+        lease: Some(lease.into()),
         environment: Some(environment(item, &layout)),
         source: Some(v1::Source {
-            repository: repository.mirror.key.clone(),
+            repository: mirror_key,
             head: layout.head.to_string(),
             tree: layout.tree.to_string(),
             anchor: layout.anchor.to_string(),
@@ -92,15 +63,15 @@ pub async fn build(engine: &Engine, item: &Arc<Item>, lease: &Lease) -> Result<O
         work: Some(work),
         task,
         grant,
-        keep_changes: role == Role::Turn,
+        keep_changes: role == JobRole::Turn,
         traceparent: item.request.traceparent.clone(),
         role: role.name().into(),
-    }))
+    }
 }
 
 /// What the job may spend in all, counting what it has spent.
 pub fn allowance(item: &Item, job: &flow::Job, Budget { left, is_reserved }: &Budget) -> v1::Allowance {
-    let budgets = &item.basis.plan.budgets;
+    let budgets = &item.policy.plan.budgets;
     let needs_price = budgets.cost_micros.or(budgets.daily_cost_micros).is_some();
     let cost_micros = left.cost_micros.map(|left| left.saturating_add(job.usage.cost_micros));
     v1::Allowance {
@@ -112,7 +83,7 @@ pub fn allowance(item: &Item, job: &flow::Job, Budget { left, is_reserved }: &Bu
     }
 }
 
-fn model_grant(engine: &Engine, grant: policy::Grant, allowance: v1::Allowance) -> v1::ModelGrant {
+fn model_grant(settings: &Settings, grant: policy::Grant, allowance: v1::Allowance) -> v1::ModelGrant {
     let micros = |dollars: f64| (dollars * 1e6).round() as u64;
     let price = |(model, price): (&String, &Price)| v1::Price {
         model: model.clone(),
@@ -125,7 +96,7 @@ fn model_grant(engine: &Engine, grant: policy::Grant, allowance: v1::Allowance) 
         provider: v1::Provider::from(grant.provider).into(),
         model: grant.model.unwrap_or_default(),
         allowance: Some(allowance),
-        prices: engine.settings.prices.iter().map(price).collect(),
+        prices: settings.prices.iter().map(price).collect(),
     }
 }
 
@@ -146,7 +117,7 @@ fn agent_work(agent: &policy::Agent, of_repository: &str, conversation: Option<&
 }
 
 fn environment(item: &Item, layout: &Layout) -> v1::Environment {
-    let environment = &item.basis.plan.environment;
+    let environment = &item.policy.plan.environment;
     let pins = item.run.pins.clone().into_iter();
     let service = |service: &policy::Service| {
         let policy::Service { name, image, env, argv, ready } = service.clone();

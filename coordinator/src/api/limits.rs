@@ -21,9 +21,9 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn new(stated: settings::Limits) -> Arc<Self> {
+    pub fn new(stated: settings::Limits) -> Self {
         let watchers = Arc::new(Semaphore::new(stated.watchers.get() as usize));
-        Arc::new(Self { stated, paid_until: Mutex::default(), watchers })
+        Self { stated, paid_until: Mutex::default(), watchers }
     }
 
     pub(super) fn call(&self, by: &str) -> Result<(), Status> {
@@ -44,9 +44,9 @@ impl Limits {
 
     pub(super) fn watcher(&self) -> Result<OwnedSemaphorePermit, Status> {
         self.watchers.clone().try_acquire_owned().map_err(|_| {
-            let most = self.stated.watchers;
+            let limit = self.stated.watchers;
             Status::resource_exhausted(format!(
-                "this coordinator has {most} watchers already; ask again later, or raise `limits.watchers`"
+                "this coordinator has {limit} watchers already; ask again later, or raise `limits.watchers`"
             ))
         })
     }

@@ -1,4 +1,4 @@
-//! gRPC and webhooks. This layer alone knows the wire format, and turns it into domain types at once.
+//! gRPC, webhooks and the web page. This layer converts, authorises and calls a service. It has no way to the store.
 
 mod admin;
 mod auth;
@@ -34,31 +34,69 @@ use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
 use tonic_health::ServingStatus;
 
-pub use auth::Door;
+pub use auth::Listener;
 pub use limits::Limits;
 
-use crate::engine::{Engine, Error};
+pub use view::providers;
+
+use crate::Settings;
+use crate::background::Runner;
+use crate::dispatch::{Accounts, Fleet, Jobs};
+use crate::error::Error;
+use crate::forge::Forges;
 use crate::ids::Malformed;
+use crate::intake::Intake;
+use crate::items::Items;
+use crate::landing::Landing;
+use crate::loader::PolicyLoader;
+use crate::pacing::Pacer;
+use crate::shadow::Shadows;
+use crate::tokens::Tokens;
+use crate::workspace::Workspaces;
+
+/// A status travels in a header, which clients cut off at 8 KiB and which escaping can triple.
+const MAX_STATUS_BYTES: usize = 2500;
+const KEEPALIVE: Duration = Duration::from_secs(20);
+
+/// What handlers call. It has no methods of its own.
+pub struct Services {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) runner: Runner,
+    pub(crate) forges: Arc<Forges>,
+    pub(crate) items: Arc<Items>,
+    pub(crate) workspaces: Arc<Workspaces>,
+    pub(crate) policies: Arc<PolicyLoader>,
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) pacer: Arc<Pacer>,
+    pub(crate) intake: Arc<Intake>,
+    pub(crate) jobs: Jobs,
+    pub(crate) landing: Landing,
+    pub(crate) shadows: Shadows,
+    pub(crate) tokens: Tokens,
+    pub(crate) limits: Limits,
+    /// Where a large report waits while it arrives.
+    pub(crate) spool_dir: std::path::PathBuf,
+}
 
 type Reply<T> = Result<tonic::Response<T>, Status>;
 type Streamed<T> = BoxStream<'static, Result<T, Status>>;
 
 pub async fn serve<Io>(
-    engine: Arc<Engine>,
-    door: Door,
-    limits: Arc<Limits>,
+    services: Arc<Services>,
+    listener: Listener,
     connections: impl Stream<Item = std::io::Result<Io>>,
 ) where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
-    let failing = engine.failing.clone();
+    let failing = services.runner.failing.clone();
     let served = async {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(gantry_proto::DESCRIPTOR)
         };
         let (health, health_service) = tonic_health::server::health_reporter();
-        let mut failing = engine.failing.subscribe();
+        let mut failing = services.runner.failing.subscribe();
         let mut report_health = async move || {
             let status = if *failing.borrow_and_update() == 0 {
                 ServingStatus::Serving
@@ -70,28 +108,25 @@ pub async fn serve<Io>(
             }
             failing.changed().await
         };
-        engine.spawn(async move { while report_health().await.is_ok() {} });
-        let guarded = Routes::new(OperatorServer::new(operator::Service(engine.clone())))
-            .add_service(StatisticsServer::new(stats::Service(engine.clone())))
-            .add_service(AdminServer::new(admin::Service(engine.clone())))
-            .add_service(JoiningServer::new(admin::Service(engine.clone())))
-            .add_service(LandingServer::new(landing::Service(engine.clone())))
-            .add_service(ShadowServer::new(shadow::Service(engine.clone())))
-            .add_service(WorkerServer::new(worker::Service(engine.clone())))
+        services.runner.spawn(async move { while report_health().await.is_ok() {} });
+        let guarded = Routes::new(OperatorServer::new(operator::Service(services.clone())))
+            .add_service(StatisticsServer::new(stats::Service(services.clone())))
+            .add_service(AdminServer::new(admin::Service(services.clone())))
+            .add_service(JoiningServer::new(admin::Service(services.clone())))
+            .add_service(LandingServer::new(landing::Service(services.clone())))
+            .add_service(ShadowServer::new(shadow::Service(services.clone())))
+            .add_service(WorkerServer::new(worker::Service(services.clone())))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .into_axum_router()
-            .layer(axum::middleware::from_fn_with_state(
-                (engine.clone(), door.clone(), limits.clone()),
-                auth::admit,
-            ));
+            .layer(axum::middleware::from_fn_with_state((services.clone(), listener.clone()), auth::admit));
         let routes = Routes::from(
-            guarded.merge(webhook::routes(engine.clone())).merge(web::routes(engine, door, limits)),
+            guarded.merge(webhook::routes(services.clone())).merge(web::routes(services, listener)),
         )
         .add_service(health_service);
         Server::builder()
             .accept_http1(true)
-            .http2_keepalive_interval(Some(Duration::from_secs(20)))
+            .http2_keepalive_interval(Some(KEEPALIVE))
             .add_routes(routes)
             .serve_with_incoming(connections)
             .await?;
@@ -105,17 +140,16 @@ pub async fn serve<Io>(
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        // A status travels in a header, which clients cut off at 8 KiB and which escaping can triple.
-        let message = crate::text::clip(&error.to_string(), 2500);
+        let message = crate::text::clip(&error.to_string(), MAX_STATUS_BYTES);
         match error {
             Error::NotFound(_) => Self::not_found(message),
             Error::Invalid(_) => Self::invalid_argument(message),
             Error::Refused(_) => Self::failed_precondition(message),
             Error::Fenced => Self::aborted(message),
-            Error::Unavailable(error) if error.is::<crate::store::QueueFull>() => {
-                Self::resource_exhausted(message)
+            Error::Exhausted(_) => Self::resource_exhausted(message),
+            Error::Replaced | Error::Store(_) | Error::Unavailable(_) | Error::Unexpected(_) => {
+                Self::unavailable(message)
             }
-            Error::Replaced | Error::Unavailable(_) => Self::unavailable(message),
         }
     }
 }
@@ -132,7 +166,7 @@ fn given(text: String) -> Option<String> {
 }
 
 fn unavailable(error: impl Into<anyhow::Error>) -> Status {
-    Error::from(error.into()).into()
+    Error::Unavailable(error.into()).into()
 }
 
 /// Bytes of any length, in pieces that fit a message.

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use gantry_proto::trace;
 use gantry_proto::v1::{self, submit_request};
+use strum::VariantArray;
 use tonic::{Request, Response, Status};
 
 use super::caller::{Caller, Role};
 use super::{Reply, Streamed, download, given, unavailable, view, watch};
-use crate::engine::{Engine, Submission, TicketSource};
+use crate::api::Services;
 use crate::flow::{self, Command, State};
+use crate::intake::{Submission, TicketSource};
+use crate::offline::LanesReport;
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
 const MAX_GUIDANCE_BYTES: usize = 64 << 10;
 
-pub struct Service(pub Arc<Engine>);
+pub struct Service(pub Arc<Services>);
 
 impl Service {
     async fn show(&self, item: &flow::Item) -> Reply<v1::Item> {
@@ -25,7 +28,7 @@ impl Service {
     async fn command(&self, caller: Caller, id: &str, command: Command) -> Reply<v1::Item> {
         let role = if matches!(command, Command::Approve { .. }) { Role::Approve } else { Role::Submit };
         let item = caller.item(&self.0, role, id).await?;
-        self.show(&*self.0.command(&item, caller.name, command).await?).await
+        self.show(&*self.0.intake.command(&item, caller.name, command).await?).await
     }
 }
 
@@ -56,7 +59,7 @@ impl v1::operator_server::Operator for Service {
             criteria,
             traceparent,
         };
-        self.show(&*self.0.submit(submission, given(idempotency_key), caller.name).await?).await
+        self.show(&*self.0.intake.submit(submission, given(idempotency_key), caller.name).await?).await
     }
 
     async fn get(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
@@ -66,14 +69,14 @@ impl v1::operator_server::Operator for Service {
     async fn list(&self, request: Request<v1::ListRequest>) -> Reply<v1::ListResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let wanted = |state: &State| request.states().any(|wanted| wanted == view::state(*state));
-        let states: Vec<_> = State::ALL.iter().copied().filter(wanted).collect();
+        let states: Vec<_> = State::VARIANTS.iter().copied().filter(wanted).collect();
         let before = Some(&request.page_token)
             .filter(|token| !token.is_empty())
             .map(|token| token.parse())
             .transpose()?;
         let size =
             if request.page_size == 0 { DEFAULT_PAGE } else { LARGEST_PAGE.min(request.page_size as usize) };
-        let found = self.0.store.list(&states, before, size + 1).await.map_err(unavailable)?;
+        let found = self.0.items.list(&states, before, size + 1).await?;
         let mut items = Vec::new();
         for item in found.iter().take(size).filter(|item| caller.sees(&item.request.repository)) {
             items.push(view::item(&self.0, item).await?);
@@ -87,7 +90,7 @@ impl v1::operator_server::Operator for Service {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let id = caller.item(&self.0, Role::View, &request.id).await?.id;
         if request.until() != v1::Until::Now {
-            self.0.attend_to(id).await?;
+            self.0.items.attend_to(id).await?;
         }
         Ok(Response::new(watch::stream(self.0.clone(), id, request.skip as usize, request.until())))
     }
@@ -119,10 +122,10 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
-        let id = Caller::of(&request)?.item(&self.0, Role::View, &request.get_ref().id).await?.id;
+        let item = Caller::of(&request)?.item(&self.0, Role::View, &request.get_ref().id).await?;
         let chunks = match request.get_ref().artifact() {
-            v1::Artifact::Diff => download::diff(&self.0, id).await?,
-            v1::Artifact::Trajectory => download::trajectory(&self.0, id).await?,
+            v1::Artifact::Diff => self.0.workspaces.patch(&item).await?,
+            v1::Artifact::Trajectory => download::trajectory(&self.0, item.id).await?,
         };
         Ok(Response::new(super::in_pieces(chunks, |data| v1::DownloadResponse { data })))
     }
@@ -142,15 +145,11 @@ impl v1::operator_server::Operator for Service {
         let mut reports = Vec::new();
         for repository in if repository.is_empty() { enrolled() } else { vec![repository] } {
             caller.require_to_open(&self.0, Role::View, &repository)?;
-            let report = self
-                .0
-                .check_lanes(
-                    &repository,
-                    &caller.name,
-                    Some(lane.as_str()).filter(|lane| !lane.is_empty()),
-                    &labels,
-                )
-                .await;
+            let check = async {
+                let workspace = self.0.workspaces.open_as(&repository, &caller.name).await?;
+                self.0.policies.check_lanes(&workspace, given(lane.clone()), labels.clone()).await
+            };
+            let report = check.await.unwrap_or_else(LanesReport::failed);
             let json = serde_json::to_string(&report).map_err(unavailable)?;
             reports.push(v1::check_lanes_response::Report { repository, json });
         }
@@ -162,19 +161,12 @@ impl v1::operator_server::Operator for Service {
         let v1::PauseLaneRequest { repository, lane, paused } = request.into_inner();
         caller.require_to_open(&self.0, Role::Admin, &repository)?;
         let by = caller.name;
-        let repository = self.0.repository(&repository).await?;
-        if paused {
-            self.0.require_lane(&repository, &lane).await?;
+        let workspace = self.0.workspaces.open(&repository).await?;
+        match paused {
+            true => self.0.pacer.pause(&workspace, &lane, &by).await?,
+            false => self.0.pacer.resume(&workspace, &lane).await?,
         }
-        let lane = flow::lane_key(&repository.name, &lane);
-        let store = &self.0.store;
-        if paused {
-            store.pause(&lane, &format!("{by} paused it")).await
-        } else {
-            store.unpause(&lane).await
-        }
-        .map_err(unavailable)?;
-        tracing::info!(lane, by, paused, "a lane's pause was set");
+        tracing::info!(lane = flow::lane_key(&workspace.name, &lane), by, paused, "a lane's pause was set");
         Ok(Response::new(v1::PauseLaneResponse {}))
     }
 
@@ -187,9 +179,7 @@ impl v1::operator_server::Operator for Service {
         caller.require(Role::Admin, "")?;
         let by = caller.name;
         let v1::AcceptHarnessRequest { pin, commit } = request.into_inner();
-        if !self.0.store.trust_commit(&pin, commit.parse()?).await.map_err(unavailable)? {
-            return Err(Status::not_found("no lane has used that pin; copy it from the refusal"));
-        }
+        self.0.policies.accept_harness(&pin, commit.parse()?).await?;
         tracing::info!(pin, commit, by, "a harness's moved tag was accepted");
         Ok(Response::new(v1::AcceptHarnessResponse {}))
     }

@@ -8,59 +8,57 @@ use tonic::{Request, Response, Status};
 
 use super::caller::{Caller, Role};
 use super::{Reply, given, view};
-use crate::engine::{Engine, ShadowRequest, ShadowRun};
+use crate::api::Services;
 use crate::flow::Item;
+use crate::shadow::{ShadowProgress, ShadowRequest};
+use crate::ticket::TicketRef;
 
 const MAX_ATTEMPTS: usize = 500;
+const DEFAULT_ATTEMPTS: usize = 20;
+const DEFAULT_DAYS: u32 = 90;
 
-pub struct Service(pub Arc<Engine>);
+pub struct Service(pub Arc<Services>);
+
+/// An empty patch is wrong without being shown.
+fn grade_of(progress: &ShadowProgress, attempt: &Item) -> Grade {
+    let is_empty = attempt.is_finished() && attempt.lineage.tree == attempt.lineage.baseline_tree;
+    let given = progress.run.grades.get(&attempt.id).and_then(|grade| Grade::from_str_name(grade));
+    given.unwrap_or(if is_empty { Grade::Wrong } else { Grade::Unspecified })
+}
 
 impl Service {
-    async fn run(
-        &self,
-        caller: &Caller,
-        role: Role,
-        id: &str,
-    ) -> Result<(ShadowRun, Vec<(Item, Grade)>), Status> {
-        let (run, attempts) = self.0.shadow_run(id).await?;
-        caller.require(role, &run.repository)?;
-        let graded = |(item, grade): (Item, Option<String>)| {
-            let is_empty = item.is_finished() && item.lineage.tree == item.lineage.origin;
-            let grade = grade.and_then(|grade| Grade::from_str_name(&grade));
-            (item, grade.unwrap_or(if is_empty { Grade::Wrong } else { Grade::Unspecified }))
-        };
-        Ok((run, attempts.into_iter().map(graded).collect()))
+    async fn progress(&self, caller: &Caller, role: Role, id: &str) -> Result<ShadowProgress, Status> {
+        let progress = self.0.shadows.get(id).await?;
+        caller.require(role, &progress.request.repository).map(|()| progress)
     }
 
     async fn show(&self, caller: &Caller, id: &str) -> Reply<v1::ShadowRun> {
-        let (run, attempts) = self.run(caller, Role::View, id).await?;
-        let basis = attempts.first().map(|(item, _)| &item.basis);
-        let attempt = |(item, grade): &(Item, Grade)| v1::shadow_run::Attempt {
-            item: item.id.to_string(),
-            title: item.request.ticket.title.clone(),
-            fix: view::text(item.shadow().map(|shadow| shadow.fix)),
-            finished: item.is_finished(),
-            void: item.is_finished() && !item.trial.as_ref().is_some_and(|trial| trial.counts),
-            converged: item.trial.as_ref().is_some_and(|trial| trial.converged),
-            passes_fix_tests: item
-                .trial
-                .as_ref()
-                .filter(|_| item.is_finished())
-                .and_then(|trial| trial.passes_fix_tests()),
-            grade: (*grade).into(),
-            model: item.ledger.model.clone(),
-            cost_micros: item.ledger.usage.known_cost_micros(),
+        let progress = self.progress(caller, Role::View, id).await?;
+        let policy = progress.attempts.first().map(|item| &item.policy);
+        let attempt = |item: &Item| {
+            let attempt = item.kind.shadow_attempt()?;
+            let (grading, finished) = (attempt.grading.as_ref(), item.is_finished());
+            Some(v1::shadow_run::Attempt {
+                item: item.id.to_string(),
+                title: item.kind.title(),
+                fix: attempt.fix.to_string(),
+                finished,
+                void: finished && !grading.is_some_and(|grading| grading.counts),
+                converged: grading.is_some_and(|grading| grading.converged),
+                passes_fix_tests: grading.filter(|_| finished).and_then(|grading| grading.passes_fix_tests()),
+                grade: grade_of(&progress, item).into(),
+                model: item.ledger.model.clone(),
+                cost_micros: item.ledger.usage.known_cost_micros(),
+            })
         };
         Ok(Response::new(v1::ShadowRun {
-            policy_commit: view::text(basis.map(|basis| basis.policy)),
-            harness_commit: view::text(
-                basis.and_then(|basis| basis.harness.as_ref()).map(|harness| harness.commit),
-            ),
-            attempts: attempts.iter().map(attempt).collect(),
-            id: run.id,
-            repository: run.repository,
-            lane: run.lane,
-            skipped: run.skipped,
+            policy_commit: view::text(policy.map(|policy| policy.commit)),
+            harness_commit: view::text(policy.and_then(|policy| Some(policy.harness.as_ref()?.commit))),
+            attempts: progress.attempts.iter().filter_map(attempt).collect(),
+            id: progress.run.name,
+            repository: progress.request.repository.clone(),
+            lane: progress.request.lane.clone(),
+            skipped: progress.run.skipped,
         }))
     }
 }
@@ -80,23 +78,22 @@ impl v1::shadow_server::Shadow for Service {
             days,
         } = request.into_inner();
         caller.require_to_open(&self.0, Role::to_submit(&lanes_yaml), &repository)?;
-        let limit = if limit == 0 { 20 } else { limit as usize };
+        let limit = if limit == 0 { DEFAULT_ATTEMPTS } else { limit as usize };
         if limit.max(tickets.len() + commits.len()) > MAX_ATTEMPTS {
             return Err(Status::invalid_argument("a shadow run has at most 500 attempts; start several"));
         }
-        let look_back = Duration::from_secs(86_400) * if days == 0 { 90 } else { days };
+        let look_back = Duration::from_secs(86_400) * if days == 0 { DEFAULT_DAYS } else { days };
         let wanted = ShadowRequest {
             repository,
             lane: given(lane),
             inline_lanes: given(lanes_yaml),
-            tickets,
+            tickets: tickets.into_iter().map(TicketRef::issue).collect(),
             commits,
             latest_commits,
             limit,
             look_back,
         };
-        let run = self.0.start_shadow(wanted, caller.name.clone()).await?;
-        self.show(&caller, &run.id).await
+        self.show(&caller, &self.0.shadows.start(wanted, caller.name.clone()).await?).await
     }
 
     async fn get(&self, request: Request<v1::ShadowRunRequest>) -> Reply<v1::ShadowRun> {
@@ -104,17 +101,16 @@ impl v1::shadow_server::Shadow for Service {
     }
 
     async fn next_pair(&self, request: Request<v1::ShadowRunRequest>) -> Reply<v1::Pair> {
-        let (run, attempts) = self.run(&Caller::of(&request)?, Role::View, &request.get_ref().id).await?;
-        let ungraded =
-            attempts.iter().filter(|(item, grade)| item.is_finished() && *grade == Grade::Unspecified);
-        let next = ungraded
-            .filter_map(|(item, _)| Some((run.blind(item.id), item, item.shadow()?)))
+        let progress = self.progress(&Caller::of(&request)?, Role::View, &request.get_ref().id).await?;
+        let next = (progress.attempts.iter())
+            .filter(|item| item.is_finished() && grade_of(&progress, item) == Grade::Unspecified)
+            .filter_map(|item| Some((progress.run.blind(item.id), item, item.kind.shadow_attempt()?)))
             .min_by_key(|(blind, ..)| blind.clone());
         let ((id, agent_first), item, shadow) =
             next.ok_or_else(|| Status::not_found("every finished attempt is graded"))?;
-        let [agent, human] = self.0.patches(item, shadow).await?;
+        let [agent, human] = self.0.shadows.patches(item, shadow).await?;
         let (patch_a, patch_b) = if agent_first { (agent, human) } else { (human, agent) };
-        let ticket = &item.request.ticket;
+        let ticket = &shadow.ticket;
         Ok(Response::new(v1::Pair {
             id,
             ticket: format!("{}\n\n{}", ticket.title, ticket.body),
@@ -125,17 +121,18 @@ impl v1::shadow_server::Shadow for Service {
 
     async fn grade(&self, request: Request<v1::GradeRequest>) -> Reply<v1::GradeResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let (run, attempts) = self.run(&caller, Role::Submit, &request.run).await?;
-        let found = attempts
-            .iter()
-            .map(|(item, _)| (item, run.blind(item.id)))
-            .find(|(_, (id, _))| *id == request.pair);
+        let progress = self.progress(&caller, Role::Submit, &request.run).await?;
+        let mut pairs = progress.attempts.iter().map(|item| (item.id, progress.run.blind(item.id)));
+        let found = pairs.find(|(_, (id, _))| *id == request.pair);
         let (item, (_, agent_first)) = found.ok_or_else(|| Status::not_found("the run has no such pair"))?;
         if [request.a(), request.b()].contains(&Grade::Unspecified) {
             return Err(Status::invalid_argument("grade both patches"));
         }
-        self.0.grade(item, if agent_first { request.a() } else { request.b() }.as_str_name()).await?;
-        tracing::info!(run = run.id, by = caller.name, "a shadow attempt was graded");
+        self.0
+            .shadows
+            .grade(&progress, item, if agent_first { request.a() } else { request.b() }.as_str_name())
+            .await?;
+        tracing::info!(run = request.run, by = caller.name, "a shadow attempt was graded");
         Ok(Response::new(v1::GradeResponse {}))
     }
 }

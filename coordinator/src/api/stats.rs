@@ -8,10 +8,9 @@ use serde::Deserialize;
 use tonic::{Request, Response, Status};
 
 use super::caller::{Caller, Role};
-use super::{Reply, given, unavailable};
-use crate::engine::Engine;
-use crate::stats::{Failure, Figures, Grouping, Report, Row};
-use crate::store::STATS_KEPT_DAYS;
+use super::{Reply, given};
+use crate::api::Services;
+use crate::stats::{Failure, Figures, Grouping, Report, Row, STATS_KEPT_DAYS};
 
 const DEFAULT_DAYS: u32 = 30;
 
@@ -24,7 +23,7 @@ pub struct Question {
     repository: String,
 }
 
-pub async fn report(engine: &Engine, caller: &Caller, question: Question) -> Result<Report, Status> {
+pub async fn report(services: &Services, caller: &Caller, question: Question) -> Result<Report, Status> {
     let days = match question.days {
         0 => DEFAULT_DAYS,
         days if u64::from(days) <= STATS_KEPT_DAYS => days,
@@ -33,9 +32,9 @@ pub async fn report(engine: &Engine, caller: &Caller, question: Question) -> Res
             return Err(Status::invalid_argument(why));
         }
     };
-    let only = given(question.repository).map(|name| engine.repository_name(&name));
+    let only = given(question.repository).map(|name| services.workspaces.canonical_name(&name));
     only.iter().try_for_each(|name| caller.require(Role::View, name))?;
-    let mut counts = engine.store.counts(days as usize).await.map_err(unavailable)?;
+    let mut counts = services.items.statistics(days as usize).await?;
     counts.counters.retain(|(counter, _)| match &only {
         Some(name) => *name == counter.repository,
         None => caller.sees(&counter.repository),
@@ -43,7 +42,7 @@ pub async fn report(engine: &Engine, caller: &Caller, question: Question) -> Res
     Ok(counts.report(question.by))
 }
 
-pub struct Service(pub Arc<Engine>);
+pub struct Service(pub Arc<Services>);
 
 #[tonic::async_trait]
 impl Statistics for Service {

@@ -2,19 +2,20 @@
 
 use gantry_proto::v1;
 
-use crate::engine::{Engine, Result};
+use crate::api::Services;
+use crate::error::Result;
 use crate::flow::{self, Item, Outcome, State};
 use crate::policy::Provider;
 
-pub async fn item(engine: &Engine, item: &Item) -> Result<v1::Item> {
-    let (request, plan) = (&item.request, &item.basis.plan);
-    let check = |run: &flow::Checked| v1::CheckResult {
+pub async fn item(services: &Services, item: &Item) -> Result<v1::Item> {
+    let (request, plan) = (&item.request, &item.policy.plan);
+    let check = |run: &flow::CheckResult| v1::CheckResult {
         name: plan.checks.get(run.check).map(|check| check.name.clone()).unwrap_or_default(),
-        status: run.status.name().into(),
+        status: run.status.to_string(),
         tree: run.tree.to_string(),
         as_is: run.tree == item.lineage.tree,
     };
-    let status = engine.status(item).await?;
+    let status = services.fleet.status(item).await?;
     Ok(v1::Item {
         id: item.id.to_string(),
         state: state(item.state()).into(),
@@ -24,20 +25,20 @@ pub async fn item(engine: &Engine, item: &Item) -> Result<v1::Item> {
         out_of_credit: status.out_of_credit,
         repository: request.repository.clone(),
         lane: request.lane.clone(),
-        title: request.ticket.title.clone(),
-        ticket_number: request.ticket.number.unwrap_or(0),
+        title: item.kind.title(),
+        ticket_number: item.kind.reference().and_then(|ticket| ticket.number()).unwrap_or(0),
         turns: item.ledger.turns,
         branch: text(item.proposal.as_ref().map(|_| &item.lineage.branch)),
         commit: text(item.proposal.as_ref().map(|proposal| proposal.commit)),
         pull_request: text(item.pull().map(|pull| &pull.url)),
         held: item.holds(),
-        checks: item.judged.iter().flat_map(|judged| &judged.checks).map(check).collect(),
+        checks: item.results.iter().flat_map(|results| &results.checks).map(check).collect(),
         usage: Some(item.ledger.usage.into()),
         model: item.ledger.model.clone(),
-        policy_commit: item.basis.policy.to_string(),
+        policy_commit: item.policy.commit.to_string(),
         base_commit: item.lineage.base.to_string(),
-        harness_commit: text(item.basis.harness.as_ref().map(|harness| harness.commit)),
-        tree: text(item.judged.as_ref().map(|judged| judged.tree)),
+        harness_commit: text(item.policy.harness.as_ref().map(|harness| harness.commit)),
+        tree: text(item.results.as_ref().map(|results| results.tree)),
         submitted_by: request.submitted_by.clone(),
         created_at: item.created_at.to_string(),
         updated_at: item.updated_at.to_string(),

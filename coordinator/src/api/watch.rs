@@ -1,32 +1,32 @@
 //! Follows one item for one caller, at that caller's pace.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use gantry_proto::v1::watch_response::Update;
 use gantry_proto::v1::{self, Until};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
+
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{Streamed, unavailable, view};
-use crate::engine::{Engine, Tidings, no_such_item};
+use super::{Streamed, view};
+use crate::api::Services;
 use crate::flow::{Item, Phase, State};
 use crate::ids::ItemId;
 
-/// Catches lost signals, and news that is not in the log, such as a worker that has left.
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
-
 type Sender = mpsc::Sender<Result<v1::WatchResponse, Status>>;
 
-pub fn stream(engine: Arc<Engine>, id: ItemId, skip: usize, until: Until) -> Streamed<v1::WatchResponse> {
+pub fn stream(services: Arc<Services>, id: ItemId, skip: usize, until: Until) -> Streamed<v1::WatchResponse> {
     let (sender, receiver) = mpsc::channel(16);
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it outlives the coordinator's stop, to tell the caller of it"
+    )]
     tokio::spawn(async move {
         let ended = tokio::select! {
-            ended = follow(&engine, id, skip, until, &sender) => ended,
-            () = engine.stop.cancelled() => Err(Status::unavailable("the coordinator is stopping")),
+            ended = follow(&services, id, skip, until, &sender) => ended,
+            () = services.runner.stop.cancelled() => Err(Status::unavailable("the coordinator is stopping")),
             () = sender.closed() => Ok(()),
         };
         if let Err(status) = ended {
@@ -37,9 +37,9 @@ pub fn stream(engine: Arc<Engine>, id: ItemId, skip: usize, until: Until) -> Str
 }
 
 async fn follow(
-    engine: &Engine,
+    services: &Services,
     id: ItemId,
-    mut skip: usize,
+    skip: usize,
     until: Until,
     sender: &Sender,
 ) -> Result<(), Status> {
@@ -49,13 +49,12 @@ async fn follow(
             .await
             .map_err(|_| Status::cancelled("the caller left"))
     };
-    let mut notices = engine.watchers.subscribe(id);
+    let mut watch = services.items.watch(id, skip);
     let mut shown = None;
     loop {
-        let (item, entries) =
-            engine.store.watch(id, skip).await.map_err(unavailable)?.ok_or_else(|| no_such_item(id))?;
-        let (view, has_entries) = (view::item(engine, &item).await?, !entries.is_empty());
-        skip += entries.len();
+        let (item, entries) = watch.read().await?;
+        let (view, has_entries) = (view::item(services, &item).await?, !entries.is_empty());
+
         for entry in entries {
             send(Update::Entry(entry.into())).await?;
         }
@@ -65,8 +64,7 @@ async fn follow(
         if has_reached(&item, until) {
             return Ok(());
         }
-        let deadline = Instant::now() + LOOK_AGAIN;
-        while let Ok(Ok(Tidings::Progress(text))) = timeout_at(deadline, notices.recv()).await {
+        while let Some(text) = watch.progress().await {
             send(Update::Progress(text)).await?;
         }
     }

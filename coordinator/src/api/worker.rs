@@ -1,7 +1,6 @@
 //! The service that workers call.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use gantry_proto::PROTOCOL;
@@ -12,29 +11,21 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::auth::{Machine, admitted};
-use super::{Reply, Streamed, in_pieces, job, report, unavailable, view};
-use crate::engine::{Engine, Error, Order, Session};
-use crate::flow::{self, Ending, Event, Item, JobEvent, Need};
+use super::auth::{WorkerIdentity, admitted};
+use super::{Reply, Streamed, in_pieces, job, report, view};
+use crate::api::Services;
+use crate::dispatch::{Account, Lease, Order, WorkerRecord, WorkerSession};
+use crate::error::Error;
+use crate::flow::{self, Need};
 use crate::ids::ObjectId;
-use crate::store::{Account, Lease, WorkerRecord};
 
 const MAX_HAVES: usize = 16;
 const MAX_LABELS: usize = 64;
 const MAX_PROGRESS_BYTES: usize = 500;
 
-/// How long a job may hold a slot while its source is fetched. After that the fetch goes on without the slot.
-const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
-
-/// A job that is ready this soon is sent without a second look at its lease.
-const QUICK_PREPARATION: Duration = Duration::from_millis(100);
-
-/// For how many terms of a lease a report that cannot be stored may be sent again.
-const UNSTORED_TERMS: u32 = 30;
-
 type Sender = mpsc::UnboundedSender<Result<v1::CoordinatorMessage, Status>>;
 
-pub struct Service(pub Arc<Engine>);
+pub struct Service(pub Arc<Services>);
 
 pub fn lease(lease: Option<&v1::Lease>) -> Result<Lease, Status> {
     let lease = lease.ok_or_else(|| Status::invalid_argument("the call names no lease"))?;
@@ -72,19 +63,18 @@ fn check_labels(labels: &[String]) -> Result<(), Status> {
 
 impl Service {
     /// Refuses a lease that is lost, or that another worker holds.
-    async fn require_holder(&self, machine: &Machine, lease: &Lease) -> Result<(), Error> {
-        match (self.0.store.holder(lease).await?, machine) {
-            (Some(_), Machine::Any) => Ok(()),
-            (Some(holder), Machine::Joined { name, .. }) if holder == *name => Ok(()),
-            _ => Err(Error::Fenced),
+    async fn require_holder(&self, identity: &WorkerIdentity, lease: &Lease) -> Result<(), Error> {
+        match (self.0.jobs.holder(lease).await?, identity) {
+            (holder, WorkerIdentity::Joined { name, .. }) if holder != *name => Err(Error::Fenced),
+            _ => Ok(()),
         }
     }
 
     /// A lease for a commit, which checks its token itself.
-    async fn own_lease(&self, machine: &Machine, named: Option<&v1::Lease>) -> Result<Lease, Status> {
+    async fn own_lease(&self, identity: &WorkerIdentity, named: Option<&v1::Lease>) -> Result<Lease, Status> {
         let lease = lease(named)?;
-        if matches!(machine, Machine::Joined { .. }) {
-            self.require_holder(machine, &lease).await?;
+        if matches!(identity, WorkerIdentity::Joined { .. }) {
+            self.require_holder(identity, &lease).await?;
         }
         Ok(lease)
     }
@@ -96,7 +86,7 @@ impl v1::worker_server::Worker for Service {
     type FetchSourceStream = Streamed<v1::Chunk>;
 
     async fn attend(&self, request: Request<Streaming<v1::WorkerMessage>>) -> Reply<Self::AttendStream> {
-        let machine = admitted(&request)?;
+        let identity = admitted(&request)?;
         let mut incoming = request.into_inner();
         let Some(v1::WorkerMessage { message: Some(Incoming::Hello(hello)) }) = incoming.message().await?
         else {
@@ -112,10 +102,10 @@ impl v1::worker_server::Worker for Service {
         }
         check_name(&hello.worker)?;
         check_labels(&hello.labels)?;
-        let identity = match &machine {
-            Machine::Any => None,
-            Machine::Joined { name, digest } if *name == hello.worker => Some(digest.as_str()),
-            Machine::Joined { name, .. } => {
+        let digest = match &identity {
+            WorkerIdentity::Any => None,
+            WorkerIdentity::Joined { name, digest } if *name == hello.worker => Some(digest.as_str()),
+            WorkerIdentity::Joined { name, .. } => {
                 return Err(Status::permission_denied(format!("the token belongs to the worker {name}")));
             }
         };
@@ -134,19 +124,19 @@ impl v1::worker_server::Worker for Service {
             slots: hello.slots,
             paused: String::new(),
         };
-        let (session, orders) = self.0.join(record, identity, &leases(&hello.running)?).await?;
+        let (session, orders) = self.0.fleet.join(record, digest, &leases(&hello.running)?).await?;
 
         let (sender, receiver) = mpsc::unbounded_channel();
         let renew_every_ms = self.0.settings.lease.0.as_millis() as u64 / 3;
         send(&sender, Outgoing::Welcome(v1::Welcome { protocol, renew_every_ms }));
-        let engine = self.0.clone();
-        self.0.spawn(async move {
+        let services = self.0.clone();
+        self.0.runner.spawn(async move {
             let ended = tokio::select! {
-                ended = listen(&engine, &session, incoming) => ended,
-                () = pass_orders(&engine, &session, orders, &sender) => Err(Error::Replaced.into()),
+                ended = listen(&services, &session, incoming) => ended,
+                () = pass_orders(&services, &session, orders, &sender) => Err(Error::Replaced.into()),
                 () = sender.closed() => Ok(()),
             };
-            engine.fleet.leave(&session);
+            services.fleet.leave(&session);
             if let Err(status) = ended {
                 let _ = sender.send(Err(status));
             }
@@ -155,33 +145,17 @@ impl v1::worker_server::Worker for Service {
     }
 
     async fn fetch_source(&self, request: Request<v1::FetchSourceRequest>) -> Reply<Self::FetchSourceStream> {
-        let (machine, request) = (admitted(&request)?, request.into_inner());
+        let (identity, request) = (admitted(&request)?, request.into_inner());
         let lease = lease(request.lease.as_ref())?;
-        self.require_holder(&machine, &lease).await?;
-        let (item, job) = self.0.item_with_job(lease.job).await?;
+        self.require_holder(&identity, &lease).await?;
         let chunks = match request.want {
             Some(Want::Objects(have)) => {
-                let repository = self.0.repository_of(&item).await?;
-                let layout = self.0.layout(&repository, &item, job.role).await?;
-                let history = match item.basis.plan.environment.history {
-                    true => repository
-                        .mirror
-                        .history(layout.head, &object_ids(&have.have_history)?)
-                        .await
-                        .map_err(unavailable)?,
-                    false => Vec::new(),
-                };
-                repository.mirror.pack(layout.snapshots(), object_ids(&have.have)?, history).await
+                self.0.jobs.objects(&lease, object_ids(&have.have)?, &object_ids(&have.have_history)?).await?
             }
-            Some(Want::Conversation(_)) => {
-                match item.run.conversation.as_ref().filter(|_| job.role == flow::Role::Turn) {
-                    Some(conversation) => self.0.blobs.get(item.id, &conversation.saved).await,
-                    None => return Err(Status::not_found("the job resumes no conversation")),
-                }
-            }
+            Some(Want::Conversation(_)) => self.0.jobs.conversation(&lease).await?,
             None => return Err(Status::invalid_argument("the call wants nothing")),
         };
-        Ok(Response::new(in_pieces(chunks.map_err(unavailable)?, |data| v1::Chunk { data })))
+        Ok(Response::new(in_pieces(chunks, |data| v1::Chunk { data })))
     }
 
     async fn spend(&self, request: Request<v1::SpendRequest>) -> Reply<v1::Allowance> {
@@ -193,47 +167,23 @@ impl v1::worker_server::Worker for Service {
             ..Default::default()
         });
         let [total, in_flight] = [usage, in_flight].map(|it| it.unwrap_or_default().into());
-        let (item, budget) = self.0.spend(&lease, total, in_flight, next).await?;
+        let (item, budget) = self.0.jobs.spend(&lease, total, in_flight, next).await?;
         Ok(Response::new(job::allowance(&item, item.job(lease.job.number).ok_or(Error::Fenced)?, &budget)))
     }
 
     async fn report(&self, request: Request<Streaming<v1::ReportPart>>) -> Reply<v1::ReportResponse> {
-        let (machine, mut parts) = (admitted(&request)?, request.into_inner());
+        let (identity, mut parts) = (admitted(&request)?, request.into_inner());
         let Some(v1::ReportPart { part: Some(v1::report_part::Part::Result(result)) }) =
             parts.message().await?
         else {
             return Err(Status::invalid_argument("a report starts with its result"));
         };
-        let lease = self.own_lease(&machine, result.lease.as_ref()).await?;
-        let (item, job) = self.0.item_with_job(lease.job).await?;
-        let event = match report::receive(&self.0, &item, job.role, result, parts).await {
-            Ok(report) => {
-                match &report.ending {
-                    Ending::WorkerFault(why) => self.0.blame(&lease, why).await,
-                    Ending::Refused(trouble) => {
-                        self.require_holder(&machine, &lease).await?;
-                        self.0.pause_account(&item, &job, trouble).await?;
-                    }
-                    _ if report.usage.output_tokens > job.usage.output_tokens => {
-                        self.0.account_answered(&item, &job).await?;
-                    }
-                    _ => {}
-                }
-                JobEvent::Reported(Box::new(report))
-            }
-            // Sending it again would change nothing.
-            Err(Error::Invalid(why)) => JobEvent::Lost(why),
-            Err(Error::Unavailable(error)) if error.is::<report::BrokeOff>() => {
-                return Err(unavailable(error));
-            }
-            Err(error) => {
-                let (reason, patience) = (error.to_string(), self.0.settings.lease.0 * UNSTORED_TERMS);
-                let event = JobEvent::Unstored { reason: crate::text::clip(&reason, 1000), patience };
-                self.0.apply(item.id, Event::Job { number: job.number, event }, &lease.guard()).await?;
-                return Err(Status::resource_exhausted(Status::from(error).message()));
-            }
-        };
-        self.0.apply(item.id, Event::Job { number: job.number, event }, &lease.guard()).await?;
+        let lease = self.own_lease(&identity, result.lease.as_ref()).await?;
+        let (item, job) = self.0.items.with_job(lease.job).await?;
+        let received = report::receive(&self.0.spool_dir, &item, job.role, result, parts).await;
+        // The worker's connection has failed, and nothing on this side has.
+        let received = received.transpose().ok_or_else(|| Status::unavailable("the report broke off"))?;
+        self.0.jobs.report(&lease, &item, &job, received).await?;
         Ok(Response::new(v1::ReportResponse {}))
     }
 }
@@ -243,24 +193,18 @@ fn object_ids(names: &[String]) -> Result<Vec<ObjectId>, Status> {
 }
 
 async fn listen(
-    engine: &Engine,
-    session: &Session,
+    services: &Services,
+    session: &WorkerSession,
     mut incoming: Streaming<v1::WorkerMessage>,
 ) -> Result<(), Status> {
     while let Some(v1::WorkerMessage { message }) = incoming.message().await? {
         match message {
-            Some(Incoming::Credit(credit)) => engine.fleet.credit(session, credit.jobs),
-            Some(Incoming::Renew(renew)) => engine.renew(session, &leases(&renew.leases)?).await?,
-            Some(Incoming::Standing(standing)) => engine.set_standing(session, standing.paused).await?,
+            Some(Incoming::Credit(credit)) => services.fleet.credit(session, credit.jobs),
+            Some(Incoming::Renew(renew)) => services.fleet.renew(session, &leases(&renew.leases)?).await?,
+            Some(Incoming::Standing(standing)) => services.fleet.set_paused(session, standing.paused).await?,
             Some(Incoming::Progress(v1::Progress { lease: job, text })) => {
-                let _ = engine
-                    .store
-                    .say(
-                        &session.worker,
-                        &lease(job.as_ref())?,
-                        &text[..text.floor_char_boundary(MAX_PROGRESS_BYTES)],
-                    )
-                    .await;
+                let text = &text[..text.floor_char_boundary(MAX_PROGRESS_BYTES)];
+                services.jobs.progress(&session.worker, &lease(job.as_ref())?, text).await;
             }
             Some(Incoming::Hello(_)) | None => {}
         }
@@ -270,8 +214,8 @@ async fn listen(
 
 /// Ends when the session is replaced.
 async fn pass_orders(
-    engine: &Arc<Engine>,
-    session: &Session,
+    services: &Arc<Services>,
+    session: &WorkerSession,
     mut orders: mpsc::UnboundedReceiver<Order>,
     sender: &Sender,
 ) {
@@ -279,42 +223,16 @@ async fn pass_orders(
         match order {
             Order::Kill(lease) => send(sender, Outgoing::Kill(lease.into())),
             Order::Run { item, lease } => {
-                engine.spawn(hand_over(engine.clone(), session.clone(), item, lease, sender.clone()))
+                let (shared, session, sender) = (services.clone(), session.clone(), sender.clone());
+                services.runner.spawn(async move {
+                    if let Some(assignment) = shared.jobs.assign(&session, &item, &lease).await {
+                        send(
+                            &sender,
+                            Outgoing::Job(job::message(&shared.settings, &item, lease, assignment)),
+                        );
+                    }
+                });
             }
         }
     }
-}
-
-async fn hand_over(engine: Arc<Engine>, session: Session, item: Arc<Item>, lease: Lease, sender: Sender) {
-    // The worker cannot renew what it has not got.
-    let keep_leased = async {
-        loop {
-            tokio::time::sleep(engine.settings.lease.0 / 3).await;
-            let _ = engine.renew(&session, std::slice::from_ref(&lease)).await;
-        }
-    };
-    let build = async {
-        let role = item.job(lease.job.number).ok_or(Error::Fenced)?.role;
-        let started = tokio::time::Instant::now();
-        let prepared = tokio::time::timeout(SOURCE_PATIENCE, engine.prepare(&item, role)).await;
-        prepared.map_err(|_| anyhow::anyhow!("its source is still being fetched"))??;
-        let job = job::build(&engine, &item, &lease).await?;
-        // An order to kill it may have gone ahead meanwhile, and found nothing to kill.
-        if started.elapsed() > QUICK_PREPARATION {
-            engine.store.holder(&lease).await?.ok_or(Error::Fenced)?;
-        }
-        Ok::<_, Error>(job)
-    };
-    let built = tokio::select! {
-        built = build => built,
-        never = keep_leased => never,
-    };
-    let event = match built {
-        Ok(Some(job)) => return send(&sender, Outgoing::Job(job)),
-        Ok(None) => JobEvent::OverDailyCap,
-        Err(error) => JobEvent::Deferred(error.to_string()),
-    };
-    // If this fails, the lease ends and the job is queued again.
-    let _ = engine.apply(item.id, Event::Job { number: lease.job.number, event }, &lease.guard()).await;
-    engine.fleet.credit(&session, 1);
 }

@@ -1,21 +1,26 @@
-//! Everything that can happen to an item.
+//! Everything that can happen to an item. Events are stored, so their names are part of the format.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::named::named;
-use super::{
-    Arrival, Basis, CheckStatus, Conversation, Coupled, Granted, ImagePin, Lineage, Proposal, Push, Ticket,
-    Usage,
-};
+use super::*;
+use crate::ci::CiVerdict;
 use crate::gate::{Rules, Verdict};
-use crate::ids::{BlobName, ObjectId, Time};
-use crate::policy::sensor;
+use crate::ids::ObjectId;
+use crate::pull::PullState;
+use crate::ticket::CommentId;
 
-#[derive(Clone, Debug)]
+/// An event as an item's history keeps it.
+#[derive(Serialize, Deserialize)]
+pub struct Recorded<E = Event> {
+    pub time: Time,
+    pub event: E,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(clippy::large_enum_variant, reason = "events are passed on, never collected")]
 pub enum Event {
     Command {
@@ -24,10 +29,13 @@ pub enum Event {
     },
     /// The ticket, or the pull request, was seen closed.
     ClosedOnForge,
-    /// The merge train turned this head away, with what the checks said if they were the cause.
-    Bounced {
-        head: ObjectId,
-        findings: Option<String>,
+    /// From another item.
+    Notified(Notification),
+    Delivered(Delivery),
+    /// A person has graded one of a shadow run's attempts.
+    Graded {
+        attempt: ItemId,
+        grade: String,
     },
     Job {
         number: u32,
@@ -52,7 +60,8 @@ pub enum Event {
     Nothing,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Command {
     Cancel,
     Retry,
@@ -72,7 +81,8 @@ impl Command {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum JobEvent {
     Granted(Granted),
     /// Its total so far.
@@ -93,103 +103,23 @@ pub enum JobEvent {
     Reported(Box<Report>),
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Report {
-    pub ending: Ending,
-    /// The end of its output.
-    pub tail: String,
-    pub reply: String,
-    pub usage: Usage,
-    pub model: String,
-    pub image: String,
-    pub pins: BTreeMap<String, ImagePin>,
-    pub wall_ms: u64,
-    pub versions: BTreeMap<String, String>,
-    pub denied_hosts: Vec<String>,
-    pub ran_setup: bool,
-    pub transcript: Option<BlobName>,
-    pub conversation: Option<Conversation>,
-    /// The new candidate, and the pack that holds it, if the job changed anything.
-    pub change: Option<(ObjectId, BlobName)>,
-    pub uncarried: Vec<String>,
-    pub claim: Option<Claim>,
-    pub reading: Option<Reading>,
+/// Whether a new item must be given room before it starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Admission {
+    Immediate,
+    Paced,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    OutOfTime,
-    /// At a cap on tokens or cost: the item's own, or the lane's for the day.
-    OutOfAllowance,
-    Idle,
-    Tampered,
-    /// The provider serves nothing for now.
-    Refused(ProviderTrouble),
-    /// Something else that the job needs is down.
-    Unavailable(String),
-    /// The work failed in a way that says nothing of the change.
-    Failed(String),
-    /// An operator must mend something, such as an image or a key.
-    Misconfigured(String),
-    /// Another worker, or another try, may do better.
-    WorkerFault(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ProviderTrouble {
-    pub cause: Cause,
-    /// With the provider's own words.
-    pub reason: String,
-    /// How soon the provider said to come back.
-    pub reset: Option<Duration>,
-}
-
-named! {
-    /// Why a provider serves nothing.
-    Cause { RateLimit = "rate_limit", Outage = "outage", NoCredit = "no_credit" }
-}
-
-impl Default for Ending {
-    fn default() -> Self {
-        Self::Exited(0)
-    }
-}
-
-/// What a command wrote to its `result_file`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Claim {
-    pub outcome: String,
-    pub detail: String,
-    pub model: String,
-}
-
-/// A check's output, as policy reads it.
-#[derive(Clone, Debug)]
-pub enum Reading {
-    Judged {
-        status: CheckStatus,
-        findings: String,
-        digest: String,
-    },
-    AtBase {
-        findings: Option<sensor::Findings>,
-        could_run: bool,
-    },
-    /// The committed baseline cannot be read.
-    Tampered(String),
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resolution {
-    pub basis: Arc<Basis>,
+    pub policy: Arc<ResolvedPolicy>,
     pub lineage: Lineage,
-    /// With one, `basis.plan` is a blank that never runs.
+    /// With one, `policy.plan` is a blank that never runs.
     pub obstacle: Option<Obstacle>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Obstacle {
     /// The lane does not want this ticket.
     Ineligible(String),
@@ -198,7 +128,15 @@ pub enum Obstacle {
     Misconfigured(String),
 }
 
-#[derive(Clone, Debug)]
+impl Obstacle {
+    pub fn reason(self) -> String {
+        let (Self::Ineligible(reason) | Self::Disabled(reason) | Self::Misconfigured(reason)) = self;
+        reason
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum TaskResult {
     Admitted,
     Blocked(String),
@@ -226,17 +164,23 @@ pub enum TaskResult {
     BranchMoved(Option<ObjectId>),
     PushRejected(String),
     Observed(Box<Observation>),
-    Coupled(Coupled),
-    Arrived(Arrival),
-    /// Something that the task needs is down. Nothing is lost by waiting.
-    Postponed {
-        reason: String,
-        until: Option<Time>,
-    },
+    BatchBuilt(Batch),
+    MergeTried(MergeResult),
+    Postponed(Postponement),
     Failed(String),
 }
 
-#[derive(Clone, Debug, Default)]
+/// A task has failed in a way that may pass by itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Postponement {
+    pub reason: String,
+    /// When a rate limit ends.
+    pub until: Option<Time>,
+    /// Nothing is known to be down, so the task gets only a few more tries.
+    pub is_unexpected: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Audit {
     /// Jobs that the store should have, and has not.
     pub missing: Vec<u32>,
@@ -249,21 +193,21 @@ pub struct Audit {
 }
 
 /// The lane's daily caps as they are now.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DailyBudget {
     pub tokens: Option<u64>,
     pub cost_micros: Option<u64>,
     pub spent: Usage,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conflict {
     pub path: String,
     /// Otherwise one side was kept, and nothing in the tree shows that there was another.
     pub is_marked: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gated {
     pub verdict: Verdict,
     pub with_base_config: ObjectId,
@@ -276,25 +220,28 @@ pub struct Gated {
     pub dependencies: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Observation {
-    pub state: crate::pull::PullState,
+    pub state: PullState,
     pub head: ObjectId,
     pub draft: bool,
-    pub ci: crate::ci::CiVerdict,
+    pub ci: CiVerdict,
     /// What the failed checks printed.
     pub ci_output: String,
     /// The reviews that ask for changes, written out.
     pub objections: String,
     pub conflicts: bool,
+    /// The default branch's head, while the pull request is open.
+    pub default_commit: Option<ObjectId>,
     /// The head holds a commit that has been taken off the target branch.
     pub base_dropped: bool,
     /// How long to wait before looking again, when CI has not finished.
     pub poll_every: Duration,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Announced {
-    Done { revision: u32, moments: usize, comment: Option<u64> },
-    Postponed { until: Option<Time> },
+    Done { revision: u32, moments: usize, comment: Option<CommentId> },
+    Postponed(Postponement),
 }

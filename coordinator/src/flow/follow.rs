@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::step::Step;
 use super::*;
-use crate::ci::{CiVerdict as Verdict, Waiting};
+use crate::ci::{CiVerdict, Waiting};
 use crate::ids::ObjectId;
 use crate::policy::Trigger;
 use crate::pull::PullState;
@@ -23,34 +23,40 @@ const QUIET_FACTOR: u32 = 20;
 /// A run that never starts or ends is given this many times `no_ci_after`.
 const STALLED_FACTOR: u32 = 12;
 
-impl Step {
-    pub(super) fn follow(&mut self, head: ObjectId, closing: bool) {
-        self.effect(Effect::Alias(ticket_key(&self.item.request.repository, head)));
-        let waiting_for = "CI to report".into();
-        let following = Following {
+/// How many failed checks of one head, or denied hosts of one job, count as failure signatures.
+pub(super) const MAX_SIGNATURES: usize = 10;
+
+impl Following {
+    pub(super) fn new(head: ObjectId, now: Time) -> Self {
+        Self {
             head,
-            since: self.now,
+            since: now,
             green: false,
-            waiting_for,
+            waiting_for: "CI to report".into(),
             handled: Vec::new(),
-            closing,
+            closing: false,
             was_draft: false,
-        };
-        self.enter(Phase::Following(following));
-        if !closing {
-            let patience = self.item.basis.plan.no_ci_after.map_or(FIRST_LOOK, Duration::from);
-            self.item.task_at = Some(self.now + FIRST_LOOK.min(patience));
+            landing: AutoLanding::default(),
         }
+    }
+}
+
+impl Step {
+    pub(super) fn follow(&mut self, following: Following) {
+        self.effect(Effect::Alias(head_key(&self.item.request.repository, following.head)));
+        let patience = self.item.policy.plan.no_ci_after.map_or(FIRST_LOOK, Duration::from);
+        let first_look = if following.closing { Duration::ZERO } else { FIRST_LOOK.min(patience) };
+        self.enter(Phase::Following(following));
+        self.item.task_at = Some(self.now + first_look);
     }
 
     pub(super) fn closed_on_forge(&mut self) -> Result<(), Rejected> {
-        match (&mut self.item.phase, self.item.proposal.as_ref()) {
+        match (&self.item.phase, &self.item.proposal) {
             (Phase::Finished { .. }, _) => return Err(Rejected::NotNow("the item is finished".into())),
-            (Phase::Following(following), _) => {
-                let following = Following { closing: true, ..following.clone() };
-                self.enter(Phase::Following(following));
+            (Phase::Following(following), _) => self.follow(Following { closing: true, ..following.clone() }),
+            (_, Some(proposal)) => {
+                self.follow(Following { closing: true, ..Following::new(proposal.commit, self.now) })
             }
-            (_, Some(proposal)) => self.follow(proposal.commit, true),
             (_, None) => {
                 self.set_outcome(Outcome::Aborted);
                 self.end(End::Closed, "the ticket was closed".into());
@@ -62,9 +68,9 @@ impl Step {
     pub(super) fn observed(&mut self, seen: Observation) {
         if matches!(self.item.phase, Phase::Waiting { .. }) {
             self.item.task_at = Some(self.now + RERUN_LOOK);
-            let is_settled = seen.ci == Verdict::Green && seen.objections.is_empty();
+            let is_settled = seen.ci == CiVerdict::Green && seen.objections.is_empty();
             if is_settled || seen.base_dropped || seen.state != PullState::Open {
-                self.follow(seen.head, false);
+                self.follow(Following::new(seen.head, self.now));
             }
         }
         let Phase::Following(Following { head, closing, .. }) = self.item.phase else { return };
@@ -78,25 +84,28 @@ impl Step {
                     format!("someone pushed {}", seen.head.short()),
                     json!({ "head": seen.head }),
                 );
-                self.follow(seen.head, false);
+                self.follow(Following::new(seen.head, self.now));
             }
             PullState::Open => {}
         }
         if seen.base_dropped {
             return self.base_dropped();
         } else if seen.conflicts {
-            return self.merge(true, format!("the change conflicts with {}", self.item.lineage.target));
+            return self.merge(
+                MergeFrom::BranchAndTarget,
+                format!("the change conflicts with {}", self.item.lineage.target),
+            );
         }
         let Phase::Following(following) = &mut self.item.phase else { return };
         following.was_draft |= seen.draft;
         let waited = self.now.since(following.since);
-        let patience = self.item.basis.plan.no_ci_after.map(Duration::from);
-        let was_green = std::mem::replace(&mut following.green, seen.ci == Verdict::Green);
+        let patience = self.item.policy.plan.no_ci_after.map(Duration::from);
+        let was_green = std::mem::replace(&mut following.green, seen.ci == CiVerdict::Green);
         let mut look_again = seen.poll_every * QUIET_FACTOR;
         let mut news = None;
         following.waiting_for = match &seen.ci {
-            Verdict::Green => "a person to review and merge the pull request".into(),
-            Verdict::Failed(checks) => {
+            CiVerdict::Green => "a person to review and merge the pull request".into(),
+            CiVerdict::Failed(checks) => {
                 let names: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
                 news = Some((
                     Trigger::CiFailed,
@@ -105,7 +114,7 @@ impl Step {
                 ));
                 "a push or a rerun, since CI failed".into()
             }
-            Verdict::Waiting(why) => {
+            CiVerdict::Waiting(why) => {
                 let factor = if matches!(why, Waiting::Running(_)) { STALLED_FACTOR } else { 1 };
                 let left = patience.map(|patience| (patience * factor).saturating_sub(waited));
                 look_again = (waited / 10).clamp(seen.poll_every, look_again);
@@ -132,6 +141,7 @@ impl Step {
         if turned_green {
             self.log("ci", "CI is green", json!({ "head": seen.head }));
         }
+        self.land_if_ready(&seen);
         if let Some((trigger, reason, evidence)) = news {
             self.log("ci", reason.clone(), json!({ "head": seen.head, "trigger": trigger }));
             self.count_failed_checks(&seen);
@@ -140,17 +150,15 @@ impl Step {
     }
 
     fn count_failed_checks(&mut self, seen: &Observation) {
-        let Verdict::Failed(checks) = &seen.ci else { return };
-        let passed_here = seen.head == self.item.lineage.parent && !self.item.basis.plan.checks.is_empty();
-        for check in checks.iter().take(10) {
+        let CiVerdict::Failed(checks) = &seen.ci else { return };
+        let passed_here = seen.head == self.item.lineage.parent && !self.item.policy.plan.checks.is_empty();
+        for check in checks.iter().take(MAX_SIGNATURES) {
             self.signature(&format!("{}/{}", if passed_here { "ci-diverges" } else { "ci" }, check.name));
         }
     }
 
     fn decided(&mut self, end: End, reason: &str) {
-        let merged = end == End::Merged;
-        self.effect(Effect::Decided { merged });
-        self.count(if merged { "merged" } else { "declined" }, 1);
+        self.count(if end == End::Merged { Statistic::Merged } else { Statistic::Declined }, 1);
         self.end(end, reason.into());
     }
 }

@@ -5,20 +5,28 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Allowance, Basis, Judged, Lineage, Need, Notice, Outcome, Phase, Purpose, Request, Resolution, Run,
-    Shadow, Train, Trial, Usage, lane_key,
-};
-use crate::ids::{BlobName, ItemId, ObjectId, Time};
+use super::*;
+use crate::compact::compact;
+use crate::ids::{BlobName, ObjectId};
 use crate::is_default;
 use crate::policy::{DEFAULT_COST_MICROS, Trigger};
+use crate::pull::PullNumber;
 
+/// The fields that serialising skips can be large. The store writes each of them apart, and only when it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub id: ItemId,
-    /// Like `basis` it is large and seldom changes, so the store writes it apart from the rest.
     #[serde(skip_serializing)]
     pub request: Arc<Request>,
+    #[serde(skip_serializing)]
+    pub kind: ItemKind,
+    #[serde(skip_serializing)]
+    pub policy: Arc<ResolvedPolicy>,
+    /// What is known of `lineage.tree`. It is dropped whenever that tree changes.
+    #[serde(skip_serializing)]
+    pub results: Option<Arc<TreeResults>>,
+    #[serde(skip_serializing)]
+    pub ledger: Ledger,
     pub created_at: Time,
     pub updated_at: Time,
     pub phase: Phase,
@@ -28,45 +36,28 @@ pub struct Item {
     pub task_at: Option<Time>,
     /// Why that task has had to be put off.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub trouble: Option<Trouble>,
+    pub failure: Option<TaskFailure>,
     pub outcome: Option<Outcome>,
-    #[serde(skip_serializing)]
-    pub basis: Arc<Basis>,
     pub lineage: Lineage,
-    /// Where a run starts again from, once that is not the untouched base.
+    /// The lineage as it was last pushed, which is where a retry starts from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart_from: Option<Lineage>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: Run,
-    /// What is known of `lineage.tree`. It is dropped whenever that tree changes.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub judged: Option<Judged>,
-    /// How far an attempt to publish got, until its result is known.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub push: Option<Push>,
+    pub carryover: Carryover,
     #[serde(default, skip_serializing_if = "is_default")]
     pub proposal: Option<Proposal>,
-    pub ledger: Ledger,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notice: Notice,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub train: Option<Train>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub trial: Option<Trial>,
+    pub family: Family,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct TaskFailure {
     pub failures: u32,
     pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Push {
-    /// The remote may or may not have the commit.
-    Begun,
-    Done,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,78 +68,86 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PullRef {
-    pub number: u64,
+    pub number: PullNumber,
     pub url: String,
 }
 
-/// What adds up over all of an item's runs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Ledger {
-    pub turns: u32,
-    pub jobs: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub usage: Usage,
-    /// What had been spent when a person last gave the item new budgets.
-    #[serde(skip_serializing_if = "is_default")]
-    pub written_off: Usage,
-    #[serde(skip_serializing_if = "is_default")]
-    pub model: String,
-    /// What the agent said when its pull request was opened.
-    #[serde(skip_serializing_if = "is_default")]
-    pub summary: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub reactions: BTreeMap<Trigger, u32>,
-    /// Merges that were forced on it since a person last stepped in.
-    #[serde(skip_serializing_if = "is_default")]
-    pub merges: u32,
-    /// What each job printed, by its number.
-    #[serde(skip_serializing_if = "is_default")]
-    pub transcripts: BTreeMap<u32, BlobName>,
-    /// Reasons to hold the proposal that outlast any one tree.
-    #[serde(skip_serializing_if = "is_default")]
-    pub holds: Vec<String>,
-    /// Whether it has ever stood in line, and so may hold slots.
-    #[serde(skip_serializing_if = "is_default")]
-    pub paced: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub triaged: bool,
-    /// The objections of each review round that failed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub failed_reviews: Vec<String>,
-    /// The branch holds commits that are not Gantry's, and that no gate has seen.
-    #[serde(skip_serializing_if = "is_default")]
-    pub shares_branch: bool,
+compact! {
+    /// What adds up over all of an item's runs.
+    pub struct Ledger {
+        pub turns: u32,
+        pub jobs: u32,
+        pub usage: Usage,
+        /// What had been spent when a person last gave the item new budgets.
+        pub written_off: Usage,
+        pub model: String,
+        /// What the agent said when its pull request was opened.
+        pub summary: String,
+        pub reactions: BTreeMap<Trigger, u32>,
+        /// Merges that were forced on the item since a person last stepped in.
+        pub merges: u32,
+        /// What each job printed, by its number.
+        pub transcripts: BTreeMap<u32, BlobName>,
+        /// Reasons to hold the proposal that outlast any one tree.
+        pub holds: Vec<String>,
+        /// Whether the item has ever waited for room, and so may occupy slots.
+        pub paced: bool,
+        pub triaged: bool,
+        /// The objections of each review round that failed.
+        pub failed_reviews: Vec<String>,
+        /// The branch has commits that are not Gantry's, and that no gate has seen.
+        pub shares_branch: bool,
+    }
 }
 
 impl Item {
-    pub(super) fn new(id: ItemId, request: Request, resolution: &Resolution, now: Time) -> Self {
+    pub fn new(id: ItemId, new: NewItem, resolution: &Resolution, now: Time) -> Self {
         Self {
             id,
-            request: Arc::new(request),
+            request: Arc::new(new.request),
+            kind: new.kind,
+            policy: resolution.policy.clone(),
+            results: None,
+            ledger: Ledger::default(),
             created_at: now,
             updated_at: now,
-            phase: Phase::Resolving { keep_work: false },
+            phase: Phase::Resolving(Restart::Afresh),
             epoch: 0,
             task_at: None,
-            trouble: None,
+            failure: None,
             outcome: None,
-            basis: resolution.basis.clone(),
             lineage: resolution.lineage.clone(),
             restart_from: None,
             run: Run::default(),
-            judged: None,
-            push: None,
+            carryover: Carryover::default(),
             proposal: None,
-            ledger: Ledger::default(),
             notice: Notice::default(),
-            train: None,
-            trial: None,
+            family: Family::default(),
         }
     }
 
-    pub fn shadow(&self) -> Option<&Shadow> {
-        if let Purpose::Shadow(shadow) = &self.request.purpose { Some(shadow) } else { None }
+    /// The item less the times at which it is next looked at. A step that changes only those decides nothing.
+    pub fn without_timers(&self) -> Self {
+        let mut item = Self { task_at: None, ..self.clone() };
+        if let Phase::Working { jobs } = &mut item.phase {
+            jobs.iter_mut().filter_map(|job| job.parked.as_mut()).for_each(|delay| delay.until = Time(0));
+        }
+        item
+    }
+
+    pub fn adopts(&self) -> bool {
+        self.policy.plan.kind == crate::policy::Kind::Adopt
+    }
+
+    /// The paths that the gated change touches.
+    pub fn changed_paths(&self) -> impl Iterator<Item = &str> {
+        let verdicts = self.results.iter().flat_map(|results| &results.verdict);
+        verdicts.flat_map(|verdict| &verdict.paths).map(|changed| changed.path.as_str())
+    }
+
+    /// Whether other jobs can draw on one of its caps meanwhile.
+    pub fn shares_caps(&self) -> bool {
+        self.daily_caps().is_some() || self.jobs().len() > 1
     }
 
     pub fn pull(&self) -> Option<&PullRef> {
@@ -160,9 +159,9 @@ impl Item {
         lane_key(&self.request.repository, &self.request.lane)
     }
 
-    /// Whether ending it would throw work away.
+    /// Whether end it would throw work away.
     pub fn has_change(&self) -> bool {
-        self.lineage.tree != self.lineage.origin || self.proposal.is_some()
+        self.lineage.tree != self.lineage.baseline_tree || self.proposal.is_some()
     }
 
     /// The commit of the target branch that the pushed branch stands on.
@@ -172,14 +171,14 @@ impl Item {
 
     /// What is left of the item's own caps.
     pub fn allowance(&self) -> Allowance {
-        let budgets = &self.basis.plan.budgets;
+        let budgets = &self.policy.plan.budgets;
         Allowance { tokens: budgets.tokens, cost_micros: budgets.cost_micros.or(Some(DEFAULT_COST_MICROS)) }
             .after(self.ledger.usage.minus(self.ledger.written_off))
     }
 
     /// The lane's caps for one day, if it has any.
     pub fn daily_caps(&self) -> Option<Allowance> {
-        let budgets = &self.basis.plan.budgets;
+        let budgets = &self.policy.plan.budgets;
         Allowance::of_caps(budgets.daily_tokens, budgets.daily_cost_micros)
     }
 
@@ -191,7 +190,7 @@ impl Item {
 
     /// Why a person must read the change before it lands.
     pub fn holds(&self) -> Vec<String> {
-        let of_tree = self.judged.iter().flat_map(Judged::holds);
+        let of_tree = self.results.iter().flat_map(|results| results.holds());
         let mut holds: Vec<_> = of_tree.filter(|hold| !self.ledger.holds.contains(hold)).collect();
         holds.extend(self.ledger.holds.iter().cloned());
         holds

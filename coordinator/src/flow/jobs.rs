@@ -14,21 +14,21 @@ enum Withdrawal {
 }
 
 impl Step {
-    pub(super) fn work(&mut self, stage: Stage, roles: impl IntoIterator<Item = Role>) {
-        self.enter(Phase::Working { stage, jobs: Vec::new() });
+    pub(super) fn work(&mut self, roles: impl IntoIterator<Item = JobRole>) {
+        self.enter(Phase::Working { jobs: Vec::new() });
         roles.into_iter().for_each(|role| self.enqueue(role));
         self.schedule_audit();
     }
 
-    pub(super) fn enqueue(&mut self, role: Role) {
+    pub(super) fn enqueue(&mut self, role: JobRole) {
         let number = self.add_job(role, None);
         self.effect(Effect::Enqueue { number, needs: role.needs(&self.item), starts_item: number == 1 });
     }
 
-    pub(super) fn add_job(&mut self, role: Role, parked: Option<Delay>) -> u32 {
+    pub(super) fn add_job(&mut self, role: JobRole, parked: Option<Delay>) -> u32 {
         self.item.ledger.jobs += 1;
         let (number, usage) = (self.item.ledger.jobs, Usage::default());
-        if let Phase::Working { jobs, .. } = &mut self.item.phase {
+        if let Phase::Working { jobs } = &mut self.item.phase {
             jobs.push(Job {
                 number,
                 role,
@@ -44,12 +44,12 @@ impl Step {
     }
 
     pub(super) fn job_mut(&mut self, number: u32) -> Option<&mut Job> {
-        let Phase::Working { jobs, .. } = &mut self.item.phase else { return None };
+        let Phase::Working { jobs } = &mut self.item.phase else { return None };
         jobs.iter_mut().find(|job| job.number == number)
     }
 
     pub(super) fn take_job(&mut self, number: u32) -> Option<Job> {
-        let Phase::Working { jobs, .. } = &mut self.item.phase else { return None };
+        let Phase::Working { jobs } = &mut self.item.phase else { return None };
         jobs.extract_if(.., |job| job.number == number).next()
     }
 
@@ -113,17 +113,25 @@ impl Step {
         self.effect(Effect::Withdraw { number, kill });
     }
 
-    fn granted(&mut self, number: u32, role: Role, grant: &Granted) {
+    fn granted(&mut self, number: u32, role: JobRole, grant: &Granted) {
         let mut data = json!({ "job": number, "worker": grant.worker });
-        if role == Role::Turn && role.grant(&self.item.basis.plan).is_some() {
+        if role == JobRole::Turn && role.grant(&self.item.policy.plan).is_some() {
             data["prompt"] = prompt::turn(&self.item).into();
         }
-        let kind = match role {
-            Role::Turn => "turn_start",
-            Role::BaseCheck { .. } | Role::Check { .. } | Role::FixTests { .. } => "sensor_run",
-            Role::Triage { .. } | Role::Review { .. } => "stage_start",
+        let turns = self.item.ledger.turns;
+        let (turn, kind) = match role {
+            JobRole::Turn => (turns + 1, "turn_start"),
+            JobRole::BaseCheck { .. } | JobRole::Check { .. } | JobRole::FixTests { .. } => {
+                (turns, "sensor_run")
+            }
+            JobRole::Triage { .. } | JobRole::Review { .. } => (turns, "stage_start"),
         };
-        self.log(kind, format!("{} started on {}", role.describe(&self.item), grant.worker), data);
+        self.log_in_turn(
+            turn,
+            kind,
+            format!("{} started on {}", role.describe(&self.item), grant.worker),
+            data,
+        );
     }
 
     pub(super) fn spend(&mut self, more: Usage) {
@@ -133,18 +141,18 @@ impl Step {
         }
     }
 
-    fn lost(&mut self, role: Role, reason: &str) {
+    fn lost(&mut self, role: JobRole, reason: &str) {
         let what = role.describe(&self.item);
         self.log("job_lost", format!("{what} was lost: {reason}"), json!({ "reason": reason }));
         self.item.run.lost += 1;
         let lost = self.item.run.lost;
         // Checks that ran side by side on one dead worker are one loss, not several.
         let side_by_side = u32::try_from(self.item.jobs().len()).unwrap_or(u32::MAX).saturating_add(1);
-        if lost < self.item.basis.plan.attempts.saturating_mul(side_by_side) {
+        if lost < self.item.policy.plan.attempts.saturating_mul(side_by_side) {
             return self.enqueue(role);
         }
         self.set_outcome(Outcome::Error);
-        self.wait(
+        self.stop(
             Ask::Quarantine,
             format!("{what} was lost {lost} times; the last time, {}", prompt::with_output(reason)),
         );
@@ -156,13 +164,13 @@ impl Step {
         if report.ran_setup || !report.denied_hosts.is_empty() {
             self.log("setup", "set-up ran", json!({ "denied_hosts": report.denied_hosts }));
         }
-        for host in report.denied_hosts.iter().take(10) {
+        for host in report.denied_hosts.iter().take(follow::MAX_SIGNATURES) {
             self.signature(&format!("egress/denied/{host}"));
         }
-        match &report.ending {
-            Ending::WorkerFault(reason) => return self.lost(job.role, reason),
-            Ending::Unavailable(reason) => return self.wait_out(job.role, reason, Duration::ZERO),
-            Ending::Refused(_) if job.role.grant(&self.item.basis.plan).is_none() => {
+        match &report.end {
+            JobEnd::WorkerFault(reason) => return self.lost(job.role, reason),
+            JobEnd::Unavailable(reason) => return self.wait_out(job.role, reason, Duration::ZERO),
+            JobEnd::Refused(_) if job.role.grant(&self.item.policy.plan).is_none() => {
                 return self.lost(job.role, "it reported a provider's limit, and had no provider");
             }
             _ => {}
@@ -176,72 +184,32 @@ impl Step {
             run.pins.entry(name.clone()).or_insert_with(|| pin.clone());
         }
         let what = job.role.describe(&self.item);
-        if job.role == Role::Turn {
+        if job.role == JobRole::Turn {
             self.keep_work(job, &report);
         }
-        match &report.ending {
-            Ending::Misconfigured(reason) => self.fail(
+        match &report.end {
+            JobEnd::Misconfigured(reason) => self.fail(
                 Outcome::OperatorError,
                 format!("{what} could not run: {}", prompt::with_output(reason)),
             ),
-            Ending::Refused(trouble) => self.refused_by_provider(job.role, trouble),
-            Ending::OutOfAllowance => self.out_of_allowance(job.role),
+            JobEnd::Refused(refusal) => self.refused_by_provider(job.role, refusal),
+            JobEnd::OutOfAllowance => self.out_of_allowance(job.role),
             _ => match job.role {
-                Role::Turn => self.turn_ended(&report),
-                Role::BaseCheck { check } | Role::Check { check, .. } => self.check_ended(job, check, report),
-                Role::FixTests { on, .. } => self.fix_tests_ended(job, on, &report),
-                Role::Triage { again } => self.triage_ended(job, again, &report),
-                Role::Review { reviewer, again } => self.review_ended(job, reviewer, again, &report),
+                JobRole::Turn => self.turn_ended(&report),
+                JobRole::BaseCheck { check } | JobRole::Check { check, .. } => {
+                    self.check_ended(job, check, report)
+                }
+                JobRole::FixTests { on, .. } => self.fix_tests_ended(job, on, &report),
+                JobRole::Triage { again } => self.triage_ended(job, again, &report),
+                JobRole::Review { reviewer, again } => self.review_ended(job, reviewer, again, &report),
             },
         }
     }
 
-    fn out_of_allowance(&mut self, role: Role) {
+    fn out_of_allowance(&mut self, role: JobRole) {
         match (self.item.allowance().exhausted(), self.item.daily_need()) {
             (None, Some(need)) => self.over_daily_cap(role, need),
             (cap, _) => self.over_budget(cap.unwrap_or("tokens"), ""),
         }
-    }
-}
-
-impl Report {
-    /// Whether the provider turned the job away before the model had written anything.
-    pub fn got_no_answer(&self) -> bool {
-        matches!(self.ending, Ending::Refused(_)) && self.usage.output_tokens == 0
-    }
-
-    /// What the log keeps of every job.
-    pub(super) fn record(&self, job: &Job) -> serde_json::Value {
-        let worker = job.grant.as_ref().map(|grant| &grant.worker);
-        let mut data =
-            json!({ "job": job.number, "worker": worker, "image": self.image, "wall_ms": self.wall_ms });
-        if !self.usage.is_zero() {
-            data["model"] = json!(self.model);
-            data["usage"] = json!(self.usage);
-        }
-        if !self.versions.is_empty() {
-            data["versions"] = json!(self.versions);
-        }
-        data
-    }
-
-    /// Why the job gave no answer, unless it ran to a clean end.
-    pub(super) fn trouble(&self) -> Option<String> {
-        match &self.ending {
-            Ending::Exited(0) => None,
-            Ending::Exited(code) => {
-                Some(format!("it exited with {code}\n{}", prompt::quote(&prompt::last_lines(&self.tail, 20))))
-            }
-            Ending::OutOfTime => Some("it ran out of time".into()),
-            Ending::OutOfAllowance => Some("it reached a spending cap".into()),
-            Ending::Idle => Some("it showed no traffic, output or file activity for too long".into()),
-            Ending::Tampered => Some("it altered the harness".into()),
-            Ending::Refused(ProviderTrouble { reason: why, .. })
-            | Ending::Unavailable(why)
-            | Ending::Failed(why)
-            | Ending::Misconfigured(why)
-            | Ending::WorkerFault(why) => Some(prompt::with_output(why)),
-        }
-        .map(|why| why.trim_end().to_owned())
     }
 }

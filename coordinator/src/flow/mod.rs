@@ -1,44 +1,64 @@
 //! The life of an item, as a pure function: `(item, event, now) -> (item, log entries, effects)`.
 //!
 //! Nothing here does I/O or reads a clock. What the coordinator must do next is read off the item
-//! ([`Item::task`]), so whoever picks an item up after a crash does what its first holder would have done.
+//! ([`Item::task`]), so whoever picks an item up after a crash does what the first coordinator would have done.
 
+mod check_reading;
+mod check_spans;
 mod checks;
-mod clock;
+mod ci;
 mod commands;
 mod event;
+mod family;
 mod follow;
 mod item;
+mod job;
 mod jobs;
-mod named;
+mod kind;
+mod landing;
 mod notice;
+mod pacing;
 mod parking;
 mod phase;
 pub mod prompt;
 pub mod proposal;
 mod publish;
 mod reactions;
+mod report;
 mod request;
+mod results;
 mod review;
 mod shadow;
 mod step;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod ticket;
 mod train;
 mod turn;
 mod usage;
 mod work;
 
+pub use check_reading::{CheckReading, read_check};
+pub use ci::ci_verdict;
 pub use event::*;
+pub use family::*;
 pub use item::*;
+pub use job::*;
+pub use kind::ItemKind;
+pub use landing::*;
 pub use notice::Notice;
+pub use pacing::{Slot, below_yield_floor, slot_limits};
 pub use parking::daily_wait;
 pub use phase::*;
+pub use publish::{PolicyChange, policy_change};
+pub use report::*;
 pub use request::*;
-pub use review::{Assessment, criteria_in};
-pub use shadow::{Shadow, Subject, Trial};
-pub use step::{Effect, Entry, Transition};
-pub use train::{Arrival, Car, Coupled, Train, plan_batch};
+pub use results::*;
+pub use review::Assessment;
+pub use shadow::*;
+pub use step::{Effect, Entry, Retry, Statistic, Transition};
+pub use ticket::Ticket;
+pub use train::*;
 pub use usage::{Allowance, Usage};
 pub use work::*;
 
@@ -54,10 +74,15 @@ pub enum Rejected {
     NotNow(String),
 }
 
-/// A new item. With `paced`, it must be given room before it starts.
-pub fn create(id: ItemId, request: Request, resolution: Resolution, paced: bool, now: Time) -> Transition {
-    let mut step = Step::new(Item::new(id, request, &resolution, now), now);
-    step.submitted(resolution, paced);
+pub fn create(
+    id: ItemId,
+    new: NewItem,
+    resolution: Resolution,
+    admission: Admission,
+    now: Time,
+) -> Transition {
+    let mut step = Step::new(Item::new(id, new, &resolution, now), now);
+    step.submitted(resolution, admission);
     step.finish()
 }
 
@@ -66,7 +91,9 @@ pub fn step(item: &Item, event: Event, now: Time) -> Result<Transition, Rejected
     match event {
         Event::Command { by, command } => step.command(&by, command)?,
         Event::ClosedOnForge => step.closed_on_forge()?,
-        Event::Bounced { head, findings } => step.bounced(head, findings)?,
+        Event::Notified(notification) => step.notified(notification)?,
+        Event::Delivered(delivery) => step.delivered(delivery),
+        Event::Graded { attempt, grade } => step.graded(attempt, grade),
         Event::Job { number, event } => step.job_event(number, event)?,
         Event::Announced(announced) => step.announced(announced),
         Event::TicketRead(ticket) => step.ticket_read(ticket),
@@ -80,15 +107,15 @@ pub fn step(item: &Item, event: Event, now: Time) -> Result<Transition, Rejected
     Ok(step.finish())
 }
 
+/// The item that `first` becomes through its recorded events. Only its timers may differ from the stored item's.
+pub fn replay(first: Item, events: Vec<Recorded>) -> Result<Item, Rejected> {
+    events.into_iter().try_fold(first, |item, Recorded { time, event }| Ok(step(&item, event, time)?.item))
+}
+
 impl Step {
     fn task_done(&mut self, result: TaskResult) {
-        if !matches!(result, TaskResult::Postponed { .. }) {
-            self.item.trouble = None;
-        }
-        // Any other result of publishing has settled whether the commit was pushed.
-        if !matches!(result, TaskResult::Postponed { .. } | TaskResult::Failed(_) | TaskResult::Retargeted(_))
-        {
-            self.item.push = None;
+        if !matches!(result, TaskResult::Postponed(_)) {
+            self.item.failure = None;
         }
         match result {
             TaskResult::Admitted => self.admitted(),
@@ -99,16 +126,15 @@ impl Step {
             TaskResult::Gated(gated) => self.gated(gated),
             TaskResult::Merged { lineage, conflicts } => self.merged(lineage, conflicts),
             TaskResult::RulesChanged { rules, verdict } => self.rules_changed(rules, verdict),
-            TaskResult::Withdrawn(reason) => self.withdrawn(reason),
+            TaskResult::Withdrawn(reason) | TaskResult::PushRejected(reason) => self.withdrawn(reason),
             TaskResult::Retargeted(target) => self.retargeted(target),
             TaskResult::BaseDropped => self.base_dropped(),
             TaskResult::Published(proposal) => self.published(proposal),
             TaskResult::BranchMoved(head) => self.branch_moved(head),
-            TaskResult::PushRejected(reason) => self.publishing_failed(reason),
             TaskResult::Observed(observation) => self.observed(*observation),
-            TaskResult::Coupled(coupled) => self.coupled(coupled),
-            TaskResult::Arrived(arrival) => self.arrived(arrival),
-            TaskResult::Postponed { reason, until } => self.postponed(reason, until),
+            TaskResult::BatchBuilt(batch) => self.batch_built(batch),
+            TaskResult::MergeTried(result) => self.merge_tried(result),
+            TaskResult::Postponed(postponement) => self.postponed(postponement),
             TaskResult::Failed(reason) => self.task_failed(reason),
         }
     }

@@ -1,33 +1,33 @@
-//! What the ticket on the forge has yet to be told. Telling it never holds the item up.
+//! What the ticket on its tracker has yet to be told. Telling it never delays the item.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::step::{MAX_FAILURES, Step, backoff};
-use super::{Announced, Item, State};
-use crate::ids::Time;
+use super::step::Step;
+use super::{Announced, Item, Retry, State};
+use crate::compact::compact;
 use crate::policy::{LabelChange, Moment};
+use crate::ticket::CommentId;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Notice {
-    pub due: Option<Time>,
-    /// Grows with each thing to tell, so that one that comes up during an update is not missed.
-    pub revision: u32,
-    /// The label changes that are still to make, in order.
-    pub moments: Vec<Moment>,
-    /// The latest moment reached, told or not.
-    reached: Option<Moment>,
-    pub comment: Option<u64>,
-    pub failures: u32,
-    /// What a `comment` reaction has to say.
-    pub remark: String,
+compact! {
+    pub struct Notice {
+        pub retry: Retry,
+        /// Grows with each thing to tell, so that one that comes up during an update is not missed.
+        pub revision: u32,
+        /// The label changes that are still to make, in order.
+        pub moments: Vec<Moment>,
+        /// The latest moment reached, told or not.
+        pub reached: Option<Moment>,
+        pub comment: Option<CommentId>,
+        /// What a `comment` reaction has to say.
+        pub remark: String,
+    }
 }
 
 impl Item {
     /// The net effect of the label changes that are still to make.
     pub fn pending_labels(&self) -> LabelChange {
         let mut net = LabelChange::default();
-        for change in self.notice.moments.iter().filter_map(|moment| self.basis.plan.labels.get(moment)) {
+        for change in self.notice.moments.iter().filter_map(|moment| self.policy.plan.labels.get(moment)) {
             net.add.retain(|label| !change.remove.contains(label) && !change.add.contains(label));
             net.remove.retain(|label| !change.remove.contains(label) && !change.add.contains(label));
             net.add.extend(change.add.iter().cloned());
@@ -46,9 +46,7 @@ impl Step {
             State::Escalated | State::Quarantined => Moment::Escalate,
             State::Done | State::Closed | State::Ignored => Moment::Done,
         };
-        if self.item.request.ticket.number.is_some()
-            && self.item.notice.reached.replace(moment) != Some(moment)
-        {
+        if self.item.kind.reference().is_some() && self.item.notice.reached.replace(moment) != Some(moment) {
             self.item.notice.moments.push(moment);
             self.item.notice.remark.clear();
             self.revise_notice();
@@ -57,7 +55,7 @@ impl Step {
 
     pub(super) fn remark(&mut self, text: String) {
         self.log("comment", text.clone(), json!({}));
-        if self.item.request.ticket.number.is_some() {
+        if self.item.kind.reference().is_some() {
             // The state may change in this same step, which would wipe the remark.
             self.announce_state();
             self.item.notice.remark = text;
@@ -67,7 +65,7 @@ impl Step {
 
     fn revise_notice(&mut self) {
         self.item.notice.revision += 1;
-        self.item.notice.due = Some(self.now);
+        self.item.notice.retry.due = Some(self.now);
     }
 
     pub(super) fn announced(&mut self, announced: Announced) {
@@ -75,14 +73,12 @@ impl Step {
         match announced {
             Announced::Done { revision, moments, comment } => {
                 notice.moments.drain(..moments.min(notice.moments.len()));
-                notice.comment = comment.or(notice.comment);
-                notice.failures = 0;
-                notice.due = notice.due.filter(|_| revision != notice.revision);
+                notice.comment = comment.or(notice.comment.take());
+                notice.retry =
+                    Retry { due: notice.retry.due.filter(|_| revision != notice.revision), failures: 0 };
             }
-            Announced::Postponed { until } => {
-                notice.failures += 1;
-                let next_try = until.unwrap_or_default().max(self.now + backoff(notice.failures));
-                notice.due = (notice.failures <= MAX_FAILURES).then_some(next_try);
+            Announced::Postponed(postponement) => {
+                notice.retry.postpone(&postponement, self.now);
             }
         }
     }

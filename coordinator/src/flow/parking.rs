@@ -18,8 +18,8 @@ const AUDIT_SOON: Duration = Duration::from_secs(5);
 /// How often to look whether a lone check, with the others of its repository, keeps another repository out.
 const AUDIT_CHECK: Duration = Duration::from_secs(20);
 
-/// A hold on a daily budget outlasts the last item that audits it by this long.
-const DAILY_HOLD: Duration = Duration::from_secs(300);
+/// A queue that waits for its daily budget stays paused this long after the last audit that found none left.
+const QUEUE_PAUSE: Duration = Duration::from_secs(300);
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -33,12 +33,6 @@ const SAME_OUTAGE: Duration = Duration::from_secs(3600);
 /// When a paused account is tried again, other jobs get this long to go before the one that paused it.
 const HEAD_START: Duration = Duration::from_secs(4);
 
-impl Job {
-    pub fn is_running_check(&self, item: &Item) -> bool {
-        self.grant.is_some() && self.role.check(&item.basis.plan).is_some()
-    }
-}
-
 impl Item {
     /// Since when its jobs have kept meeting something that is down.
     pub fn outage_since(&self, now: Time) -> Option<Time> {
@@ -49,11 +43,11 @@ impl Item {
 impl Step {
     pub(super) fn schedule_audit(&mut self) {
         let item = &self.item;
-        let side_by_side = item.jobs().iter().filter(|job| job.is_running_check(item)).count() > 1;
+        let side_by_side = item.jobs().iter().filter(|job| job.is_running_check()).count() > 1;
         let due = |job: &Job| match (&job.parked, &job.grant) {
             (Some(delay), _) => delay.until,
             (None, Some(_)) if side_by_side => self.now + AUDIT_SOON,
-            (None, Some(_)) if job.is_running_check(item) => self.now + AUDIT_CHECK,
+            (None, Some(_)) if job.is_running_check() => self.now + AUDIT_CHECK,
             (None, Some(_)) => self.now + AUDIT_RUNNING,
             (None, None) => self.now + AUDIT_QUEUED,
         };
@@ -61,7 +55,7 @@ impl Step {
     }
 
     /// `role` is that of a job that has left the store.
-    fn park(&mut self, role: Role, reason: String, pause: Duration) {
+    fn park(&mut self, role: JobRole, reason: String, pause: Duration) {
         self.add_job(role, Some(Delay { reason, until: self.now + pause }));
     }
 
@@ -79,7 +73,7 @@ impl Step {
     }
 
     /// No attempt is spent. The pause grows, so that a job which alone keeps failing leaves its slot to others.
-    pub(super) fn wait_out(&mut self, role: Role, reason: &str, extra: Duration) {
+    pub(super) fn wait_out(&mut self, role: JobRole, reason: &str, extra: Duration) {
         let since = self.item.outage_since(self.now).unwrap_or(self.now);
         self.item.run.outage = Some((since, self.now));
         if !self.gives_up(since, OUTAGE_PATIENCE, reason) {
@@ -90,24 +84,24 @@ impl Step {
     }
 
     /// The account's pause keeps the job from the workers that share it, and from no others.
-    pub(super) fn refused_by_provider(&mut self, role: Role, trouble: &ProviderTrouble) {
-        if trouble.cause == Cause::Outage {
-            return self.wait_out(role, &trouble.reason, HEAD_START);
+    pub(super) fn refused_by_provider(&mut self, role: JobRole, refusal: &ProviderRefusal) {
+        if refusal.cause == PauseReason::Outage {
+            return self.wait_out(role, &refusal.reason, HEAD_START);
         }
         let since = *self.item.run.limited_since.get_or_insert(self.now);
-        if !self.gives_up(since, LIMIT_PATIENCE, &trouble.reason) {
-            self.log("held", trouble.reason.clone(), json!({ "cause": trouble.cause }));
+        if !self.gives_up(since, LIMIT_PATIENCE, &refusal.reason) {
+            self.log("held", refusal.reason.clone(), json!({ "cause": refusal.cause }));
             self.enqueue(role);
         }
     }
 
-    /// The hold keeps the lane's other jobs in their queue, and this item looks for a raised cap or a new day.
-    pub(super) fn over_daily_cap(&mut self, role: Role, need: Need) {
+    /// The pause keeps the lane's other jobs in their queue, and this item looks for a raised cap or a new day.
+    pub(super) fn over_daily_cap(&mut self, role: JobRole, need: Need) {
         let until = Time::start_of(self.now.day() + 1);
         let data = json!({ "need": need, "until": until.to_string() });
         self.log("held", format!("{need} is used up until {until}"), data);
         self.park(role, daily_wait(self.now), Duration::ZERO);
-        self.effect(Effect::Hold { need, until: self.now + DAILY_HOLD });
+        self.effect(Effect::PauseQueue { need, until: self.now + QUEUE_PAUSE });
     }
 
     pub(super) fn audited(&mut self, Audit { missing, ready, share, daily }: Audit) {
@@ -122,47 +116,46 @@ impl Step {
         for number in ready {
             let Some(job) = self.item.job(number).filter(|job| job.parked.is_some()) else { continue };
             let needs = job.role.needs(&self.item);
-            let reason = if is_spent && job.role.grant(&self.item.basis.plan).is_some() {
+            let reason = if is_spent && job.role.grant(&self.item.policy.plan).is_some() {
                 Some(daily_wait(self.now))
             } else {
-                (stored >= share && job.role.check(&self.item.basis.plan).is_some()).then(|| YIELDS.into())
+                (stored >= share && job.role.is_check()).then(|| YIELDS.into())
             };
             if reason.is_none() {
                 stored += 1;
                 self.effect(Effect::Enqueue { number, needs, starts_item: false });
             }
-            let (now, job) = (self.now, self.job_mut(number));
-            job.into_iter().for_each(|job| {
-                (job.parked, job.queued_at) =
-                    (reason.clone().map(|reason| Delay { reason, until: now + AUDIT_SOON }), now);
-            });
+            let now = self.now;
+            let Some(job) = self.job_mut(number) else { continue };
+            job.parked = reason.map(|reason| Delay { reason, until: now + AUDIT_SOON });
+            if job.parked.is_none() {
+                job.queued_at = now;
+            }
         }
         self.schedule_audit();
     }
 
-    /// Says whether they are used up too.
+    /// Takes on the lane's present daily caps, and says whether those are used up too.
     fn take_daily_caps(&mut self, DailyBudget { tokens, cost_micros, spent }: DailyBudget) -> bool {
         let (before, caps) = (self.item.daily_need(), Allowance::of_caps(tokens, cost_micros));
         if caps != self.item.daily_caps() {
             self.log("resolved", "the lane has other daily caps now", json!({}));
-            let budgets = &mut Arc::make_mut(&mut self.item.basis).plan.budgets;
+            let budgets = &mut Arc::make_mut(&mut self.item.policy).plan.budgets;
             (budgets.daily_tokens, budgets.daily_cost_micros) = (tokens, cost_micros);
         }
-        let held = self
+        let paused = self
             .item
             .daily_need()
             .filter(|_| caps.is_some_and(|caps| caps.after(spent).exhausted().is_some()));
-        if let Some(need) = before.filter(|need| held.as_ref() != Some(need)) {
-            self.effect(Effect::Lift(need));
+        if let Some(need) = before.filter(|need| paused.as_ref() != Some(need)) {
+            self.effect(Effect::ResumeQueue(need));
         }
-        held.map(|need| self.effect(Effect::Hold { need, until: self.now + DAILY_HOLD })).is_some()
+        paused.map(|need| self.effect(Effect::PauseQueue { need, until: self.now + QUEUE_PAUSE })).is_some()
     }
 
     /// Parks the checks past the item's share: first those that have not started, then the newest.
     fn give_back_slots(&mut self, share: usize) {
-        let plan = &self.item.basis.plan;
-        let stored =
-            self.item.jobs().iter().filter(|job| job.parked.is_none() && job.role.check(plan).is_some());
+        let stored = self.item.jobs().iter().filter(|job| job.parked.is_none() && job.role.is_check());
         let mut checks: Vec<_> = stored.map(|job| (job.grant.is_none(), job.number)).collect();
         checks.sort();
         for (_, number) in checks.into_iter().skip(share) {

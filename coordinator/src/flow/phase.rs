@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::named::named;
-use super::{Item, Job, Stage};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use super::{AutoLanding, Item, Job, PassingVerdict, Train};
 use crate::ids::{ObjectId, Time};
+use crate::is_default;
 use crate::policy::Trigger;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,34 +15,23 @@ pub enum Phase {
     /// Waits for room in its repository and lane.
     Paced {
         blocked: Option<String>,
-        keep_work: bool,
-        /// For a follow-up, which goes on under the policy that it has.
-        #[serde(default, skip_serializing_if = "crate::is_default")]
-        then: Option<FollowUp>,
+        then: NextWork,
     },
     /// Reads policy again, after a wait or for a person's retry.
-    Resolving {
-        keep_work: bool,
-    },
+    Resolving(Restart),
     Working {
-        stage: Stage,
         jobs: Vec<Job>,
     },
     Gating,
-    /// Takes in what others have pushed to the branch and, with `base`, to the default branch.
-    Merging {
-        base: bool,
-    },
-    /// The commit is fixed by these two and the lineage, so every attempt pushes the same one.
-    Publishing {
-        message: String,
-        time: Time,
-    },
+    Merging(MergeFrom),
+    Publishing(Publication),
     Following(Following),
-    /// A train works out what its cars would make of the default branch.
-    Coupling,
-    /// A train lands its first car, or sends it back.
+    /// A train works out what its pull requests would make of the default branch.
+    BuildingBatch,
+    /// A train merges its first pull request, or sends it back.
     Landing,
+    AwaitingChildren,
+    /// Waits for a person.
     Waiting {
         ask: Ask,
         reason: String,
@@ -51,12 +42,50 @@ pub enum Phase {
     },
 }
 
-/// Work that an item takes up after it has given back its place among the lane's running items.
+/// What an item does once it has room.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum FollowUp {
-    Merge { base: bool },
+pub enum NextWork {
+    /// Under the policy that it was created with.
+    Start,
+    Resolve(Restart),
+    Merge(MergeFrom),
     Checks,
+}
+
+/// What a new run starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Restart {
+    Afresh,
+    KeepWork,
+}
+
+/// Whose new commits a merge takes in.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MergeFrom {
+    /// What others have pushed to the item's branch.
+    Branch,
+    BranchAndTarget,
+}
+
+/// With the lineage's parents, this fixes the commit, so every attempt pushes the same one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    pub verdict: PassingVerdict,
+    pub message: String,
+    pub time: Time,
+    /// `None` while the remote is known to have nothing of the commit.
+    pub push: Option<Push>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Push {
+    /// The remote may or may not have the commit.
+    Begun,
+    Done,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,8 +99,10 @@ pub struct Following {
     pub handled: Vec<Trigger>,
     /// The ticket or the pull request is closed; what is left to learn is whether it was merged.
     pub closing: bool,
-    /// It was a draft at this head, so if it is one no longer, that was said of this head.
+    /// True once the pull request has been seen as a draft at `head`. Marking it ready then approves this head.
     pub was_draft: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub landing: AutoLanding,
 }
 
 /// What a person is asked for.
@@ -81,15 +112,9 @@ pub enum Ask {
     Help,
     Quarantine,
     /// Help with an open pull request. Green CI with no objection settles it too.
-    Ci,
+    OpenPull,
     /// Help with publishing, after which the same commit is tried again.
-    Publish {
-        message: String,
-        time: Time,
-        /// The remote is known to hold nothing of the commit.
-        #[serde(default, skip_serializing_if = "crate::is_default")]
-        rejected: bool,
-    },
+    Publish(Publication),
     Approval(Approvable),
 }
 
@@ -112,26 +137,42 @@ pub enum End {
     Ignored,
 }
 
-named! {
-    /// A phase, as users see it.
-    State {
-        Ready = "ready", Running = "running", Proposed = "proposed", InReview = "in_review", Done = "done",
-        Escalated = "escalated", Quarantined = "quarantined", Closed = "closed", Ignored = "ignored",
-    }
+/// A phase, as users see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    Ready,
+    Running,
+    Proposed,
+    InReview,
+    Done,
+    Escalated,
+    Quarantined,
+    Closed,
+    Ignored,
 }
 
-named! {
-    /// How a run ended.
-    Outcome {
-        Converged = "converged", Budget = "budget", Stuck = "stuck", Tamper = "tamper",
-        OperatorError = "operator_error", Error = "error", Aborted = "aborted",
-    }
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Converged,
+    Budget,
+    Stuck,
+    Tamper,
+    OperatorError,
+    Error,
+    Aborted,
 }
 
 /// Work that the coordinator does itself. Each may be repeated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Task {
-    Phase(PhaseTask),
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task<'a> {
+    Phase(PhaseTask<'a>),
+    /// Delivers the outbox to other items.
+    Deliver,
     /// Brings the ticket's labels and comment up to date.
     Announce,
     /// Lets go of what an item that nobody has come back to does not need.
@@ -139,31 +180,42 @@ pub enum Task {
     Expire,
 }
 
-named! {
-    /// An audit looks after the item's jobs: lost, parked or too many. The others do what their phase says.
-    PhaseTask {
-        Admit = "admit", Resolve = "resolve", Audit = "audit", Gate = "gate", Merge = "merge", Publish = "publish",
-        Observe = "observe", Couple = "couple", Land = "land",
-    }
+/// Its name is its span's.
+#[derive(Clone, Copy, Debug, PartialEq, Display, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum PhaseTask<'a> {
+    Admit,
+    Resolve,
+    /// Looks after the item's jobs: lost, parked or too many.
+    Audit,
+    Gate,
+    Merge(MergeFrom),
+    Publish(&'a Publication),
+    Observe,
+    #[strum(serialize = "couple")]
+    BuildBatch(&'a Train),
+    Land(&'a Train),
+}
+
+/// A wake carries no data: it only brings the phase's task forward.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Woken {
+    Yes,
+    No,
 }
 
 impl Item {
     pub fn state(&self) -> State {
         match &self.phase {
-            Phase::Paced { .. } | Phase::Resolving { .. } => State::Ready,
-            Phase::Working { jobs, .. }
-                if self.ledger.turns == 0
-                    && self.train.is_none()
-                    && jobs.iter().all(|job| job.grant.is_none()) =>
-            {
-                State::Ready
-            }
+            Phase::Paced { .. } | Phase::Resolving(_) => State::Ready,
+            Phase::Working { jobs } if self.is_unstarted(jobs) => State::Ready,
             Phase::Working { .. }
-            | Phase::Coupling
+            | Phase::BuildingBatch
             | Phase::Landing
+            | Phase::AwaitingChildren
             | Phase::Gating
-            | Phase::Merging { .. }
-            | Phase::Publishing { .. } => State::Running,
+            | Phase::Merging(_)
+            | Phase::Publishing(_) => State::Running,
             Phase::Following(Following { green: true, .. }) => State::InReview,
             Phase::Following(_) | Phase::Finished { end: End::Pushed, .. } => State::Proposed,
             Phase::Waiting { ask: Ask::Quarantine, .. } => State::Quarantined,
@@ -172,6 +224,10 @@ impl Item {
             Phase::Finished { end: End::Closed, .. } => State::Closed,
             Phase::Finished { end: End::Ignored, .. } => State::Ignored,
         }
+    }
+
+    fn is_unstarted(&self, jobs: &[Job]) -> bool {
+        self.ledger.turns == 0 && self.results.is_none() && jobs.iter().all(|job| job.grant.is_none())
     }
 
     pub fn is_finished(&self) -> bool {
@@ -186,33 +242,34 @@ impl Item {
     }
 
     pub fn due(&self) -> Option<Time> {
-        self.task_at.into_iter().chain(self.notice.due).min()
+        [self.task_at, self.family.delivery.due, self.notice.retry.due].into_iter().flatten().min()
     }
 
-    /// What to do now. A wake-up carries no data: it only brings the phase's task forward.
-    pub fn task(&self, now: Time, woken: bool) -> Option<Task> {
+    /// What to do now.
+    pub fn task(&self, now: Time, woken: Woken) -> Option<Task<'_>> {
         let is_due = |time: Option<Time>| time.is_some_and(|time| time <= now);
-        let announce = is_due(self.notice.due).then_some(Task::Announce);
-        let task = match self.phase {
-            Phase::Finished { .. } => return announce.or(is_due(self.task_at).then_some(Task::Expire)),
-            Phase::Waiting { ask: Ask::Ci, .. } => PhaseTask::Observe,
-            Phase::Waiting { .. } => return announce.or(is_due(self.task_at).then_some(Task::Abandon)),
+        let errand = (is_due(self.family.delivery.due).then_some(Task::Deliver))
+            .or(is_due(self.notice.retry.due).then_some(Task::Announce));
+        let at_deadline = |task| errand.or(is_due(self.task_at).then_some(task));
+        let task = match &self.phase {
+            Phase::Finished { .. } => return at_deadline(Task::Expire),
+            Phase::Waiting { ask: Ask::OpenPull, .. } | Phase::Following(_) => PhaseTask::Observe,
+            Phase::Waiting { .. } | Phase::AwaitingChildren => return at_deadline(Task::Abandon),
             Phase::Paced { .. } => PhaseTask::Admit,
-            Phase::Resolving { .. } => PhaseTask::Resolve,
+            Phase::Resolving(_) => PhaseTask::Resolve,
             Phase::Working { .. } => PhaseTask::Audit,
             Phase::Gating => PhaseTask::Gate,
-            Phase::Merging { .. } => PhaseTask::Merge,
-            Phase::Publishing { .. } => PhaseTask::Publish,
-            Phase::Following(_) => PhaseTask::Observe,
-            Phase::Coupling => PhaseTask::Couple,
-            Phase::Landing => PhaseTask::Land,
+            Phase::Merging(from) => PhaseTask::Merge(*from),
+            Phase::Publishing(publication) => PhaseTask::Publish(publication),
+            Phase::BuildingBatch => PhaseTask::BuildBatch(self.kind.train()?),
+            Phase::Landing => PhaseTask::Land(self.kind.train()?),
         };
-        (woken || is_due(self.task_at)).then_some(Task::Phase(task)).or(announce)
+        (woken == Woken::Yes || is_due(self.task_at)).then_some(Task::Phase(task)).or(errand)
     }
 
     pub fn jobs(&self) -> &[Job] {
         match &self.phase {
-            Phase::Working { jobs, .. } => jobs,
+            Phase::Working { jobs } => jobs,
             _ => &[],
         }
     }

@@ -4,18 +4,26 @@ use std::fmt::Write;
 
 use super::{Ask, Delay, End, Item, Job, Phase, prompt};
 use crate::policy::Provider;
-use crate::text::inert;
+use crate::text::{clip, inert};
+
+const MAX_SUBJECT_CHARS: usize = 72;
+const MAX_COMMIT_BODY_BYTES: usize = 4000;
+const MAX_SECTION_BYTES: usize = 8000;
+const MAX_HOLD_BYTES: usize = 300;
+const MAX_REASON_BYTES: usize = 6000;
+pub(super) const MAX_REVIEW_BYTES: usize = 3000;
 
 pub(super) fn commit_message(item: &Item) -> String {
     let request = &item.request;
-    let title = inert::commit_message(&inert::title(&request.ticket.title));
-    let subject: String = format!("gantry({}): {}", request.lane, title.trim()).chars().take(72).collect();
-    let summary = inert::commit_message(&crate::text::clip(&item.run.reply, 4000));
-    let mut trailers = format!("{}\nGantry-Policy: {}\n", trailer(item), item.basis.policy);
-    if let Some(harness) = &item.basis.harness {
+    let title = inert::commit_message(&pull_title(item));
+    let subject: String =
+        format!("gantry({}): {}", request.lane, title.trim()).chars().take(MAX_SUBJECT_CHARS).collect();
+    let summary = inert::commit_message(&clip(&item.carryover.reply, MAX_COMMIT_BODY_BYTES));
+    let mut trailers = format!("{}\nGantry-Policy: {}\n", trailer(item), item.policy.commit);
+    if let Some(harness) = &item.policy.harness {
         let _ = writeln!(trailers, "Gantry-Harness: {}", harness.commit);
     }
-    if let Some(grant) = item.basis.plan.runner.grant().filter(|_| !item.ledger.model.is_empty()) {
+    if let Some(grant) = item.policy.plan.runner.grant().filter(|_| !item.ledger.model.is_empty()) {
         let model: String =
             item.ledger.model.chars().filter(|c| c.is_ascii_alphanumeric() || "._/:-".contains(*c)).collect();
         let address = match grant.provider {
@@ -34,14 +42,18 @@ pub fn trailer(item: &Item) -> String {
 }
 
 pub fn pull_title(item: &Item) -> String {
-    inert::title(&item.request.ticket.title)
+    inert::title(&item.kind.title())
 }
 
 pub fn pull_body(item: &Item) -> String {
-    let ticket = &item.request.ticket;
-    let mut body = ticket.number.map(|number| format!("Closes #{number}\n\n")).unwrap_or_default();
-    let asked = format!("{}\n\n{}", ticket.title, ticket.body);
-    section(&mut body, "What was asked", &inert::fence(&crate::text::clip(asked.trim(), 8000), 8000));
+    let mut body = item.kind.reference().map(|ticket| format!("Closes #{ticket}\n\n")).unwrap_or_default();
+    let asked =
+        item.kind.ticket().map(|ticket| format!("{}\n\n{}", ticket.title, ticket.body)).unwrap_or_default();
+    section(
+        &mut body,
+        "What was asked",
+        &inert::fence(&clip(asked.trim(), MAX_SECTION_BYTES), MAX_SECTION_BYTES),
+    );
     let mut said = vec![item.ledger.summary.clone(), reply(item)];
     said.retain(|text| !text.is_empty());
     said.dedup();
@@ -58,13 +70,13 @@ pub fn pull_body(item: &Item) -> String {
         body,
         "---\nGantry item `{}` · policy `{}` · gated tree `{tree}`",
         item.id,
-        item.basis.policy.short()
+        item.policy.commit.short()
     );
     body
 }
 
 pub(super) fn reply(item: &Item) -> String {
-    crate::text::clip(&item.run.reply, 8000)
+    clip(&item.carryover.reply, MAX_SECTION_BYTES)
 }
 
 fn section(body: &mut String, title: &str, text: &str) {
@@ -75,23 +87,23 @@ fn section(body: &mut String, title: &str, text: &str) {
 
 fn holds(item: &Item) -> String {
     prompt::bullets(
-        &item.holds().iter().map(|hold| inert::code(&crate::text::clip(hold, 300))).collect::<Vec<_>>(),
+        &item.holds().iter().map(|hold| inert::code(&clip(hold, MAX_HOLD_BYTES))).collect::<Vec<_>>(),
     )
 }
 
 /// Results only: a check's output could give away a hidden test.
 fn checks(item: &Item) -> String {
-    let Some(judged) = item.judged.as_ref().filter(|judged| !judged.checks.is_empty()) else {
+    let Some(results) = item.results.as_ref().filter(|results| !results.checks.is_empty()) else {
         return "The lane has no checks.".into();
     };
-    let lines = judged.checks.iter().filter_map(|run| {
-        let name = inert::code(&item.basis.plan.checks.get(run.check)?.name);
-        let on = if run.tree == judged.tree {
+    let lines = results.checks.iter().filter_map(|run| {
+        let name = inert::code(&item.policy.plan.checks.get(run.check)?.name);
+        let on = if run.tree == results.tree {
             "the change"
         } else {
             "the change with the base's tests and settings"
         };
-        Some(format!("{name}: **{}** on {on} (tree `{}`)", run.status.name(), run.tree.short()))
+        Some(format!("{name}: **{}** on {on} (tree `{}`)", run.status, run.tree.short()))
     });
     prompt::bullets(&lines.collect::<Vec<_>>())
 }
@@ -99,14 +111,14 @@ fn checks(item: &Item) -> String {
 fn reviews(item: &Item) -> String {
     let mut text = String::new();
     for (objections, round) in item.ledger.failed_reviews.iter().zip(1..) {
-        let _ = write!(text, "Round {round} failed:\n\n{}\n\n", inert::fence(objections, 3000));
+        let _ = write!(text, "Round {round} failed:\n\n{}\n\n", inert::fence(objections, MAX_REVIEW_BYTES));
     }
-    for review in item.judged.iter().flat_map(|judged| &judged.reviews) {
-        let Some(stage) = item.basis.plan.review.reviewers.get(review.reviewer) else { continue };
+    for review in item.results.iter().flat_map(|results| &results.reviews) {
+        let Some(stage) = item.policy.plan.review.reviewers.get(review.reviewer) else { continue };
         let word = |pass| if pass { "PASS" } else { "FAIL" };
         let lines =
             review.assessment.0.iter().map(|it| format!("{} {}: {}", word(it.pass), it.criterion, it.reason));
-        let lines = inert::fence(&lines.collect::<Vec<_>>().join("\n"), 3000);
+        let lines = inert::fence(&lines.collect::<Vec<_>>().join("\n"), MAX_REVIEW_BYTES);
         let _ = write!(
             text,
             "{}: **{}**\n\n{lines}\n\n",
@@ -148,19 +160,19 @@ pub fn status_comment(item: &Item) -> String {
 /// A reason without its quoted lines. Those are what a job printed, which could give away a hidden test.
 fn public(reason: &str) -> String {
     let own: Vec<_> = reason.lines().filter(|line| !line.starts_with('>')).collect();
-    inert::fence(&crate::text::clip(&own.join("\n"), 6000), 6000)
+    inert::fence(&clip(&own.join("\n"), MAX_REASON_BYTES), MAX_REASON_BYTES)
 }
 
 /// What must happen next, as far as the item itself knows.
 pub fn next_step(item: &Item) -> String {
-    if let Some(trouble) = &item.trouble {
-        return format!("another try: {}", trouble.reason);
+    if let Some(failure) = &item.failure {
+        return format!("another try: {}", failure.reason);
     }
     let id = item.id;
     match &item.phase {
         Phase::Paced { blocked, .. } => blocked.clone().unwrap_or_else(|| "room to start".into()),
         Phase::Resolving { .. } => "the coordinator to read policy".into(),
-        Phase::Working { jobs, .. } => {
+        Phase::Working { jobs } => {
             let jobs = jobs.iter().map(|job| match (job.role.describe(item), job) {
                 (what, Job { unstored: Some(Delay { reason, until }), .. }) => {
                     format!("the result of {what} to be stored, until {until}: {reason}")
@@ -174,7 +186,8 @@ pub fn next_step(item: &Item) -> String {
         Phase::Gating => "the gate".into(),
         Phase::Merging { .. } => "the coordinator to merge newer commits".into(),
         Phase::Publishing { .. } => "the coordinator to publish".into(),
-        Phase::Coupling => "the coordinator to combine the approved heads".into(),
+        Phase::AwaitingChildren => "the items that it started to end".into(),
+        Phase::BuildingBatch => "the coordinator to combine the approved heads".into(),
         Phase::Landing => "the forge to merge".into(),
         Phase::Following(following) => following.waiting_for.clone(),
         Phase::Waiting { ask: Ask::Approval(_), .. } => {

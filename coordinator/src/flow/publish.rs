@@ -8,34 +8,67 @@ use super::step::Step;
 use super::*;
 use crate::gate::{Decision, Rules, Verdict};
 use crate::ids::ObjectId;
+use crate::ticket::TicketRef;
+
+/// What the policy of the moment means for a change that is about to be pushed.
+#[derive(Debug, PartialEq)]
+pub enum PolicyChange {
+    None,
+    /// The lane no longer wants the change.
+    Withdraw(String),
+    Misconfigured(String),
+    GateAgain(Rules),
+}
+
+pub fn policy_change(gated_under: &Rules, current: &Rules, obstacle: Option<Obstacle>) -> PolicyChange {
+    match obstacle {
+        Some(Obstacle::Ineligible(why) | Obstacle::Disabled(why)) => PolicyChange::Withdraw(why),
+        Some(Obstacle::Misconfigured(why)) => PolicyChange::Misconfigured(why),
+        None if current == gated_under => PolicyChange::None,
+        None => PolicyChange::GateAgain(current.clone()),
+    }
+}
 
 impl Step {
     pub(super) fn propose(&mut self) {
         let item = &self.item;
-        let approved = |what| item.judged.as_ref().is_some_and(|judged| judged.approved.contains(&what));
+        let results = item.results.as_deref().filter(|results| results.tree == item.lineage.tree);
+        let Some(verdict) = results.and_then(TreeResults::passing_verdict) else {
+            return self.enter(Phase::Gating);
+        };
+        let approved = |what| results.is_some_and(|results| results.approved.contains(&what));
         if !item.lineage.from_dropped.is_empty() && !approved(Approvable::DroppedContent) {
             let (target, files) = (&item.lineage.target, prompt::bullets(&item.lineage.from_dropped));
             let reason =
                 format!("the change may bring back what was force-pushed off {target}, from:\n{files}");
-            return self.wait(Ask::Approval(Approvable::DroppedContent), reason);
+            return self.stop(Ask::Approval(Approvable::DroppedContent), reason);
         }
-        if item.request.ticket.outsider
+        if item.kind.is_from_outsider()
             && item.lineage.fork.is_none()
             && !approved(Approvable::OutsiderTicket)
         {
             let reason = "the ticket's author has no write access, and a push would start CI on unread code";
-            return self.wait(Ask::Approval(Approvable::OutsiderTicket), reason.into());
+            return self.stop(Ask::Approval(Approvable::OutsiderTicket), reason.into());
         }
-        self.enter(Phase::Publishing { message: proposal::commit_message(item), time: self.now });
+        let message = proposal::commit_message(item);
+        self.enter(Phase::Publishing(Publication { verdict, message, time: self.now, push: None }));
     }
 
     /// A person's cancel comes either before this, and nothing is pushed, or after the push has begun.
     pub(super) fn pushing(&mut self, epoch: u32, push: Push) -> Result<(), Rejected> {
-        if epoch != self.item.epoch || !matches!(self.item.phase, Phase::Publishing { .. }) {
-            return Err(Rejected::NotNow("the item is no longer being published".into()));
+        match &mut self.item.phase {
+            Phase::Publishing(publication) if epoch == self.item.epoch => {
+                publication.push = publication.push.max(Some(push))
+            }
+            _ => return Err(Rejected::NotNow("the item is no longer being published".into())),
         }
-        self.item.push = self.item.push.max(Some(push));
         Ok(())
+    }
+
+    pub(super) fn note_nothing_pushed(&mut self) {
+        if let Phase::Publishing(publication) = &mut self.item.phase {
+            publication.push = None;
+        }
     }
 
     pub(super) fn retargeted(&mut self, target: String) {
@@ -51,10 +84,10 @@ impl Step {
         self.item.task_at = Some(self.now);
     }
 
-    /// Publishing would bring back commits that someone took away, and that no gate has judged.
+    /// Publishing would bring back commits that someone took away, and that no gate has results.
     pub(super) fn base_dropped(&mut self) {
         self.merge(
-            true,
+            MergeFrom::BranchAndTarget,
             format!("{} no longer holds the commit that the change stands on", self.item.lineage.target),
         );
     }
@@ -64,9 +97,10 @@ impl Step {
         let data =
             json!({ "tree": self.item.lineage.tree, "decision": verdict.decision, "paths": verdict.paths });
         self.log("gate", format!("gate, under rules that changed meanwhile: {}", verdict.decision), data);
-        Arc::make_mut(&mut self.item.basis).plan.rules = rules;
-        if let Some(judged) = &mut self.item.judged {
-            judged.verdict = verdict;
+        Arc::make_mut(&mut self.item.policy).plan.rules = rules;
+        self.note_nothing_pushed();
+        if let Some(results) = self.results_mut() {
+            results.verdict = Some(verdict);
         }
         if !refusals.is_empty() {
             let list = prompt::bullets(&refusals);
@@ -74,12 +108,6 @@ impl Step {
                 Outcome::Error,
                 format!("the gate refused the change under today's rules:\n{list}"),
             );
-        }
-    }
-
-    pub(super) fn publishing_failed(&mut self, reason: String) {
-        if let Phase::Publishing { message, time } = self.item.phase.clone() {
-            self.wait(Ask::Publish { message, time, rejected: self.item.push.is_none() }, reason);
         }
     }
 
@@ -94,8 +122,8 @@ impl Step {
         let data = json!({ "branch": branch, "commit": proposal.commit, "tree": self.item.lineage.tree, "pull_request": url });
         self.log("published", message, data);
         if self.item.proposal.is_none() {
-            self.count("proposed", 1);
-            self.count("ms_to_proposal", self.now.since(self.item.created_at).as_millis() as u64);
+            self.count(Statistic::Proposed, 1);
+            self.count(Statistic::MsToProposal, self.now.since(self.item.created_at).as_millis() as u64);
         }
         self.item.proposal = Some(proposal);
     }
@@ -103,7 +131,7 @@ impl Step {
     pub(super) fn published(&mut self, proposal: Proposal) {
         let (commit, pull) = (proposal.commit, proposal.pull.clone());
         let opened_as_draft =
-            self.item.proposal.is_none() && self.item.basis.plan.draft && !self.item.adopts();
+            self.item.proposal.is_none() && self.item.policy.plan.draft && !self.item.adopts();
         self.record_proposal(proposal);
         // Someone else's later edit of a held file would take it out of what the gate sees.
         self.item.ledger.holds = self.item.holds();
@@ -119,15 +147,15 @@ impl Step {
         if self.item.ledger.summary.is_empty() {
             self.item.ledger.summary = proposal::reply(&self.item);
         }
-        self.effect(Effect::Alias(ticket_key(&self.item.request.repository, pull.number)));
-        self.release_slots(false);
-        self.follow(commit, false);
-        if let Phase::Following(following) = &mut self.item.phase {
-            following.was_draft = opened_as_draft;
-        }
+        self.item.carryover.reply.clear();
+        self.new_run(Restart::KeepWork, String::new());
+        self.effect(Effect::Alias(ticket_key(&self.item.request.repository, &TicketRef::Pull(pull.number))));
+        self.release_running_slot();
+        self.follow(Following { was_draft: opened_as_draft, ..Following::new(commit, self.now) });
     }
 
     pub(super) fn branch_moved(&mut self, head: Option<ObjectId>) {
+        self.note_nothing_pushed();
         let branch = self.item.lineage.branch.clone();
         let suffix = format!("-{}", self.item.id.short());
         match (self.item.lineage.branch_exists, head) {
@@ -135,25 +163,22 @@ impl Step {
                 self.log("renamed", format!("the branch {branch} is someone else's"), json!({}));
                 self.item.lineage.branch.push_str(&suffix);
             }
-            (true, Some(head)) => self.merge(false, format!("someone pushed {} to {branch}", head.short())),
+            (true, Some(head)) => {
+                self.merge(MergeFrom::Branch, format!("someone pushed {} to {branch}", head.short()))
+            }
             _ => self.escalate(Outcome::Error, format!("the branch {branch} was deleted or taken over")),
         }
     }
 
-    pub(super) fn merge(&mut self, base: bool, why: String) {
+    pub(super) fn merge(&mut self, from: MergeFrom, why: String) {
         self.item.ledger.merges += 1;
         let merges = self.item.ledger.merges;
-        if merges > self.item.basis.plan.attempts {
-            return self.wait(Ask::Help, format!("{why}, and that has now happened {merges} times"));
+        if merges > self.item.policy.plan.attempts {
+            return self.stop(Ask::Help, format!("{why}, and that has now happened {merges} times"));
         }
         self.log("merging", why, json!({}));
-        // Until the first push, only the run has what the agent said of its change.
-        let reply = std::mem::take(&mut self.item.run.reply);
-        self.new_run_with(String::new());
-        if self.item.proposal.is_none() {
-            self.item.run.reply = reply;
-        }
-        self.follow_up(FollowUp::Merge { base });
+        self.new_run(Restart::KeepWork, String::new());
+        self.follow_up(NextWork::Merge(from));
     }
 
     pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<Conflict>) {
@@ -163,11 +188,11 @@ impl Step {
         let conflicts: Vec<_> = conflicts.into_iter().map(|conflict| conflict.path).collect();
         self.item.ledger.shares_branch |= lineage.branch_head() != self.item.lineage.branch_head();
         self.item.lineage = lineage;
-        self.item.judged = None;
+        self.item.results = None;
         self.item.run.at_base.clear();
         self.item.run.base_breakdowns.clear();
         let feedback = std::mem::take(&mut self.item.run.feedback);
-        self.item.run.conflicts.extend(conflicts.iter().cloned());
+        self.item.carryover.conflicts.extend(conflicts.iter().cloned());
         if !conflicts.is_empty() {
             let why =
                 format!("the change conflicts with what was pushed meanwhile, in {}", conflicts.join(", "));

@@ -4,14 +4,14 @@ use serde_json::json;
 
 use super::step::Step;
 use super::*;
-use crate::policy::{Action, Kind, Reaction, Trigger};
+use crate::policy::{Action, Reaction, Trigger};
 
 impl Step {
     /// Ends a run that did not converge.
     pub(super) fn fail(&mut self, outcome: Outcome, reason: String) {
         self.set_outcome(outcome);
         if !matches!(outcome, Outcome::Budget | Outcome::Stuck) {
-            self.signature(&format!("outcome/{}", outcome.name()));
+            self.signature(&format!("outcome/{outcome}"));
         }
         let trigger = match outcome {
             Outcome::Budget => Trigger::Budget,
@@ -28,30 +28,32 @@ impl Step {
     pub(super) fn converged(&mut self) {
         self.set_outcome(Outcome::Converged);
         if self.item.run.changed_nothing {
-            let ask = if self.item.pull().is_some() { Ask::Ci } else { Ask::Help };
-            return self.wait(ask, "the run changed nothing".into());
+            let ask = if self.item.pull().is_some() { Ask::OpenPull } else { Ask::Help };
+            return self.stop(ask, "the run changed nothing".into());
         }
         self.log("converged", "the change passes", json!({ "tree": self.item.lineage.tree }));
+        self.passed();
+    }
+
+    pub(super) fn react_to_passing(&mut self) {
         self.react(Trigger::Converged, "the change passes, and the lane does not propose it".into(), None);
     }
 
     /// `evidence` is what a resumed agent is told.
     pub(super) fn react(&mut self, trigger: Trigger, reason: String, evidence: Option<String>) {
-        if let Some(shadow) = self.item.shadow().cloned().filter(|_| trigger == Trigger::Converged) {
-            return self.grade(&shadow, true, "it would have been proposed".into());
-        } else if self.item.request.purpose != Purpose::Propose {
-            return self.wait(Ask::Help, reason);
+        if !self.item.kind.pushes() {
+            return self.stop(Ask::Help, reason);
         }
         let used = self.item.ledger.reactions.get(&trigger).copied().unwrap_or(0);
         let affordable = self.item.allowance().exhausted().is_none();
-        let action = match self.item.basis.plan.reactions.on(trigger) {
-            Reaction::Retry { times: most, .. } | Reaction::Resume { max: most, .. }
-                if used < most && affordable =>
+        let action = match self.item.policy.plan.reactions.on(trigger) {
+            Reaction::Retry { times: limit, .. } | Reaction::Resume { max: limit, .. }
+                if used < limit && affordable =>
             {
                 self.item.ledger.reactions.insert(trigger, used + 1);
                 self.log(
                     "rerun",
-                    format!("run again ({} of {most}): {reason}", used + 1),
+                    format!("run again ({} of {limit}): {reason}", used + 1),
                     json!({ "trigger": trigger }),
                 );
                 return self.run_again(trigger, &reason, evidence);
@@ -67,38 +69,32 @@ impl Step {
             Action::Escalate
                 if matches!(trigger, Trigger::CiFailed | Trigger::NoCi | Trigger::ChangesRequested) =>
             {
-                self.wait(Ask::Ci, reason)
+                self.stop(Ask::OpenPull, reason)
             }
-            Action::Propose | Action::Comment | Action::Escalate => self.wait(Ask::Help, reason),
-            Action::Quarantine => self.wait(Ask::Quarantine, reason),
+            Action::Propose | Action::Comment | Action::Escalate => self.stop(Ask::Help, reason),
+            Action::Quarantine => self.stop(Ask::Quarantine, reason),
             Action::Close => self.end(End::Closed, reason),
         }
     }
 
     fn run_again(&mut self, trigger: Trigger, reason: &str, evidence: Option<String>) {
-        let resumes = matches!(self.item.basis.plan.reactions.on(trigger), Reaction::Resume { .. });
+        let resumes = matches!(self.item.policy.plan.reactions.on(trigger), Reaction::Resume { .. });
         self.item.outcome = None;
-        self.item.judged = None;
+        self.item.results = None;
         if resumes {
-            self.new_run_with(evidence.unwrap_or_else(|| prompt::earlier_attempt(reason)));
+            self.new_run(Restart::KeepWork, evidence.unwrap_or_else(|| prompt::earlier_attempt(reason)));
         } else {
-            self.item.run = Run { feedback: prompt::earlier_attempt(reason), ..Run::default() };
+            self.new_run(Restart::Afresh, prompt::earlier_attempt(reason));
             let lineage = &self.item.lineage;
-            let untouched = || Lineage { tree: lineage.origin, ..lineage.clone() };
+            let untouched = || Lineage { tree: lineage.baseline_tree, ..lineage.clone() };
             self.item.lineage = self.item.restart_from.clone().unwrap_or_else(untouched);
         }
         if self.needs_triage() {
-            self.work(Stage::Triage, [Role::Triage { again: false }]);
+            self.work([JobRole::Triage { again: false }]);
         } else if self.item.lineage.branch_exists {
-            self.follow_up(FollowUp::Merge { base: false });
+            self.follow_up(NextWork::Merge(MergeFrom::Branch));
         } else {
-            self.work(Stage::Turn, [Role::Turn]);
+            self.work([JobRole::Turn]);
         }
-    }
-}
-
-impl Item {
-    pub fn adopts(&self) -> bool {
-        self.basis.plan.kind == Kind::Adopt
     }
 }

@@ -1,54 +1,33 @@
-//! What an item was asked to do, and the keys that it is found by. A request is stored with its item.
+//! What an item was asked to do, and the keys that it is found by.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Car, Shadow};
-use crate::is_default;
+use super::ItemKind;
+use crate::compact::compact;
+use crate::ids::{ItemId, ObjectId};
+use crate::ticket::TicketRef;
 
-/// What was asked. Only its ticket changes, when a person starts the item again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Request {
-    /// `owner/name` on a forge, else a path or URL.
-    pub repository: String,
-    pub on_forge: bool,
-    pub lane: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub inline_lanes: Option<String>,
-    pub ticket: Ticket,
-    pub submitted_by: String,
-    /// Tells a repeat of a keyed submission from another use of its key.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fingerprint: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub purpose: Purpose,
-    /// The span that all of the item's spans hang from.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub traceparent: String,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewItem {
+    pub request: Request,
+    pub kind: ItemKind,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    #[default]
-    Propose,
-    Shadow(Shadow),
-    Land(Vec<Car>),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Ticket {
-    pub title: String,
-    pub body: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub labels: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub criteria: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub number: Option<u64>,
-    /// Its author cannot write to the repository.
-    #[serde(skip_serializing_if = "is_default")]
-    pub outsider: bool,
+compact! {
+    /// Where an item works, and for whom. It never changes.
+    pub struct Request {
+        /// `owner/name` on a forge, else a path or URL.
+        pub repository: String,
+        pub on_forge: bool,
+        pub lane: String,
+        pub inline_lanes: Option<String>,
+        pub submitted_by: String,
+        pub parent: Option<ItemId>,
+        /// Tells a repeat of a keyed submission from another use of its key.
+        pub fingerprint: String,
+        /// The span that all of the item's spans hang from.
+        pub traceparent: String,
+    }
 }
 
 /// The name of the caller on the coordinator's private socket.
@@ -58,7 +37,23 @@ pub fn lane_key(repository: &str, lane: &str) -> String {
     format!("{repository}#{lane}")
 }
 
-/// Names an issue or pull request, or with a commit a head, so that news of it finds its item.
-pub fn ticket_key(repository: &str, name: impl std::fmt::Display) -> String {
-    format!("{repository}#{name}")
+/// News of an issue or a pull request finds its item by this key.
+pub fn ticket_key(repository: &str, ticket: &TicketRef) -> String {
+    match ticket {
+        TicketRef::Issue(key) => format!("{repository}#{key}"),
+        TicketRef::Pull(number) => format!("{repository}!{number}"),
+    }
+}
+
+/// News of CI on a commit finds its item by this key.
+pub fn head_key(repository: &str, head: ObjectId) -> String {
+    format!("{repository}#{head}")
+}
+
+pub fn train_key(repository: &str) -> String {
+    format!("{repository}#train")
+}
+
+pub fn shadow_run_key(name: &str) -> String {
+    format!("shadow:{name}")
 }

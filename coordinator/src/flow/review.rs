@@ -8,6 +8,10 @@ use super::*;
 use crate::gate::Restriction;
 use crate::policy::{self, Runner};
 
+/// How many opening braces, from a reply's end, are tried as the start of its verdict.
+const MAX_BRACES: usize = 200;
+const MAX_REASON_CHARS: usize = 2000;
+
 /// One reviewer's verdict: a finding for each criterion, in order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assessment(pub Vec<Finding>);
@@ -33,15 +37,15 @@ impl Assessment {
         #[derive(Deserialize)]
         struct Answer {
             seal: String,
-            criteria: Vec<Line>,
+            criteria: Vec<Judgement>,
         }
         #[derive(Deserialize)]
-        struct Line {
+        struct Judgement {
             number: usize,
             verdict: String,
             reason: String,
         }
-        let objects = reply.rmatch_indices('{').take(200);
+        let objects = reply.rmatch_indices('{').take(MAX_BRACES);
         let mut answers = objects
             .filter_map(|(at, _)| serde_json::Deserializer::from_str(&reply[at..]).into_iter().next()?.ok());
         let answer: Answer =
@@ -58,7 +62,7 @@ impl Assessment {
             if !matches!(line.verdict.as_str(), "PASS" | "FAIL") || line.reason.trim().is_empty() {
                 return Err("a criterion lacks PASS or FAIL, or a reason");
             }
-            let reason = line.reason.chars().take(2000).collect();
+            let reason = line.reason.chars().take(MAX_REASON_CHARS).collect();
             Ok(Finding { criterion: criterion.clone(), pass: line.verdict == "PASS", reason })
         });
         findings.collect::<Result<_, _>>().map(Self)
@@ -71,15 +75,15 @@ impl Assessment {
         report: &Report,
         criteria: &[String],
     ) -> Result<Self, String> {
-        match (&stage.runner, &report.ending) {
-            (Runner::Command(_), Ending::Exited(code @ (0 | 1))) => {
-                Ok(Self::single(&stage.name, *code == 0, prompt::last_lines(&report.tail, 40)))
+        match (&stage.runner, &report.end) {
+            (Runner::Command(_), JobEnd::Exited(code @ (0 | 1))) => {
+                Ok(Self::single(&stage.name, *code == 0, prompt::last_lines(&report.tail, TAIL_LINES)))
             }
-            (Runner::Agent(_), Ending::Exited(0)) => {
+            (Runner::Agent(_), JobEnd::Exited(0)) => {
                 let seal = job.grant.as_ref().ok_or("it was never granted")?;
                 Ok(Self::parse(&report.reply, &seal.seal, criteria)?)
             }
-            _ => Err(report.trouble().unwrap_or_default()),
+            _ => Err(report.failure().unwrap_or_default()),
         }
     }
 
@@ -88,25 +92,14 @@ impl Assessment {
     }
 }
 
-/// The ticket's checklist.
-pub fn criteria_in(body: &str) -> Vec<String> {
-    use pulldown_cmark::{Event, Options, Parser};
-    let markers = Parser::new_ext(body, Options::ENABLE_TASKLISTS).into_offset_iter();
-    markers
-        .filter(|(event, _)| matches!(event, Event::TaskListMarker(_)))
-        .filter_map(|(_, marker)| Some(body[marker.end..].lines().next()?.trim().to_owned()))
-        .filter(|criterion| !criterion.is_empty())
-        .collect()
-}
-
 impl Step {
     pub(super) fn needs_triage(&self) -> bool {
-        self.item.basis.plan.triage.is_some() && !self.item.ledger.triaged
+        self.item.policy.plan.triage.is_some() && !self.item.ledger.triaged
     }
 
     pub(super) fn triage_ended(&mut self, job: &Job, again: bool, report: &Report) {
-        let basis = self.item.basis.clone();
-        let Some(stage) = &basis.plan.triage else { return self.work(Stage::Turn, [Role::Turn]) };
+        let policy = self.item.policy.clone();
+        let Some(stage) = &policy.plan.triage else { return self.work([JobRole::Turn]) };
         let assessment = Assessment::from_report(stage, job, report, &prompt::triage_criteria());
         self.log_assessment(job, report, &assessment);
         match assessment {
@@ -114,47 +107,45 @@ impl Step {
                 // A person who retries after the questions has overruled them.
                 self.item.ledger.triaged = true;
                 if assessment.passes() {
-                    return self.work(Stage::Turn, [Role::Turn]);
+                    return self.work([JobRole::Turn]);
                 }
                 let questions: Vec<_> =
                     assessment.objections().map(|finding| finding.reason.as_str()).collect();
-                self.wait(Ask::Help, format!("triage has questions:\n{}", questions.join("\n")));
+                self.stop(Ask::Help, format!("triage has questions:\n{}", questions.join("\n")));
             }
-            Err(_) if !again => self.enqueue(Role::Triage { again: true }),
+            Err(_) if !again => self.enqueue(JobRole::Triage { again: true }),
             Err(why) => self.fail(Outcome::Error, format!("triage gave no answer: {why}")),
         }
     }
 
     pub(super) fn run_reviews(&mut self) {
-        let paths = || self.item.judged.iter().flat_map(|judged| &judged.verdict.paths);
         // A name that had to be quoted may match no glob as it is written, so it concerns everyone.
         let concerns = |globs: &Restriction| {
-            paths().any(|it| it.path.starts_with('"') || globs.covers(it.path.as_bytes()))
+            self.item.changed_paths().any(|path| path.starts_with('"') || globs.covers(path.as_bytes()))
         };
-        let reviewers = self.item.basis.plan.review.reviewers.iter().enumerate();
+        let reviewers = self.item.policy.plan.review.reviewers.iter().enumerate();
         let concerned = reviewers
             .filter(|(_, stage)| stage.paths.is_empty() || concerns(&Restriction::new(&stage.paths)));
-        let roles: Vec<_> = concerned.map(|(reviewer, _)| Role::Review { reviewer, again: false }).collect();
-        if roles.is_empty() || self.item.run.changed_nothing {
-            self.converged()
-        } else {
-            self.work(Stage::Review, roles)
-        }
+        let roles: Vec<_> =
+            concerned.map(|(reviewer, _)| JobRole::Review { reviewer, again: false }).collect();
+        if roles.is_empty() || self.item.run.changed_nothing { self.converged() } else { self.work(roles) }
     }
 
     pub(super) fn review_ended(&mut self, job: &Job, reviewer: usize, again: bool, report: &Report) {
-        let basis = self.item.basis.clone();
-        let Some(stage) = basis.plan.review.reviewers.get(reviewer) else { return self.enter(Phase::Gating) };
+        let policy = self.item.policy.clone();
+        let Some(stage) = policy.plan.review.reviewers.get(reviewer) else {
+            return self.enter(Phase::Gating);
+        };
         let assessment = Assessment::from_report(stage, job, report, &prompt::review_criteria(&self.item));
         self.log_assessment(job, report, &assessment);
         let assessment = match assessment {
             Ok(assessment) => assessment,
-            Err(_) if !again => return self.enqueue(Role::Review { reviewer, again: true }),
+            Err(_) if !again => return self.enqueue(JobRole::Review { reviewer, again: true }),
             Err(why) => Assessment::single(NO_VERDICT, false, why),
         };
-        if let Some(judged) = &mut self.item.judged {
-            judged.reviews.push(Reviewed { reviewer, assessment });
-            judged.reviews.sort_by_key(|review| review.reviewer);
+        if let Some(results) = self.results_mut() {
+            results.reviews.push(ReviewResult { reviewer, assessment });
+            results.reviews.sort_by_key(|review| review.reviewer);
         }
         if self.item.jobs().is_empty() {
             self.count_votes();
@@ -162,9 +153,9 @@ impl Step {
     }
 
     fn count_votes(&mut self) {
-        let basis = self.item.basis.clone();
-        let review = &basis.plan.review;
-        let reviews = self.item.judged.iter().flat_map(|judged| &judged.reviews);
+        let policy = self.item.policy.clone();
+        let review = &policy.plan.review;
+        let reviews = self.item.results.iter().flat_map(|results| &results.reviews);
         let votes: Vec<_> = reviews
             .filter_map(|vote| Some((review.reviewers.get(vote.reviewer)?, &vote.assessment)))
             .filter(|(stage, _)| !stage.advisory)
@@ -182,14 +173,14 @@ impl Step {
         // A reviewer's silence is nothing that the coder can mend.
         let mendable = objections().any(|(_, finding)| finding.criterion != NO_VERDICT);
         let list = prompt::bullets(&lines);
-        self.item.ledger.failed_reviews.push(crate::text::clip(&list, 3000));
+        self.item.ledger.failed_reviews.push(crate::text::clip(&list, proposal::MAX_REVIEW_BYTES));
         self.item.run.failed_reviews += 1;
         let rounds_left = self.item.run.failed_reviews < review.rounds;
         if mendable && rounds_left && self.takes_feedback() && self.spent_budget().is_none() {
             self.next_turn(prompt::failed_review(&list));
         } else {
             self.signature("review/failed");
-            self.wait(Ask::Approval(Approvable::FailedReview), format!("the change failed review:\n{list}"));
+            self.stop(Ask::Approval(Approvable::FailedReview), format!("the change failed review:\n{list}"));
         }
     }
 

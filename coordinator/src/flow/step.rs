@@ -1,13 +1,14 @@
 //! One transition in the making, and the moves that every stage shares.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::follow::RERUN_LOOK;
-use super::{Ask, End, Following, Item, Need, Outcome, Phase, Purpose, Slot, State, Trouble, Usage};
-use crate::ids::Time;
+use super::*;
+use crate::compact::compact;
 
 /// Committed together, or not at all.
 #[derive(Debug)]
@@ -26,6 +27,13 @@ pub struct Entry {
     pub turn: u32,
     pub message: String,
     pub data: Value,
+}
+
+impl Transition {
+    /// Whether the item's history needs the event that made this of `before`. A look that finds no news is left out.
+    pub fn is_news(&self, before: &Item) -> bool {
+        !self.entries.is_empty() || self.item.without_timers() != before.without_timers()
+    }
 }
 
 impl Entry {
@@ -47,24 +55,52 @@ pub enum Effect {
         number: u32,
         kill: bool,
     },
-    Hold {
+    /// Keeps the jobs with this need in their queue.
+    PauseQueue {
         need: Need,
         until: Time,
     },
-    Lift(Need),
+    ResumeQueue(Need),
     Release(Slot),
     /// News of this pull request or commit should wake the item.
     Alias(String),
     Spend(Usage),
     /// Adds to a statistic of the item's lane.
-    Count {
-        name: String,
-        by: u64,
-    },
-    /// A proposal was merged or turned down, which counts towards the lane's yield.
-    Decided {
-        merged: bool,
-    },
+    Count(Statistic, u64),
+}
+
+/// Its name is stored.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Statistic {
+    Items,
+    Turns,
+    GateRefusals,
+    Proposed,
+    MsToProposal,
+    Merged,
+    Declined,
+    #[strum(to_string = "outcome/{0}")]
+    Outcome(Outcome),
+    #[strum(to_string = "{0}")]
+    Signature(String),
+}
+
+compact! {
+    /// When work beside the phase's own is next due, and how often in a row it has failed.
+    pub struct Retry {
+        pub due: Option<Time>,
+        pub failures: u32,
+    }
+}
+
+impl Retry {
+    /// False when it is time to give up.
+    pub(super) fn postpone(&mut self, postponement: &Postponement, now: Time) -> bool {
+        self.failures += 1;
+        self.due = postponement.next_try(self.failures, now);
+        self.due.is_some()
+    }
 }
 
 pub(super) struct Step {
@@ -78,9 +114,20 @@ pub(super) struct Step {
 /// About a day of tries. What fails for longer is unlikely to mend itself.
 pub(super) const MAX_FAILURES: u32 = 1450;
 
-/// The wait after the nth failure in a row: from a quarter of a second to a minute.
-pub(super) fn backoff(failures: u32) -> Duration {
-    Duration::from_millis(125 << failures.min(9)).min(Duration::from_secs(60))
+/// About five minutes of tries, in which a damaged mirror has long been fetched again.
+const MAX_UNEXPECTED_FAILURES: u32 = 12;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_SIGNATURE_BYTES: usize = 200;
+
+impl Postponement {
+    /// When to try again after this many failures in a row, unless it is time to give up.
+    fn next_try(&self, failures: u32, now: Time) -> Option<Time> {
+        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(MAX_BACKOFF);
+        let limit = if self.is_unexpected { MAX_UNEXPECTED_FAILURES } else { MAX_FAILURES };
+        (failures <= limit).then(|| self.until.unwrap_or_default().max(now + backoff))
+    }
 }
 
 impl Step {
@@ -99,7 +146,10 @@ impl Step {
     }
 
     pub fn log(&mut self, kind: &str, message: impl Into<String>, data: Value) {
-        let turn = self.item.ledger.turns + u32::from(kind == "turn_start");
+        self.log_in_turn(self.item.ledger.turns, kind, message, data);
+    }
+
+    pub fn log_in_turn(&mut self, turn: u32, kind: &str, message: impl Into<String>, data: Value) {
         self.entries.push(Entry { time: self.now, kind: kind.into(), turn, message: message.into(), data });
     }
 
@@ -107,23 +157,35 @@ impl Step {
         self.effects.push(effect);
     }
 
-    pub fn count(&mut self, name: impl Into<String>, by: u64) {
-        if self.item.request.purpose == Purpose::Propose {
-            self.effect(Effect::Count { name: name.into(), by });
+    pub fn count(&mut self, statistic: Statistic, by: u64) {
+        if self.item.kind.pushes() {
+            self.effect(Effect::Count(statistic, by));
+        }
+    }
+
+    pub fn results_mut(&mut self) -> Option<&mut TreeResults> {
+        self.item.results.as_mut().map(Arc::make_mut)
+    }
+
+    /// The one way that a run begins, with new budgets of turns and time.
+    pub fn new_run(&mut self, restart: Restart, feedback: String) {
+        self.item.run = Run { feedback, ..Run::default() };
+        if restart == Restart::Afresh {
+            self.item.carryover = Carryover::default();
         }
     }
 
     /// Counts a kind of failure, such as `stuck/sensor:lint`.
     pub fn signature(&mut self, name: &str) {
         let mut name = format!("sig/{}", name.to_lowercase().replace(char::is_whitespace, "-"));
-        name.truncate(name.floor_char_boundary(200));
+        name.truncate(name.floor_char_boundary(MAX_SIGNATURE_BYTES));
         self.log("signature", name.clone(), json!({ "signature": name }));
-        self.count(name, 1);
+        self.count(Statistic::Signature(name), 1);
     }
 
     /// Changes phase, stops the jobs of the old one, and makes the new one's task due.
     pub fn enter(&mut self, phase: Phase) {
-        if let Phase::Working { jobs, .. } = std::mem::replace(&mut self.item.phase, phase) {
+        if let Phase::Working { jobs } = std::mem::replace(&mut self.item.phase, phase) {
             for job in jobs.iter().filter(|job| job.parked.is_none()) {
                 self.spend(job.in_flight);
                 self.effect(Effect::Withdraw { number: job.number, kill: true });
@@ -131,28 +193,29 @@ impl Step {
         }
         self.item.epoch += 1;
         self.item.task_at = Some(self.now);
-        self.item.trouble = None;
+        self.item.failure = None;
     }
 
-    pub fn postponed(&mut self, reason: String, until: Option<Time>) {
-        let earlier = self.item.trouble.take();
-        let failures = earlier.as_ref().map_or(1, |trouble| trouble.failures + 1);
-        if failures > MAX_FAILURES {
+    pub fn postponed(&mut self, postponement: Postponement) {
+        let earlier = self.item.failure.take();
+        let failures = earlier.as_ref().map_or(1, |failure| failure.failures + 1);
+        let (next_try, reason) = (postponement.next_try(failures, self.now), postponement.reason);
+        if next_try.is_none() {
             return self.task_failed(format!("gave up after {failures} tries: {reason}"));
         }
         if earlier.is_none() {
             self.log("postponed", format!("will try again: {reason}"), json!({ "reason": reason }));
         }
-        self.item.task_at = Some(until.unwrap_or_default().max(self.now + backoff(failures)));
-        self.item.trouble = Some(Trouble { failures, reason });
+        self.item.task_at = next_try;
+        self.item.failure = Some(TaskFailure { failures, reason });
     }
 
     pub fn task_failed(&mut self, reason: String) {
-        match self.item.phase {
-            Phase::Publishing { .. } => self.publishing_failed(reason),
+        match &self.item.phase {
+            Phase::Publishing(publication) => self.stop(Ask::Publish(publication.clone()), reason),
             // The pull request is as good as it was, and the forge may come back.
-            Phase::Following(Following { closing: false, .. }) => self.wait(Ask::Ci, reason),
-            Phase::Waiting { ask: Ask::Ci, .. } => self.item.task_at = Some(self.now + RERUN_LOOK),
+            Phase::Following(Following { closing: false, .. }) => self.stop(Ask::OpenPull, reason),
+            Phase::Waiting { ask: Ask::OpenPull, .. } => self.item.task_at = Some(self.now + RERUN_LOOK),
             _ => self.escalate(Outcome::Error, reason),
         }
     }
@@ -166,51 +229,51 @@ impl Step {
 
     pub fn set_outcome(&mut self, outcome: Outcome) {
         self.item.outcome = Some(outcome);
-        self.count(format!("outcome/{}", outcome.name()), 1);
+        self.count(Statistic::Outcome(outcome), 1);
     }
 
     /// Hands the item to a person, whatever the lane's reactions say.
     pub fn escalate(&mut self, outcome: Outcome, reason: String) {
         self.set_outcome(outcome);
-        self.wait(Ask::Help, reason);
+        self.stop(Ask::Help, reason);
     }
 
-    pub fn wait(&mut self, ask: Ask, reason: String) {
-        match &self.item.request.clone().purpose {
-            Purpose::Propose => {}
-            // Nobody is asked for help with these, and a waiting train would block the next.
-            Purpose::Shadow(shadow) => return self.grade(shadow, false, reason),
-            Purpose::Land(_) => return self.end(End::Closed, reason),
-        }
-        let look_again = if ask == Ask::Ci { RERUN_LOOK } else { self.item.basis.plan.retention.into() };
-        let in_flight = matches!(ask, Ask::Approval(_) | Ask::Publish { .. }) || self.item.pull().is_some();
+    pub fn wait_for_person(&mut self, ask: Ask, reason: String) {
+        let look_again =
+            if ask == Ask::OpenPull { RERUN_LOOK } else { self.item.policy.plan.retention.into() };
+        let in_flight = matches!(ask, Ask::Approval(_) | Ask::Publish(_)) || self.item.pull().is_some();
         self.enter(Phase::Waiting { ask, reason: reason.clone() });
         self.item.task_at = Some(self.now + look_again);
-        self.release_slots(!in_flight);
+        self.release_running_slot();
+        if !in_flight {
+            self.release_proposal_slots();
+        }
         self.log_stop(&reason);
     }
 
     /// Only a person ends an item that has a change, so that keeps its diff and can still be resumed.
     pub fn abandoned(&mut self) {
-        if self.item.task(self.now, false) != Some(super::Task::Abandon) {
+        if self.item.task(self.now, Woken::No) != Some(Task::Abandon) {
             return;
         }
-        let why = format!("nobody came back to it for {}", self.item.basis.plan.retention);
+        let why = format!("nobody came back to it for {}", self.item.policy.plan.retention);
         if !self.item.has_change() {
             return self.end(End::Closed, why);
         }
         self.log("abandoned", format!("{why}; its change is kept, without its output"), json!({}));
         self.item.ledger.transcripts.clear();
-        self.item.run.conversation = None;
+        self.item.carryover.conversation = None;
         self.item.task_at = None;
     }
 
     pub fn end(&mut self, end: End, reason: String) {
         self.enter(Phase::Finished { end, reason: reason.clone() });
-        self.item.task_at = Some(self.now + self.item.basis.plan.retention.into());
-        self.release_slots(true);
+        self.item.task_at = Some(self.now + self.item.policy.plan.retention.into());
+        self.release_running_slot();
+        self.release_proposal_slots();
+        self.tell_parent_of_end(end);
         // Nothing will read these again, and finished items are kept for months.
-        self.item.run = Default::default();
+        self.new_run(Restart::Afresh, String::new());
         self.item.restart_from = None;
         self.item.ledger.summary.clear();
         self.log_stop(&reason);
@@ -219,16 +282,6 @@ impl Step {
     fn log_stop(&mut self, reason: &str) {
         let (state, usage) = (self.item.state(), self.item.ledger.usage);
         let data = json!({ "state": state, "outcome": self.item.outcome, "reason": reason, "usage": usage });
-        self.log("session_end", format!("{}: {reason}", state.name()), data);
-    }
-
-    pub fn release_slots(&mut self, proposals_too: bool) {
-        if self.item.ledger.paced {
-            self.effect(Effect::Release(Slot::Running(self.item.lane_key())));
-            if proposals_too {
-                self.effect(Effect::Release(Slot::LaneProposals(self.item.lane_key())));
-                self.effect(Effect::Release(Slot::RepositoryProposals(self.item.request.repository.clone())));
-            }
-        }
+        self.log("session_end", format!("{state}: {reason}"), data);
     }
 }

@@ -1,11 +1,14 @@
 //! A turn's end, the gate's verdict on it, and the way back for another.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::step::Step;
 use super::*;
 use crate::gate::Decision;
-use crate::policy::sensor::BASELINE_DIR;
+use crate::policy::check::BASELINE_DIR;
 
 /// A command may claim any name, and it goes into commits, comments and the keys of statistics.
 const LONGEST_MODEL_NAME: usize = 300;
@@ -16,38 +19,38 @@ impl Step {
         let item = &mut self.item;
         if let Some((tree, pack)) = report.change.clone() {
             (item.lineage.tree, item.lineage.pack) = (tree, Some(pack));
-            item.run.dependencies = false;
+            item.carryover.dependencies = false;
         }
-        item.judged = None;
+        item.results = None;
         item.run.uncarried = report.uncarried.clone();
-        item.run.reply = report.reply.clone();
+        item.carryover.reply = report.reply.clone();
         // Waiting for a provider costs no time, and the next try is asked what this one was.
         if !report.got_no_answer() {
-            item.run.conversation = report.conversation.clone().or(item.run.conversation.take());
+            item.carryover.conversation = report.conversation.clone().or(item.carryover.conversation.take());
             item.run.wall_ms = item.run.wall_ms.saturating_add(report.wall_ms);
         }
-        let claimed_model = report.claim.as_ref().map(|claim| &claim.model);
+        let claimed_model = report.result_file.as_ref().map(|claim| &claim.model);
         if let Some(model) =
             [Some(&report.model), claimed_model].into_iter().flatten().find(|name| !name.is_empty())
         {
             item.ledger.model = crate::text::clip(model, LONGEST_MODEL_NAME);
         }
-        let will_go_on = match report.ending {
-            Ending::Refused(_) | Ending::Misconfigured(_) => true,
-            Ending::OutOfAllowance => item.allowance().exhausted().is_none() && item.daily_caps().is_some(),
+        let will_go_on = match report.end {
+            JobEnd::Refused(_) | JobEnd::Misconfigured(_) => true,
+            JobEnd::OutOfAllowance => item.allowance().exhausted().is_none() && item.daily_caps().is_some(),
             _ => false,
         };
-        let what = Role::Turn.describe(item);
+        let what = JobRole::Turn.describe(item);
         if !will_go_on {
             item.run.turns += 1;
             item.ledger.turns += 1;
             item.run.feedback.clear();
-            item.run.ticket_changed = false;
-            self.count("turns", 1);
+            item.carryover.ticket_changed = false;
+            self.count(Statistic::Turns, 1);
         }
         let mut data = report.record(job);
         data["tree"] = json!(self.item.lineage.tree);
-        let how = if report.trouble().is_none() { "ended" } else { "stopped" };
+        let how = if report.failure().is_none() { "ended" } else { "stopped" };
         let spent = if report.usage.is_zero() { String::new() } else { format!(": {}", report.usage) };
         if !report.reply.is_empty() {
             self.log("assistant_message", report.reply.clone(), json!({}));
@@ -56,13 +59,13 @@ impl Step {
     }
 
     pub(super) fn turn_ended(&mut self, report: &Report) {
-        let claim = report.claim.as_ref().filter(|claim| !claim.outcome.is_empty());
-        match (&report.ending, claim, report.trouble()) {
-            (Ending::OutOfTime, ..) => self.over_budget("wall", ""),
-            (Ending::Idle, _, Some(why)) => {
+        let claim = report.result_file.as_ref().filter(|claim| !claim.outcome.is_empty());
+        match (&report.end, claim, report.failure()) {
+            (JobEnd::OutOfTime, ..) => self.over_budget("wall", ""),
+            (JobEnd::Idle, _, Some(why)) => {
                 self.escalate(Outcome::Stuck, format!("the turn was stopped: {why}"))
             }
-            (Ending::Exited(_), Some(claim), _) => match Outcome::from_name(&claim.outcome) {
+            (JobEnd::Exited(_), Some(claim), _) => match claim.outcome.parse().ok() {
                 Some(Outcome::Converged) => self.enter(Phase::Gating),
                 outcome => {
                     let reason = format!(
@@ -73,7 +76,7 @@ impl Step {
                     self.fail(outcome.unwrap_or(Outcome::Error), reason);
                 }
             },
-            (Ending::Exited(126 | 127), _, Some(why)) => {
+            (end, _, Some(why)) if end.lacks_program() => {
                 self.fail(
                     Outcome::OperatorError,
                     format!("the command could not run: {why}\n{}", checks::MEND_IMAGE),
@@ -100,21 +103,21 @@ impl Step {
             data,
         );
         let mut other_holds = Vec::new();
-        if decision != Decision::Refused && self.item.basis.plan.environment.allow_dependency_changes {
-            self.item.run.dependencies = dependencies;
+        if decision != Decision::Refused && self.item.policy.plan.environment.allow_dependency_changes {
+            self.item.carryover.dependencies = dependencies;
             other_holds.extend(dependencies.then(|| "it changes dependencies".to_owned()));
         }
-        self.item.judged = Some(Judged {
-            verdict,
+        self.item.results = Some(Arc::new(TreeResults {
+            verdict: Some(verdict),
             with_base_config,
             with_base_tests,
             other_holds,
-            ..Judged::unchecked(tree)
-        });
-        self.item.run.conflicts = unsettled.clone();
+            ..TreeResults::new(tree)
+        }));
+        self.item.carryover.conflicts = unsettled.clone();
 
         if decision == Decision::Refused {
-            self.count("gate_refusals", 1);
+            self.count(Statistic::GateRefusals, 1);
             self.refused(&refusals, tampered);
         } else if !unsettled.is_empty() {
             let why = format!("conflict markers remain in {}", unsettled.join(", "));
@@ -140,12 +143,12 @@ impl Step {
     }
 
     pub(super) fn takes_feedback(&self) -> bool {
-        self.item.basis.plan.runner.grant().is_some()
+        self.item.policy.plan.runner.grant().is_some()
     }
 
     /// The name of a budget that allows no further turn.
     pub(super) fn spent_budget(&self) -> Option<&'static str> {
-        let (budgets, run) = (&self.item.basis.plan.budgets, &self.item.run);
+        let (budgets, run) = (&self.item.policy.plan.budgets, &self.item.run);
         if run.turns >= budgets.turns {
             Some("turns")
         } else if self.item.wall_left().is_zero() {
@@ -168,43 +171,35 @@ impl Step {
         let headline = feedback.lines().next().unwrap_or_default();
         self.log("feedback_sent", format!("sent back: {headline}"), json!({ "feedback": feedback }));
         self.item.run.feedback = feedback;
-        self.work(Stage::Turn, [Role::Turn]);
+        self.work([JobRole::Turn]);
     }
 
     pub(super) fn over_budget(&mut self, cap: &str, why: &str) {
-        let harness = self.item.basis.plan.harness.as_ref();
+        let harness = self.item.policy.plan.harness.as_ref();
         let harness = harness.map(|harness| format!("/harness:{}@{}", harness.name, harness.version));
         self.log("budget_exceeded", format!("max_{cap} is used up"), json!({ "cap": cap }));
         self.signature(&format!("budget/{cap}{}", harness.unwrap_or_default()));
         let joint = if why.is_empty() { "" } else { ", and " };
         self.fail(Outcome::Budget, format!("max_{cap} is used up{joint}{why}"));
     }
-
-    /// New turn and time budgets, with the work and the conversation kept.
-    pub(super) fn new_run_with(&mut self, feedback: String) {
-        let Run { conversation, conflicts, dependencies, ticket_changed, .. } =
-            std::mem::take(&mut self.item.run);
-        self.item.run =
-            Run { conversation, conflicts, dependencies, ticket_changed, feedback, ..Run::default() };
-    }
 }
 
 impl Item {
     /// How long a job may run. A check that the change hangs must leave time for the turn that mends it, and one
     /// that is only slow must not pass for hung.
-    pub fn time_for(&self, role: Role) -> std::time::Duration {
+    pub fn time_for(&self, role: JobRole) -> Duration {
         let left = self.wall_left();
-        match (role.check(&self.basis.plan).map(|check| check.timeout), role) {
+        match (role.check(&self.policy.plan).map(|check| check.timeout), role) {
             (Some(Some(timeout)), _) => timeout.0.min(left),
-            (Some(None), Role::Check { check, .. } | Role::FixTests { check, .. }) => {
+            (Some(None), JobRole::Check { check, .. } | JobRole::FixTests { check, .. }) => {
                 let longest = self.run.longest_check_ms.get(&check).copied().unwrap_or_default();
-                std::time::Duration::from_millis(longest).saturating_mul(2).clamp(left / 2, left)
+                Duration::from_millis(longest).saturating_mul(2).clamp(left / 2, left)
             }
             _ => left,
         }
     }
 
-    pub fn wall_left(&self) -> std::time::Duration {
-        self.basis.plan.budgets.wall.0.saturating_sub(std::time::Duration::from_millis(self.run.wall_ms))
+    pub fn wall_left(&self) -> Duration {
+        self.policy.plan.budgets.wall.0.saturating_sub(Duration::from_millis(self.run.wall_ms))
     }
 }

@@ -24,7 +24,7 @@ const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Run<'a> {
+pub struct Execution<'a> {
     pub exit_code: i32,
     pub output: &'a [u8],
     /// Whether part of the output was dropped.
@@ -65,7 +65,7 @@ pub struct Findings {
 
 impl Findings {
     /// `None` unless the run failed in the ordinary way, with all its output kept and at least one finding.
-    pub fn of(check: &Check, run: &Run) -> Option<Self> {
+    pub fn of(check: &Check, run: &Execution) -> Option<Self> {
         Some(Self { exit_code: Some(run.exit_code), ..Self::from_lines(&finding_lines(check, run)?) })
     }
 
@@ -90,7 +90,7 @@ impl Findings {
     }
 }
 
-pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
+pub fn judge(check: &Check, run: &Execution, forgiven: Option<&Findings>) -> Status {
     let fail =
         |new| if check.tolerance == Tolerance::Blocking { Status::Fail { new } } else { Status::Reported };
     match run.exit_code {
@@ -117,7 +117,7 @@ pub fn judge(check: &Check, run: &Run, forgiven: Option<&Findings>) -> Status {
 }
 
 /// Whether a package manager failed for want of a network, which no job has.
-pub fn lacks_dependency(run: &Run) -> bool {
+pub fn lacks_dependency(run: &Execution) -> bool {
     const COMPLAINTS: [&str; 10] = [
         "could not download file from 'https://static.rust-lang.org",
         "lookup proxy.golang.org",
@@ -135,7 +135,7 @@ pub fn lacks_dependency(run: &Run) -> bool {
 }
 
 /// The same for two failures that differ only in line numbers, timings, addresses and order.
-pub fn digest(run: &Run) -> String {
+pub fn digest(run: &Execution) -> String {
     static VOLATILE: LazyLock<Regex> = LazyLock::new(|| built_in(r"0x[0-9a-f]+|/tmp/[^ ]+|\([0-9]+\)"));
     let output = String::from_utf8_lossy(run.output);
     let lines: BTreeSet<_> =
@@ -144,7 +144,7 @@ pub fn digest(run: &Run) -> String {
 }
 
 /// Each finding's fingerprint and text. A program that was killed may not have got to its new findings.
-fn finding_lines(check: &Check, run: &Run) -> Option<Vec<(String, String)>> {
+fn finding_lines(check: &Check, run: &Execution) -> Option<Vec<(String, String)>> {
     if run.cut || !(1..NOT_EXECUTABLE).contains(&run.exit_code) {
         return None;
     }

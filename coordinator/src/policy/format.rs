@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::guard::Guard;
 use super::harness::HarnessRef;
-use super::plan::{ChangedTests, Effort, Evidence, Kind, Labels, Provider, Ratchet, Tolerance, Trigger};
+use super::plan::{ChangedTests, Effort, Kind, Labels, Provider, Ratchet, Tolerance, Trigger};
 use super::presets::Preset;
 use super::values::*;
 use super::ynf;
@@ -294,6 +294,12 @@ sections! {
         Comment,
         Close,
         RequestReview,
+    }
+
+    #[derive(Copy)]
+    pub enum Evidence {
+        ReviewComments,
+        CiOutput,
     }
 
     /// Either `retry` with `then`, or `resume_with` with an optional `max` and `then`.

@@ -24,7 +24,6 @@ mod tests;
 mod values;
 pub mod ynf;
 
-pub use check as sensor;
 pub use document::{File, Problem, Problems};
 pub use harness::{Harness, HarnessRef, MANIFEST_PATHS};
 pub use lanes::{Intake, LANES_PATHS, Lane, Lanes};

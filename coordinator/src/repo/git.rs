@@ -89,7 +89,7 @@ pub enum Access {
 
 /// A failure that trying again will not fix.
 #[derive(Debug, thiserror::Error)]
-pub enum Lasting {
+pub enum PermanentError {
     /// The other side will not give or take what was asked.
     #[error("{0}")]
     Refused(String),
@@ -219,7 +219,7 @@ pub(super) fn succeeded(output: std::process::Output) -> Result<String> {
         let said =
             format!("git: {}", output.stderr.to_str_lossy().split_whitespace().collect::<Vec<_>>().join(" "));
         if Cause::Refused.is_in(&said) {
-            bail!(Lasting::Refused(said));
+            bail!(PermanentError::Refused(said));
         }
         bail!(said);
     }

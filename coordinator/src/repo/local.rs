@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::objects::object_id;
-use super::{Branch, Lasting};
+use super::{Branch, PermanentError};
 use crate::ids::ObjectId;
 
 /// Stands for the default branch's name while none is checked out.
@@ -19,7 +19,7 @@ pub(super) fn open(path: &Path) -> Result<git2::Repository> {
             }
             _ => error.message(),
         };
-        bail!(Lasting::Unusable(why.into()))
+        bail!(PermanentError::Unusable(why.into()))
     })
 }
 
@@ -27,7 +27,9 @@ pub(super) fn open(path: &Path) -> Result<git2::Repository> {
 pub(super) fn default_branch(git: &git2::Repository) -> Result<Branch> {
     let names = if git.is_bare() { &["HEAD", "refs/heads/main", "refs/heads/master"][..] } else { &["HEAD"] };
     let Some(head) = names.iter().find_map(|name| git.find_reference(name).ok()?.resolve().ok()) else {
-        bail!(Lasting::Unusable("its branch has no commits; make a first one, or check out another".into()));
+        bail!(PermanentError::Unusable(
+            "its branch has no commits; make a first one, or check out another".into()
+        ));
     };
     let name =
         if head.is_branch() { String::from_utf8_lossy(head.shorthand_bytes()) } else { DETACHED.into() };

@@ -93,7 +93,7 @@ impl Mirror {
     /// Passes a result on. A failure that is not the remote's marks the mirror as possibly damaged.
     pub(super) fn note_failure<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
-            if !error.is::<super::Lasting>() && !Cause::Unreachable.is_in(&format!("{error:#}")) {
+            if !error.is::<super::PermanentError>() && !Cause::Unreachable.is_in(&format!("{error:#}")) {
                 self.suspect.store(true, Ordering::Relaxed);
             }
         })

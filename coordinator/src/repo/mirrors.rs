@@ -69,7 +69,7 @@ impl Mirrors {
     }
 
     /// Removes a mirror that has failed and is damaged. Says whether it should be opened again.
-    pub async fn mend(&self, mirror: &Mirror) -> Result<bool> {
+    pub async fn repair(&self, mirror: &Mirror) -> Result<bool> {
         let began = Instant::now();
         let is_due = || crate::lock(&self.sound_until).get(&mirror.key).is_none_or(|until| *until < began);
         if !mirror.suspect.load(Ordering::Relaxed)

@@ -13,7 +13,7 @@ mod tests;
 mod transfer;
 mod tree;
 
-pub use git::{Access, Chunks, Lasting, Remote, is_disk_full, is_local, is_redirect, web_address};
+pub use git::{Access, Chunks, PermanentError, Remote, is_disk_full, is_local, is_redirect, web_address};
 pub use local::DETACHED;
 pub use mirror::Mirror;
 pub use mirrors::Mirrors;

@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::git::{Cause, Git, succeeded};
-use super::{Access, Lasting, Mirror, Remote, local};
+use super::{Access, Mirror, PermanentError, Remote, local};
 use crate::ids::{self, ObjectId};
 
 /// How long a remote may take to list its references.
@@ -76,7 +76,7 @@ impl Transfers {
         }
         let began = Instant::now();
         transfer.await.inspect_err(|error| {
-            if began.elapsed() > SLOW_FAILURE && !error.is::<Lasting>() {
+            if began.elapsed() > SLOW_FAILURE && !error.is::<PermanentError>() {
                 *crate::lock(&self.slow_failure) =
                     Some((Instant::now(), remote.url.clone(), format!("{error:#}")));
             }
@@ -120,14 +120,14 @@ impl Mirror {
         let mut values = values_of(&listing, "HEAD");
         let name = values.next().and_then(|value| value.strip_prefix("ref: refs/heads/"));
         let Some((name, commit)) = name.zip(values.next()) else {
-            bail!(Lasting::Unusable("it has no default branch; push a first commit".into()));
+            bail!(PermanentError::Unusable("it has no default branch; push a first commit".into()));
         };
         let has_prefix = values_of(&listing, &self.transfers.prefix).next().is_some();
         Ok((Branch { name: name.to_owned(), commit: commit.parse()? }, has_prefix))
     }
 
     /// Where a reference points on the remote, if it exists.
-    pub async fn look(&self, remote: &Remote, reference: &str) -> Result<Option<ObjectId>> {
+    pub async fn remote_ref(&self, remote: &Remote, reference: &str) -> Result<Option<ObjectId>> {
         let listing = self.list(remote, &[reference]).await?;
         Ok(values_of(&listing, reference).last().map(str::parse).transpose()?)
     }
@@ -178,7 +178,7 @@ impl Mirror {
             Ok(None) => return Ok(Push::Done),
             Ok(Some(refusal)) => refusal,
             // A forge's token may be renewed at any moment. Without one, a denial stands until a person acts.
-            Err(error) if error.is::<Lasting>() && !matches!(remote.access, Access::Token(_)) => {
+            Err(error) if error.is::<PermanentError>() && !matches!(remote.access, Access::Token(_)) => {
                 return Ok(Push::Rejected(error.to_string()));
             }
             Err(error) => return Err(anyhow!("{error:#}")),
@@ -188,7 +188,7 @@ impl Mirror {
             let walk = self.git().args(["rev-list", "--objects", "--quiet", &commit.to_string()]);
             self.note_failure(walk.text().await)?;
         }
-        match self.look(remote, &reference).await? {
+        match self.remote_ref(remote, &reference).await? {
             found if found == expected => Ok(Push::Rejected(refusal)),
             None => Ok(Push::Moved(None)),
             Some(_) => {

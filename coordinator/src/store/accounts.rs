@@ -1,11 +1,10 @@
 //! Model accounts that get no jobs for now, and what jobs have reserved of a shared cap.
 
-use anyhow::Result;
 use redis::AsyncCommands;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, readable, script};
-use crate::flow::{Cause, Usage};
+use super::{Result, Store, readable, script};
+use crate::flow::{PauseReason, Usage};
 use crate::ids::{JobId, Time};
 use crate::policy::Provider;
 
@@ -19,11 +18,11 @@ pub struct Account {
     pub upstream: String,
 }
 
-/// It is kept for a while after its end, so that a failure that goes on earns a longer one.
+/// A pause is kept for a while after its end, so that a failure that goes on earns a longer one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AccountPause {
     pub account: Account,
-    pub cause: Cause,
+    pub cause: PauseReason,
     pub reason: String,
     pub since: Time,
     pub until: Time,
@@ -42,28 +41,24 @@ fn reservations(lane: &str) -> String {
 impl Store {
     /// Also those that have ended.
     pub async fn account_pauses(&self) -> Result<Vec<AccountPause>> {
-        let pauses: Vec<String> = self.glance().hvals(PAUSES).await?;
+        let pauses: Vec<String> = self.unconfirmed().hvals(PAUSES).await?;
         Ok(pauses.iter().filter_map(|pause| readable(PAUSES, pause)).collect())
     }
 
     pub async fn pause_account(&self, pause: &AccountPause) -> Result<()> {
-        Ok(self.glance().hset(PAUSES, pause.account.field(), serde_json::to_string(pause)?).await?)
+        Ok(self.unconfirmed().hset(PAUSES, pause.account.field(), serde_json::to_string(pause)?).await?)
     }
 
     pub async fn resume_account(&self, account: &Account) -> Result<()> {
-        let mut resume = redis::pipe();
-        Ok(resume
-            .hdel(PAUSES, account.field())
-            .publish("gantry:signals", "work")
-            .exec_async(&mut self.glance())
-            .await?)
+        let () = self.unconfirmed().hdel(PAUSES, account.field()).await?;
+        self.signal_work().await
     }
 
     /// Returns what the lane's other jobs have reserved. A reservation ends with its job's lease.
     pub async fn reserve(&self, lane: &str, job: JobId, amount: Usage) -> Result<Vec<(JobId, Usage)>> {
         let (mut script, key) = (script!("reserve"), reservations(lane));
         script.arg(&key).arg(job.to_string()).arg(serde_json::to_string(&amount)?);
-        let others: Vec<(String, String)> = script.invoke_async(&mut self.redis()).await?;
+        let others: Vec<(String, String)> = script.invoke_async(&mut self.confirmed()).await?;
         Ok(others
             .iter()
             .filter_map(|(job, amount)| Some((job.parse().ok()?, readable(&key, amount)?)))
@@ -71,6 +66,6 @@ impl Store {
     }
 
     pub async fn unreserve(&self, lane: &str, job: JobId) -> Result<()> {
-        Ok(self.glance().hdel(reservations(lane), job.to_string()).await?)
+        Ok(self.unconfirmed().hdel(reservations(lane), job.to_string()).await?)
     }
 }

@@ -24,7 +24,7 @@ impl Blobs {
             }
         };
         // The mark is made before Redis names it, so a crash in between leaves nothing to mend.
-        let mark = match redis::AsyncCommands::get(&mut store.redis(), "gantry:blobs").await? {
+        let mark = match redis::AsyncCommands::get(&mut store.confirmed(), "gantry:blobs").await? {
             Some(mark) => mark,
             None => {
                 let fresh = format!("deployment-{}", ids::token());
@@ -34,7 +34,7 @@ impl Blobs {
                 }
                 let mut agree = redis::pipe();
                 agree.set_nx("gantry:blobs", fresh).ignore().get("gantry:blobs");
-                agree.query_async::<(String,)>(&mut store.redis()).await?.0
+                agree.query_async::<(String,)>(&mut store.confirmed()).await?.0
             }
         };
         let is_shared = match &blobs {

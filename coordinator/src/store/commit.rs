@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::lanes::{slot_name, spend_key, stats_field, stats_key, yield_key};
-use super::{CLAIM_TERM, Store, Stored, script};
-use crate::flow::{Effect, Item, Purpose, Transition};
+use super::items::{changed_parts, first_record};
+use super::pacing::{slot_name, spend_key, yield_key};
+use super::stats::{stats_field, stats_key};
+use super::{CLAIM_TERM, Error, Result, Store, Stored, script};
+use crate::flow::{Effect, Event, Item, Recorded, State, Statistic, Transition};
 use crate::ids::{self, ItemId, JobId, Time};
+use crate::stats::STATS_KEPT_DAYS;
 
 /// What must hold, besides the item's version, for a commit to go through.
 #[derive(Clone, Debug, Serialize)]
@@ -66,17 +68,16 @@ pub enum Committed {
     Exists(ItemId),
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0} items are waiting already; submit again later, add workers, or raise `limits.queue`")]
-pub struct QueueFull(u32);
-
 /// As `scripts/commit.lua` reads it. Lua takes a JSON null for a value, so absent fields are left out.
 #[derive(Serialize)]
 struct Commit<'a> {
     id: ItemId,
     from: &'a str,
     to: &'a str,
-    state: &'static str,
+    state: State,
+    listed: bool,
+    /// How many pairs of field and value follow.
+    parts: usize,
     guard: &'a Guard,
     claim: &'a Claim,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,7 +85,7 @@ struct Commit<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     due: Option<Time>,
     effects: Vec<Write>,
-    most_queued: u32,
+    max_queued: u32,
 }
 
 #[derive(Serialize)]
@@ -101,11 +102,11 @@ enum Write {
         job: JobId,
         kill: bool,
     },
-    Hold {
+    PauseQueue {
         need: String,
         ends: Time,
     },
-    Lift {
+    ResumeQueue {
         need: String,
     },
     Release {
@@ -123,39 +124,52 @@ enum Write {
 }
 
 const DAY_SECONDS: u64 = 86_400;
-pub const STATS_KEPT_DAYS: u64 = 400;
+/// Priorities past this, either way, count as this.
+const MAX_PRIORITY: i32 = 100;
+
+/// Puts the first job of any item behind the later jobs of all.
+const NEW_ITEM_RANK: i32 = 2 * MAX_PRIORITY + 1;
+
+/// Keeps a counter far from overflowing, which would fail the script half-way.
+const MAX_INCREMENT: u64 = 1 << 40;
 
 impl Store {
-    /// Writes `transition` over the version `from`, which is `None` for a new item.
+    /// Writes `transition`. `from` is the version that it was made of and the event that made it, unless the item is new.
     pub async fn commit(
         &self,
-        from: Option<&Stored>,
+        from: Option<(&Stored, Recorded<&Event>)>,
         transition: Transition,
         guard: &Guard,
         claim: &Claim,
     ) -> Result<Committed> {
+        let parts = changed_parts(&transition.item, from.as_ref().map(|(stored, _)| &*stored.item))?;
+        let record = match &from {
+            None => first_record(&parts),
+            Some((stored, event)) if transition.is_news(&stored.item) => serde_json::to_string(event)?,
+            Some(_) => String::new(),
+        };
         let Transition { item, entries, effects } = transition;
         let (now, version) = (self.now(), format!("{:x}", fastrand::u64(..)));
         let commit = Commit {
             id: item.id,
-            from: from.map_or("", |stored| &stored.version),
+            from: from.map_or("", |(stored, _)| &stored.version),
             to: &version,
-            state: item.state().name(),
+            state: item.state(),
+            listed: item.kind.is_listed(),
+            parts: parts.len(),
             guard,
             claim,
             claim_for: item.due().filter(|due| *due <= now).map(|_| CLAIM_TERM.as_millis() as u64),
             due: item.due(),
             effects: writes(&item, &effects, now)?,
-            most_queued: self.most_queued,
+            max_queued: self.max_queued,
         };
         let mut script = script!("commit");
-        script.arg(serde_json::to_vec(&commit)?).arg(serde_json::to_vec(&item)?);
-        script.arg(if_changed(&item.request, from.map(|stored| &stored.item.request))?);
-        script.arg(if_changed(&item.basis, from.map(|stored| &stored.item.basis))?);
+        script.arg(serde_json::to_vec(&commit)?).arg(record).arg(parts);
         for entry in &entries {
             script.arg(serde_json::to_vec(entry)?);
         }
-        let reply: Vec<String> = script.invoke_async(&mut self.redis()).await?;
+        let reply: Vec<String> = script.invoke_async(&mut self.confirmed()).await?;
         Ok(match reply.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             [word @ ("done" | "claimed")] => {
                 let item = Arc::new(item);
@@ -165,25 +179,16 @@ impl Store {
             ["conflict"] => Committed::Conflict,
             ["fenced"] => Committed::Fenced,
             ["replaced"] => Committed::Replaced,
-            ["full"] => bail!(QueueFull(self.most_queued)),
+            ["full"] => return Err(Error::QueueFull(self.max_queued)),
             ["exists", id] => Committed::Exists(id.parse()?),
-            _ => bail!("Redis answered a commit with {reply:?}"),
+            _ => return Err(Error::Unreadable(format!("a commit was answered with {reply:?}"))),
         })
     }
 }
 
-/// Empty for a part that is stored already.
-fn if_changed<T: Serialize>(part: &Arc<T>, stored: Option<&Arc<T>>) -> serde_json::Result<Vec<u8>> {
-    if stored.is_some_and(|stored| Arc::ptr_eq(stored, part)) {
-        Ok(Vec::new())
-    } else {
-        serde_json::to_vec(part)
-    }
-}
-
-/// Lower goes first. Priorities past ±100 count as ±100.
+/// Lower goes first.
 pub(super) fn priority_rank(item: &Item) -> i32 {
-    100 - item.basis.plan.pacing.priority.clamp(-100, 100)
+    MAX_PRIORITY - item.policy.plan.pacing.priority.clamp(-MAX_PRIORITY, MAX_PRIORITY)
 }
 
 fn writes(item: &Item, effects: &[Effect], now: Time) -> Result<Vec<Write>> {
@@ -191,29 +196,30 @@ fn writes(item: &Item, effects: &[Effect], now: Time) -> Result<Vec<Write>> {
     let mut writes = Vec::new();
     let mut stats: BTreeMap<String, u64> = BTreeMap::new();
     let mut stat =
-        |name: &str, by: u64| *stats.entry(stats_field(item, name)).or_default() += by.min(1 << 53);
+        |name: &str, by: u64| *stats.entry(stats_field(item, name)).or_default() += by.min(MAX_INCREMENT);
     for effect in effects {
         match *effect {
             Effect::Enqueue { number, ref needs, starts_item } => writes.push(Write::Enqueue {
                 job: job(number),
                 queue: serde_json::to_string(needs)?,
-                rank: priority_rank(item) + if starts_item { 201 } else { 0 },
+                rank: priority_rank(item) + if starts_item { NEW_ITEM_RANK } else { 0 },
                 share: starts_item.then(|| item.request.repository.clone()),
             }),
             Effect::Withdraw { number, kill } => writes.push(Write::Withdraw { job: job(number), kill }),
-            Effect::Hold { ref need, until } => {
-                writes.push(Write::Hold { need: serde_json::to_string(need)?, ends: until })
+            Effect::PauseQueue { ref need, until } => {
+                writes.push(Write::PauseQueue { need: serde_json::to_string(need)?, ends: until })
             }
-            Effect::Lift(ref need) => writes.push(Write::Lift { need: serde_json::to_string(need)? }),
+            Effect::ResumeQueue(ref need) => {
+                writes.push(Write::ResumeQueue { need: serde_json::to_string(need)? })
+            }
             Effect::Release(ref slot) => writes.push(Write::Release { slot: slot_name(slot) }),
             Effect::Alias(ref name) => writes.push(Write::Alias { name: name.clone() }),
-            Effect::Count { ref name, by } => stat(name, by),
-            Effect::Decided { merged } => {
-                writes.push(count(
-                    yield_key(&item.lane_key()),
-                    [(if merged { "merged" } else { "declined" }, 1)],
-                    None,
-                ));
+            Effect::Count(ref statistic, by) => {
+                let name = statistic.to_string();
+                stat(&name, by);
+                if matches!(statistic, Statistic::Merged | Statistic::Declined) {
+                    writes.push(count(yield_key(&item.lane_key()), [(name, by)], None));
+                }
             }
             Effect::Spend(usage) => {
                 let spent = [("tokens", usage.tokens()), ("cost_micros", usage.cost_micros)];
@@ -221,7 +227,7 @@ fn writes(item: &Item, effects: &[Effect], now: Time) -> Result<Vec<Write>> {
                 spent
                     .into_iter()
                     .chain([("unpriced_requests", usage.unpriced_requests.into())])
-                    .filter(|_| item.request.purpose == Purpose::Propose)
+                    .filter(|_| item.kind.pushes())
                     .for_each(|(name, by)| stat(name, by));
             }
         }
@@ -232,12 +238,13 @@ fn writes(item: &Item, effects: &[Effect], now: Time) -> Result<Vec<Write>> {
     Ok(writes)
 }
 
-/// Amounts go as text, which Lua cannot round, and are capped, since an overflow would fail mid-commit.
+/// Amounts go as text, which Lua cannot round.
 fn count(
     key: String,
     fields: impl IntoIterator<Item = (impl Into<String>, u64)>,
     keep: Option<u64>,
 ) -> Write {
-    let fields = fields.into_iter().map(|(name, by)| (name.into(), by.min(1 << 40).to_string())).collect();
+    let fields =
+        fields.into_iter().map(|(name, by)| (name.into(), by.min(MAX_INCREMENT).to_string())).collect();
     Write::Count { key, fields, keep }
 }

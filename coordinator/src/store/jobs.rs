@@ -1,9 +1,8 @@
 //! Queues and leases.
 
-use anyhow::Result;
 use redis::AsyncCommands;
 
-use super::{AccountPause, Guard, Store, complain, readable, script};
+use super::{AccountPause, Guard, Result, Store, log_throttled, readable, script};
 use crate::flow::Need;
 use crate::ids::JobId;
 
@@ -30,29 +29,28 @@ impl Queued {
     }
 }
 
-/// Only a daily budget is held for a whole queue. A provider's limit belongs to one account.
-fn held_need(json: &str) -> Option<Need> {
-    readable("gantry:holds", json).filter(|need| matches!(need, Need::DailyBudget(_)))
+fn paused_needs(json: &[String]) -> Vec<Need> {
+    json.iter().filter_map(|need| readable("gantry:paused_queues", need)).collect()
 }
 
 impl Store {
-    /// The first `most` jobs of each queue that is not on hold, in the order to grant them, and the accounts that
+    /// The first `limit` jobs of each queue that is not paused, in the order to grant them, and the accounts that
     /// must get none.
-    pub async fn peek(&self, most: usize) -> Result<(Vec<Queued>, Vec<AccountPause>)> {
+    pub async fn peek(&self, limit: usize) -> Result<(Vec<Queued>, Vec<AccountPause>)> {
         type Queues = Vec<(String, Vec<(String, f64)>)>;
-        let (queues, held, pauses): (Queues, Vec<String>, Vec<String>) =
-            script!("peek").arg(most).invoke_async(&mut self.glance()).await?;
-        let held: Vec<_> = held.iter().filter_map(|need| held_need(need)).collect();
+        let (queues, paused, pauses): (Queues, Vec<String>, Vec<String>) =
+            script!("peek").arg(limit).invoke_async(&mut self.unconfirmed()).await?;
+        let paused = paused_needs(&paused);
         let mut found = Vec::new();
         for (queue, jobs) in queues {
             let key = format!("gantry:queue:{queue}");
             let Some(needs): Option<Vec<Need>> = readable(&key, &queue) else { continue };
-            for (job, place) in jobs.into_iter().filter(|_| !needs.iter().any(|need| held.contains(need))) {
-                match job.parse() {
+            for (job, place) in jobs.into_iter().filter(|_| !needs.iter().any(|need| paused.contains(need))) {
+                match job.parse::<JobId>() {
                     Ok(job) => found.push((place, Queued { job, needs: needs.clone() })),
                     Err(error) => {
-                        complain(&key, &anyhow::Error::from(error));
-                        let () = self.glance().zrem(&key, job).await?;
+                        log_throttled(&key, &error);
+                        let () = self.unconfirmed().zrem(&key, job).await?;
                     }
                 }
             }
@@ -69,7 +67,7 @@ impl Store {
         Ok(redis::pipe()
             .zrem(queued.queue()?, &job)
             .del(format!("gantry:job:{job}"))
-            .exec_async(&mut self.redis())
+            .exec_async(&mut self.confirmed())
             .await?)
     }
 
@@ -78,41 +76,43 @@ impl Store {
     pub async fn set_aside(&self, queued: &Queued) -> Result<bool> {
         let mut demote = redis::cmd("ZADD");
         demote.arg(queued.queue()?).arg(&["XX", "CH", "+inf"]).arg(queued.job.to_string());
-        Ok(demote.query_async(&mut self.glance()).await?)
+        Ok(demote.query_async(&mut self.unconfirmed()).await?)
     }
 
-    /// The needs that are on hold.
-    pub async fn holds(&self) -> Result<Vec<Need>> {
-        let holds: Vec<String> = self.glance().zrangebyscore("gantry:holds", self.now().0, "+inf").await?;
-        Ok(holds.iter().filter_map(|need| held_need(need)).collect())
+    /// The needs whose queues are paused.
+    pub async fn paused_queues(&self) -> Result<Vec<Need>> {
+        let needs: Vec<String> =
+            self.unconfirmed().zrangebyscore("gantry:paused_queues", self.now().0, "+inf").await?;
+        Ok(paused_needs(&needs))
     }
 
     /// The worker that holds a lease, unless the lease is lost.
     pub async fn holder(&self, lease: &Lease) -> Result<Option<String>> {
         let (token, worker): (Option<String>, Option<String>) =
-            self.redis().hmget(format!("gantry:job:{}", lease.job), &["token", "worker"]).await?;
+            self.confirmed().hmget(format!("gantry:job:{}", lease.job), &["token", "worker"]).await?;
         Ok(worker.filter(|_| token.as_ref() == Some(&lease.token)))
     }
 
     pub async fn running_jobs(&self) -> Result<Vec<JobId>> {
-        let jobs: Vec<String> = self.glance().zrange("gantry:leases", 0, -1).await?;
+        let jobs: Vec<String> = self.unconfirmed().zrange("gantry:leases", 0, -1).await?;
         Ok(jobs.iter().filter_map(|job| job.parse().ok()).collect())
     }
 
     pub async fn missing_jobs(&self, jobs: &[JobId]) -> Result<Vec<JobId>> {
         let jobs: Vec<_> = jobs.iter().map(JobId::to_string).collect();
-        let missing: Vec<String> = script!("missing_jobs").arg(jobs).invoke_async(&mut self.redis()).await?;
+        let missing: Vec<String> =
+            script!("missing_jobs").arg(jobs).invoke_async(&mut self.confirmed()).await?;
         Ok(missing.iter().map(|job| job.parse()).collect::<Result<_, _>>()?)
     }
 
-    pub async fn say(&self, worker: &str, lease: &Lease, text: &str) -> Result<()> {
-        let mut script = script!("say");
+    pub async fn publish_progress(&self, worker: &str, lease: &Lease, text: &str) -> Result<()> {
+        let mut script = script!("publish_progress");
         script
             .arg(lease.job.item.to_string())
             .arg(lease.job.to_string())
             .arg(&lease.token)
             .arg(text)
             .arg(worker);
-        Ok(script.invoke_async(&mut self.glance()).await?)
+        Ok(script.invoke_async(&mut self.unconfirmed()).await?)
     }
 }

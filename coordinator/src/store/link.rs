@@ -10,7 +10,7 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Client, Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::locator::{Locator, connect, trouble};
+use super::locator::{Locator, connect, unavailable};
 use crate::lock;
 
 const REPLY_PATIENCE: Duration = Duration::from_secs(10);
@@ -45,6 +45,7 @@ impl Link {
     pub fn new(locator: Locator, replicas: u32) -> Arc<Self> {
         let link = Arc::new(Self { locator: Arc::new(locator), replicas, attempt: Mutex::default() });
         let weak = Arc::downgrade(&link);
+        #[expect(clippy::disallowed_methods, reason = "it ends when the link is dropped")]
         tokio::spawn(async move {
             while let Some(link) = weak.upgrade().filter(|link| link.locator.has_sentinels()) {
                 tokio::time::sleep(ASK_SENTINELS_EVERY).await;
@@ -83,10 +84,11 @@ impl Primary {
         let (calls, heartbeats, waits) = tokio::try_join!(one(), one(), one())?;
         let (waits, tickets, deposed) = ((waits, 0).into(), AtomicU64::new(0), CancellationToken::new());
         let retired = deposed.child_token();
-        // The others learn that the server has gone only by failing a call. This one is told.
+        // A multiplexed connection learns that the server has gone only by failing a call. A subscription ends at once.
         let canary = tokio::time::timeout(REPLY_PATIENCE, client.get_async_pubsub()).await;
-        let canary = canary.map_err(|_| trouble("it does not answer"))??.into_on_message();
+        let canary = canary.map_err(|_| unavailable("it does not answer"))??.into_on_message();
         let retire = retired.clone().drop_guard();
+        #[expect(clippy::disallowed_methods, reason = "it ends when these connections are retired")]
         tokio::spawn(retired.clone().run_until_cancelled_owned(canary.count().map(move |_| drop(retire))));
         Ok(Arc::new(Self { client, calls, heartbeats, waits, tickets, deposed, retired }))
     }
@@ -102,7 +104,7 @@ impl Primary {
             wait.set("gantry:barrier", 1).ignore().cmd("WAIT").arg(replicas).arg(REPLICA_PATIENCE_MS);
             let (reached,): (u32,) = wait.query_async(connection).await?;
             if reached < replicas {
-                return Err(trouble(format!(
+                return Err(unavailable(format!(
                     "{reached} of the {replicas} Redis replicas that `redis.replicas` asks for answered"
                 )));
             }
@@ -118,14 +120,14 @@ pub(super) enum Purpose {
     /// Whatever it wrote or read would survive a failover.
     Confirmed,
     /// Nothing is promised or published on the strength of its answer.
-    Glance,
+    Unconfirmed,
     Heartbeat,
 }
 
 /// What commands are sent on.
-pub(super) struct Line(pub Arc<Link>, pub Purpose);
+pub(super) struct Connection(pub Arc<Link>, pub Purpose);
 
-impl Line {
+impl Connection {
     async fn send<T, Sent>(&self, send: impl FnOnce(MultiplexedConnection) -> Sent) -> RedisResult<T>
     where
         Sent: Future<Output = RedisResult<T>>,
@@ -136,7 +138,8 @@ impl Line {
         let exchange = async {
             let reply = send(connection.clone()).await?;
             if link.replicas > 0 && *purpose == Purpose::Confirmed {
-                let late = |_| trouble("its replicas do not keep up; check them, or lower `redis.replicas`");
+                let late =
+                    |_| unavailable("its replicas do not keep up; check them, or lower `redis.replicas`");
                 let patience = Duration::from_millis(2 * REPLICA_PATIENCE_MS);
                 tokio::time::timeout(patience, primary.replicated(link.replicas, &link.locator))
                     .await
@@ -146,7 +149,7 @@ impl Line {
         };
         let reply = primary.deposed.run_until_cancelled(exchange).await;
         reply
-            .unwrap_or_else(|| Err(trouble("it is failing over")))
+            .unwrap_or_else(|| Err(unavailable("it is failing over")))
             .inspect_err(|error: &RedisError| {
                 if error.is_io_error() || error.is_unrecoverable_error() || error.code() == Some("READONLY") {
                     primary.retired.cancel();
@@ -160,15 +163,15 @@ impl Line {
 fn with_fix(error: RedisError) -> RedisError {
     let said = error.to_string();
     if said.contains("MISCONF") {
-        trouble(format!("it cannot write to its disk, which may be full; make room there ({said:.200})"))
+        unavailable(format!("it cannot write to its disk, which may be full; make room there ({said:.200})"))
     } else if said.contains("OOM") {
-        trouble("its memory is full; raise its `maxmemory`, or shorten `retention`")
+        unavailable("its memory is full; raise its `maxmemory`, or shorten `retention`")
     } else {
         error
     }
 }
 
-impl ConnectionLike for Line {
+impl ConnectionLike for Connection {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
         self.send(move |mut to| async move { to.send_packed_command(command).await?.extract_error() }).boxed()
     }

@@ -39,7 +39,7 @@ struct Opinion {
     is_replacing: bool,
 }
 
-pub(super) fn trouble(why: impl Into<String>) -> redis::RedisError {
+pub(super) fn unavailable(why: impl Into<String>) -> redis::RedisError {
     (redis::ErrorKind::Client, "Redis is unavailable", why.into()).into()
 }
 
@@ -107,7 +107,7 @@ impl Locator {
         let is_it = |opinion: Opinion| {
             !opinion.is_replacing && self.at(opinion.primary).addr() == primary.get_connection_info().addr()
         };
-        newest(opinions)?.is_none_or(is_it).then_some(()).ok_or_else(|| trouble("it is failing over"))
+        newest(opinions)?.is_none_or(is_it).then_some(()).ok_or_else(|| unavailable("it is failing over"))
     }
 
     fn at(&self, named: (String, u16)) -> ConnectionInfo {
@@ -129,7 +129,7 @@ impl Locator {
 
     async fn ask(&self, sentinel: &Sentinel) -> RedisResult<Opinion> {
         let mut connection =
-            lock(&sentinel.connection).clone().ok_or_else(|| trouble("no Sentinel answers"))?;
+            lock(&sentinel.connection).clone().ok_or_else(|| unavailable("no Sentinel answers"))?;
         let mut questions = redis::pipe();
         for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
             questions.cmd("SENTINEL").arg(question).arg(&self.name);

@@ -1,6 +1,7 @@
 //! Everything durable: items, logs, queues, leases and timers in Redis, and blobs beside it.
 //!
-//! The scripts compare, count and write. What becomes of an item is decided in [`crate::flow`].
+//! What becomes of an item is decided in [`crate::flow`]. The scripts decide only what must be atomic across items:
+//! places in queues, admission, a worker's quarantine, and the extension of leases after an outage.
 
 mod accounts;
 mod blobs;
@@ -10,9 +11,11 @@ mod folder;
 mod gauges;
 mod items;
 mod jobs;
-mod lanes;
 mod link;
 mod locator;
+mod migration;
+mod pacing;
+mod records;
 mod signals;
 mod stats;
 mod timers;
@@ -28,20 +31,22 @@ use lru::LruCache;
 
 pub use accounts::{Account, AccountPause};
 pub use blobs::Blobs;
-pub use commit::{Claim, Committed, Guard, QueueFull, STATS_KEPT_DAYS};
+pub use commit::{Claim, Committed, Guard};
 pub use items::Stored;
 pub use jobs::{Lease, Queued};
+pub use pacing::PlaceInLine;
 pub use signals::Signal;
+
 pub use timers::CLAIM_TERM;
 pub use tokens::{Enrolment, Holder, Token};
-pub use workers::{Bar, KnownWorker, Session, WorkerRecord};
+pub use workers::{KnownWorker, WorkerBlock, WorkerRecord, WorkerSession};
 
 use crate::Settings;
-use crate::ids::{ItemId, Time};
-use link::{Line, Link, Purpose};
+use crate::ids::{ItemId, Malformed, Time};
+use link::{Connection, Link, Purpose};
 
 /// The version of what is stored. A coordinator refuses a newer one.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const CACHED_ITEMS: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 
@@ -63,14 +68,40 @@ use script;
 pub enum OpenError {
     #[error("cannot reach Redis at {address} ({cause}); start it, or correct `redis.url`")]
     Unreachable { address: String, cause: String },
+    #[error("the migration of Redis's data was interrupted ({0}); start again to finish it")]
+    Interrupted(String),
     #[error("{0}")]
     Unfit(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Redis(#[from] redis::RedisError),
+    #[error("a record in Redis cannot be read ({0}); if a newer Gantry wrote it, upgrade this one")]
+    Unreadable(String),
+    #[error("{0} items are waiting already; submit again later, add workers, or raise `limits.queue`")]
+    QueueFull(u32),
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<Malformed> for Error {
+    fn from(error: Malformed) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
 pub struct Store {
     link: Arc<Link>,
     /// The most items that may wait to start.
-    most_queued: u32,
+    max_queued: u32,
     /// Redis's clock less ours, in milliseconds.
     skew: AtomicI64,
     /// Commits compare versions, so a stale copy costs one more try and never a wrong write.
@@ -94,7 +125,7 @@ impl Store {
         let replicas = settings.redis.replicas.unwrap_or(locator.has_sentinels().into());
         let store = Self {
             link: Link::new(locator, replicas),
-            most_queued: settings.limits.queue.get(),
+            max_queued: settings.limits.queue.get(),
             skew: AtomicI64::new(0),
             cache: Mutex::new(LruCache::new(CACHED_ITEMS)),
         };
@@ -105,7 +136,7 @@ impl Store {
             .ignore()
             .get("gantry:format")
             .cmd("TIME")
-            .query_async(&mut store.glance())
+            .query_async(&mut store.unconfirmed())
             .await
             .map_err(unreachable)?;
         store.set_clock(Time(seconds * 1000 + micros / 1000));
@@ -121,16 +152,16 @@ impl Store {
         Ok(store)
     }
 
-    fn redis(&self) -> Line {
-        Line(self.link.clone(), Purpose::Confirmed)
+    fn confirmed(&self) -> Connection {
+        Connection(self.link.clone(), Purpose::Confirmed)
     }
 
-    fn glance(&self) -> Line {
-        Line(self.link.clone(), Purpose::Glance)
+    fn unconfirmed(&self) -> Connection {
+        Connection(self.link.clone(), Purpose::Unconfirmed)
     }
 
-    fn heartbeats(&self) -> Line {
-        Line(self.link.clone(), Purpose::Heartbeat)
+    fn heartbeats(&self) -> Connection {
+        Connection(self.link.clone(), Purpose::Heartbeat)
     }
 
     /// The time on Redis's clock, which all coordinators share.
@@ -165,21 +196,13 @@ fn refuse_unfit(info: &redis::InfoDict, format: u32) -> Result<(), String> {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("a record in Redis cannot be read ({0}); if a newer Gantry wrote it, upgrade this one")]
-pub struct Unreadable(serde_json::Error);
-
-fn decode<T: serde::de::DeserializeOwned>(json: &str) -> anyhow::Result<T> {
-    Ok(serde_json::from_str(json).map_err(Unreadable)?)
-}
-
 /// One record among many, which must not keep the others from being read.
 fn readable<T: serde::de::DeserializeOwned>(key: &str, json: &str) -> Option<T> {
-    decode(json).inspect_err(|error| complain(key, error)).ok()
+    serde_json::from_str(json).map_err(|error| log_throttled(key, &Error::from(error))).ok()
 }
 
-/// Logs a record's trouble, once a minute however often it is met.
-pub fn complain(key: &str, error: &anyhow::Error) {
+/// Logs an error about one record, once a minute however often it is met.
+pub fn log_throttled(key: &str, error: &dyn std::fmt::Display) {
     static LOGGED: LazyLock<Mutex<LruCache<String, Instant>>> =
         LazyLock::new(|| Mutex::new(LruCache::sparse(CACHED_ITEMS)));
     let mut logged = crate::lock(&LOGGED);

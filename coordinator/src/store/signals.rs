@@ -48,6 +48,11 @@ impl Signal {
 }
 
 impl Store {
+    /// Has every coordinator look at the queues.
+    pub async fn signal_work(&self) -> super::Result<()> {
+        Ok(redis::AsyncCommands::publish(&mut self.unconfirmed(), "gantry:signals", "work").await?)
+    }
+
     /// Ends when the connection does.
     pub async fn signals(&self) -> Result<impl Stream<Item = Signal> + use<>> {
         let primary = self.link.primary().await?;

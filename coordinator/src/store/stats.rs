@@ -1,15 +1,27 @@
-//! What the statistics and the web page read. None of it takes longer as finished items pile up.
+//! The lanes' daily counters. Reading them takes no longer as finished items pile up.
 
 use std::collections::HashMap;
 
-use anyhow::Result;
 use redis::AsyncCommands;
 
-use super::lanes::stats_key;
-use super::{Store, decode};
-use crate::flow::Entry;
-use crate::ids::ItemId;
+use super::{Result, Store};
+use crate::flow::Item;
 use crate::stats::Counts;
+
+pub(super) fn stats_key(day: u64) -> String {
+    format!("gantry:stats:{day}")
+}
+
+/// The repository, lane, model, harness and statistic, as a JSON list.
+pub(super) fn stats_field(item: &Item, name: &str) -> String {
+    let plan = &item.policy.plan;
+    let model = plan
+        .runner
+        .grant()
+        .map(|grant| grant.model.unwrap_or_else(|| format!("{} default", grant.provider.name())));
+    let harness = plan.harness.as_ref().map(|harness| format!("{}@{}", harness.name, harness.version));
+    serde_json::json!([item.request.repository, item.request.lane, model, harness, name]).to_string()
+}
 
 impl Store {
     /// The counters of the last `days` days, today included.
@@ -19,22 +31,12 @@ impl Store {
         let mut values: HashMap<String, Vec<(usize, u64)>> = HashMap::new();
         // A call for each day, so that a long report never holds up commits.
         for (place, day) in (first_day..=today).enumerate() {
-            let fields: Vec<(String, u64)> = self.glance().hgetall(stats_key(day)).await?;
+            let fields: Vec<(String, u64)> = self.unconfirmed().hgetall(stats_key(day)).await?;
             for (field, value) in fields {
                 values.entry(field).or_default().push((place, value));
             }
         }
-        let counters = values.into_iter().map(|(field, values)| Ok((decode(&field)?, values)));
+        let counters = values.into_iter().map(|(field, values)| Ok((serde_json::from_str(&field)?, values)));
         Ok(Counts { first_day, days, counters: counters.collect::<Result<_>>()? })
-    }
-
-    /// The last `most` entries past the first `skip`, and how many entries come before them.
-    pub async fn log_tail(&self, id: ItemId, skip: usize, most: usize) -> Result<(usize, Vec<Entry>)> {
-        let key = format!("gantry:log:{id}");
-        let length: usize = self.glance().llen(&key).await?;
-        let from = skip.clamp(length.saturating_sub(most), length);
-        let entries: Vec<String> =
-            self.glance().lrange(key, from as isize, (from + most - 1) as isize).await?;
-        Ok((from, entries.iter().map(|entry| decode(entry)).collect::<Result<_>>()?))
     }
 }

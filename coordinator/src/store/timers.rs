@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
-
-use super::{Claim, Lease, Store, complain, script};
+use super::{Claim, Lease, Result, Store, log_throttled, script};
 use crate::ids::{ItemId, Time};
 
 /// How long a dead coordinator's items wait before another takes them over.
@@ -18,10 +15,10 @@ pub struct Tick {
 }
 
 impl Store {
-    /// Claims up to `most` items that are due, and finds expired leases.
-    pub async fn tick(&self, claim: &Claim, most: usize, lease_term: Duration) -> Result<Tick> {
+    /// Claims up to `limit` items that are due, and finds expired leases.
+    pub async fn tick(&self, claim: &Claim, limit: usize, lease_term: Duration) -> Result<Tick> {
         let mut script = script!("tick");
-        script.arg(&claim.0).arg(CLAIM_TERM.as_millis() as u64).arg(most).arg(lease_term.as_millis() as u64);
+        script.arg(&claim.0).arg(CLAIM_TERM.as_millis() as u64).arg(limit).arg(lease_term.as_millis() as u64);
         type Reply = (u64, Option<u64>, Vec<String>, Vec<Vec<String>>);
         let (now, next_due, claimed, expired): Reply = script.invoke_async(&mut self.heartbeats()).await?;
         self.set_clock(Time(now));
@@ -32,7 +29,7 @@ impl Store {
             claimed: claimed
                 .iter()
                 .filter_map(|id| {
-                    id.parse::<ItemId>().map_err(|error| complain("gantry:due", &error.into())).ok()
+                    id.parse::<ItemId>().map_err(|error| log_throttled("gantry:timers", &error)).ok()
                 })
                 .collect(),
             expired: expired.iter().filter_map(lease).collect(),
@@ -51,14 +48,6 @@ impl Store {
 
     pub async fn wake(&self, ids: &[ItemId]) -> Result<()> {
         let ids: Vec<_> = ids.iter().map(ItemId::to_string).collect();
-        Ok(script!("wake").arg(ids).invoke_async(&mut self.redis()).await?)
-    }
-
-    /// True for the first caller with this name in each `period`, among all coordinators.
-    pub async fn first_in(&self, period: Duration, name: &str) -> Result<bool> {
-        let once = SetOptions::default()
-            .conditional_set(ExistenceCheck::NX)
-            .with_expiration(SetExpiry::PX(period.as_millis().max(1) as u64));
-        Ok(self.redis().set_options(format!("gantry:once:{name}"), 1, once).await?)
+        Ok(script!("wake").arg(ids).invoke_async(&mut self.confirmed()).await?)
     }
 }

@@ -1,10 +1,9 @@
 //! Tokens, each kept under its SHA-256. They are long and random, so a slow hash would add nothing.
 
-use anyhow::Result;
 use redis::AsyncCommands;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, decode, script};
+use super::{Result, Store, script};
 use crate::ids::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,9 +23,9 @@ pub enum Holder {
         roles: Vec<String>,
         repositories: Vec<String>,
     },
-    /// Machines that have yet to join.
-    Newcomers {
-        most: u32,
+    /// For machines that have yet to join.
+    JoinToken {
+        max_uses: u32,
     },
     Worker,
 }
@@ -39,8 +38,8 @@ pub enum Enrolment {
 
 impl Store {
     pub async fn token(&self, digest: &str) -> Result<Option<Token>> {
-        let json: Option<String> = self.glance().hget(format!("gantry:token:{digest}"), "json").await?;
-        json.as_deref().map(decode).transpose()
+        let json: Option<String> = self.unconfirmed().hget(format!("gantry:token:{digest}"), "json").await?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
     }
 
     /// False if the name is taken.
@@ -51,13 +50,13 @@ impl Store {
             .arg(digest)
             .arg(serde_json::to_string(token)?)
             .arg(token.expires.map(|at| at.0));
-        Ok(script.invoke_async(&mut self.redis()).await?)
+        Ok(script.invoke_async(&mut self.confirmed()).await?)
     }
 
     /// All but the workers'.
     pub async fn tokens(&self) -> Result<Vec<Token>> {
         let mut tokens = Vec::new();
-        for digest in self.glance().hvals::<_, Vec<String>>("gantry:tokens").await? {
+        for digest in self.unconfirmed().hvals::<_, Vec<String>>("gantry:tokens").await? {
             tokens.extend(self.token(&digest).await?);
         }
         tokens.sort_by(|a, b| a.name.cmp(&b.name));
@@ -66,14 +65,14 @@ impl Store {
 
     /// False if there is none.
     pub async fn revoke_token(&self, name: &str) -> Result<bool> {
-        Ok(script!("revoke_token").arg(name).invoke_async(&mut self.redis()).await?)
+        Ok(script!("revoke_token").arg(name).invoke_async(&mut self.confirmed()).await?)
     }
 
-    /// Spends one use of the join token with the digest `invitation` on a worker's token.
-    pub async fn enrol(&self, invitation: &str, digest: &str, token: &Token) -> Result<Enrolment> {
+    /// Spends one use of the join token with the digest `join_token` on a worker's token.
+    pub async fn enrol(&self, join_token: &str, digest: &str, token: &Token) -> Result<Enrolment> {
         let mut script = script!("enrol");
-        script.arg(invitation).arg(&token.name).arg(digest).arg(serde_json::to_string(token)?);
-        Ok(match script.invoke_async::<String>(&mut self.redis()).await?.as_str() {
+        script.arg(join_token).arg(&token.name).arg(digest).arg(serde_json::to_string(token)?);
+        Ok(match script.invoke_async::<String>(&mut self.confirmed()).await?.as_str() {
             "done" => Enrolment::Done,
             "taken" => Enrolment::NameTaken,
             _ => Enrolment::UsedUp,

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::Result;
 use redis::AsyncCommands;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, AccountPause, Lease, Store, readable, script};
+use super::{Account, AccountPause, Lease, Result, Store, readable, script};
 use crate::flow::Need;
 use crate::ids::Time;
 
@@ -16,6 +15,7 @@ const REMEMBERED: Duration = Duration::from_secs(30 * 86_400);
 
 /// This many failures in a row, on different items, quarantine a worker.
 const STRIKES: u32 = 5;
+const MAX_REASON_BYTES: usize = 300;
 const QUARANTINE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl WorkerRecord {
 
 /// Keeps new jobs from a worker: a drain, or a quarantine if it has an end.
 #[derive(Serialize, Deserialize)]
-pub struct Bar {
+pub struct WorkerBlock {
     pub why: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Time>,
@@ -66,15 +66,15 @@ pub struct Bar {
 pub struct KnownWorker {
     pub record: WorkerRecord,
     pub seen: Time,
-    pub bar: Option<Bar>,
+    pub block: Option<WorkerBlock>,
 }
 
-/// One connection of one worker. Whatever changes the worker's standing ends it, and the worker connects again.
+/// One connection of one worker. Blocking or unblocking the worker ends it, and the worker connects again.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Session {
+pub struct WorkerSession {
     pub worker: String,
     pub token: String,
-    pub is_barred: bool,
+    pub is_blocked: bool,
 }
 
 impl Store {
@@ -84,13 +84,13 @@ impl Store {
         &self,
         worker: &WorkerRecord,
         identity: Option<&str>,
-    ) -> Result<Option<(Session, Vec<Lease>)>> {
+    ) -> Result<Option<(WorkerSession, Vec<Lease>)>> {
         let (mut script, token) = (script!("workers", "begin_session"), crate::ids::token());
         script.arg(&worker.name).arg(&token).arg(serde_json::to_string(worker)?);
         script.arg(REMEMBERED.as_millis() as u64).arg(identity);
-        let begun: Option<(bool, Vec<String>)> = script.invoke_async(&mut self.redis()).await?;
-        let read = |(is_barred, held): (bool, Vec<String>)| {
-            Ok((Session { worker: worker.name.clone(), token, is_barred }, leases(&held)?))
+        let begun: Option<(bool, Vec<String>)> = script.invoke_async(&mut self.confirmed()).await?;
+        let read = |(is_blocked, held): (bool, Vec<String>)| {
+            Ok((WorkerSession { worker: worker.name.clone(), token, is_blocked }, leases(&held)?))
         };
         begun.map(read).transpose()
     }
@@ -99,12 +99,12 @@ impl Store {
     /// leases that are lost.
     pub async fn renew(
         &self,
-        session: &Session,
+        session: &WorkerSession,
         leases: &[Lease],
         term: Duration,
     ) -> Result<(bool, Vec<Lease>)> {
         let mut script = script!("workers", "renew");
-        script.arg(term.as_millis() as u64).arg(&session.worker).arg(&session.token).arg(session.is_barred);
+        script.arg(term.as_millis() as u64).arg(&session.worker).arg(&session.token).arg(session.is_blocked);
         for lease in leases {
             script.arg(lease.job.to_string()).arg(&lease.token);
         }
@@ -113,14 +113,14 @@ impl Store {
     }
 
     pub async fn record_worker(&self, worker: &WorkerRecord) -> Result<()> {
-        Ok(self.glance().hset("gantry:workers", &worker.name, serde_json::to_string(worker)?).await?)
+        Ok(self.unconfirmed().hset("gantry:workers", &worker.name, serde_json::to_string(worker)?).await?)
     }
 
-    /// The workers that have been heard from within `term`. A barred one shows as paused.
+    /// The workers that have been heard from within `term`. A blocked one shows as paused.
     pub async fn live_workers(&self, term: Duration) -> Result<Vec<WorkerRecord>> {
         let workers = self.workers(Time(self.now().0.saturating_sub(term.as_millis() as u64))).await?;
-        let shown = |KnownWorker { record, bar, .. }| match bar {
-            Some(bar) => WorkerRecord { paused: bar.why, ..record },
+        let shown = |KnownWorker { record, block, .. }| match block {
+            Some(block) => WorkerRecord { paused: block.why, ..record },
             None => record,
         };
         Ok(workers.into_iter().map(shown).collect())
@@ -128,50 +128,51 @@ impl Store {
 
     pub async fn workers(&self, seen_since: Time) -> Result<Vec<KnownWorker>> {
         type ByName = HashMap<String, String>;
-        let (seen, records, bars): (Vec<(String, f64)>, ByName, ByName) = redis::pipe()
+        let (seen, records, blocks): (Vec<(String, f64)>, ByName, ByName) = redis::pipe()
             .zrangebyscore_withscores("gantry:seen", seen_since.0, "+inf")
             .hgetall("gantry:workers")
-            .hgetall("gantry:bars")
-            .query_async(&mut self.glance())
+            .hgetall("gantry:worker_blocks")
+            .query_async(&mut self.unconfirmed())
             .await?;
         let mut known = Vec::new();
         for (name, seen) in seen {
             let Some(record) = records.get(&name).and_then(|it| readable("gantry:workers", it)) else {
                 continue;
             };
-            let bar: Option<Bar> = bars.get(&name).and_then(|bar| readable("gantry:bars", bar));
-            let bar = bar.filter(|bar| bar.ends.is_none_or(|ends| ends > self.now()));
-            known.push(KnownWorker { record, seen: Time(seen as u64), bar });
+            let block: Option<WorkerBlock> =
+                blocks.get(&name).and_then(|block| readable("gantry:worker_blocks", block));
+            let block = block.filter(|block| block.ends.is_none_or(|ends| ends > self.now()));
+            known.push(KnownWorker { record, seen: Time(seen as u64), block });
         }
         Ok(known)
     }
 
-    pub async fn jobs_held(&self, worker: &str) -> Result<u32> {
-        Ok(self.glance().scard(format!("gantry:held:{worker}")).await?)
+    pub async fn jobs_running_on(&self, worker: &str) -> Result<u32> {
+        Ok(self.unconfirmed().scard(format!("gantry:worker_jobs:{worker}")).await?)
     }
 
     /// False if there is no such worker.
-    pub async fn set_bar(&self, worker: &str, bar: Option<Bar>) -> Result<bool> {
-        let bar = bar.as_ref().map(serde_json::to_string).transpose()?;
-        Ok(script!("workers", "set_bar").arg(worker).arg(bar).invoke_async(&mut self.redis()).await?)
+    pub async fn set_block(&self, worker: &str, block: Option<WorkerBlock>) -> Result<bool> {
+        let block = block.as_ref().map(serde_json::to_string).transpose()?;
+        Ok(script!("workers", "set_block").arg(worker).arg(block).invoke_async(&mut self.confirmed()).await?)
     }
 
     /// Counts a job's failure against its worker, and returns the worker if that quarantines it.
     pub async fn strike(&self, lease: &Lease, why: &str) -> Result<Option<String>> {
         let ends = self.now() + QUARANTINE;
-        let why = crate::text::clip(why, 300);
+        let why = crate::text::clip(why, MAX_REASON_BYTES);
         let why =
             format!("it is quarantined until {ends}, after {STRIKES} failures in a row; the last: {why}");
         let mut script = script!("workers", "strike");
         script.arg(lease.job.to_string()).arg(&lease.token).arg(lease.job.item.to_string()).arg(STRIKES);
-        script.arg(serde_json::to_string(&Bar { why, ends: Some(ends) })?);
-        Ok(script.invoke_async(&mut self.redis()).await?)
+        script.arg(serde_json::to_string(&WorkerBlock { why, ends: Some(ends) })?);
+        Ok(script.invoke_async(&mut self.confirmed()).await?)
     }
 
     /// Forgets a worker and its identity, and returns what it held. `None` if it has no identity.
     pub async fn revoke_worker(&self, worker: &str) -> Result<Option<Vec<Lease>>> {
         let held: Option<Vec<String>> =
-            script!("workers", "revoke_worker").arg(worker).invoke_async(&mut self.redis()).await?;
+            script!("workers", "revoke_worker").arg(worker).invoke_async(&mut self.confirmed()).await?;
         held.as_deref().map(leases).transpose()
     }
 }

@@ -24,6 +24,11 @@ impl TicketRef {
         Self::Issue(key.to_string())
     }
 
+    /// `None` for a key that is no number.
+    pub fn number(&self) -> Option<u64> {
+        self.to_string().parse().ok()
+    }
+
     pub fn pull(&self) -> Option<PullNumber> {
         if let Self::Pull(number) = self { Some(*number) } else { None }
     }
@@ -73,4 +78,11 @@ pub struct Ticket {
     pub created_at: u64,
     pub updated_at: u64,
     pub closed_at: Option<u64>,
+}
+
+impl Ticket {
+    /// Sorts the oldest first. Numbers order the tickets of one second.
+    pub fn age_order(&self) -> (u64, Option<u64>) {
+        (self.created_at, self.reference.number())
+    }
 }

@@ -3,6 +3,7 @@
 //! `make fixture` records today's format in `tests/formats/FORMAT-full`, and never replaces a recording.
 //! `GANTRY_RECORD_WITH` names another `gantry` program to record with. `1-full` was written by aa58f55.
 
+mod migration;
 mod record;
 mod restore;
 mod scene;

@@ -127,7 +127,7 @@ async fn a_worker_that_keeps_failing_is_quarantined_for_a_while() {
     let mut worker = join(&fleet, hello()).await;
     assert_has(&fleet.site.run(&repo, &["--detach"]).await.json()["waiting_for"], "Docker is down");
 
-    fleet.redis.call(&["hset", "gantry:bars", "w", r#"{"why":"its time is up","ends":1}"#]);
+    fleet.redis.call(&["hset", "gantry:worker_blocks", "w", r#"{"why":"its time is up","ends":1}"#]);
     worker.renew(&v1::Job::default());
     assert_eq!(
         in_time("the session's end", worker.try_next_job()).await.unwrap_err().code(),
@@ -164,7 +164,7 @@ async fn a_worker_that_is_long_gone_is_forgotten() {
     fleet.redis.call(&["zadd", "gantry:seen", "1", "departed"]);
     assert_eq!(fleet.workers().await[0]["state"], "gone");
     join(&fleet, SimulatedWorker::hello("new")).await;
-    for key in ["gantry:workers", "gantry:sessions", "gantry:bars"] {
+    for key in ["gantry:workers", "gantry:sessions", "gantry:worker_blocks"] {
         assert_lacks(fleet.redis.call(&["hkeys", key]), "departed");
     }
     assert_eq!(fleet.redis.call(&["zrange", "gantry:seen", "0", "-1"]), "new");

@@ -1,5 +1,6 @@
 //! Servers and fixtures for the tests, the demo and the benchmark.
 
+#![allow(clippy::disallowed_methods, reason = "a test's tasks end with its runtime")]
 // A fixture that cannot be set up should stop its test at once.
 #![allow(clippy::unwrap_used)]
 

@@ -12,11 +12,11 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
 
 use super::Refusal;
+use crate::api::Services;
 use crate::api::caller::{Caller, Role};
 use crate::api::stats::{self, Question};
-use crate::api::{download, unavailable, view};
-use crate::engine::Engine;
-use crate::flow::{self, Item, Need, Purpose};
+use crate::api::{unavailable, view};
+use crate::flow::{self, Item, Need};
 use crate::stats::Report;
 use crate::text::clip;
 
@@ -43,45 +43,41 @@ const MAX_DIFF_BYTES: usize = 256 << 10;
 
 type Answer<T = Value> = Result<Json<T>, Refusal>;
 
-pub async fn board(State(engine): State<Arc<Engine>>, Extension(caller): Extension<Caller>) -> Answer {
-    let (engine, caller) = (&engine, &caller);
+pub async fn board(State(services): State<Arc<Services>>, Extension(caller): Extension<Caller>) -> Answer {
+    let (services, caller) = (&services, &caller);
     // A limited token matches no empty name.
     let sees_all = caller.sees("");
-    let columns = COLUMNS.map(|(name, states, most)| async move {
-        let searched = if sees_all { most } else { MAX_SEARCHED };
-        let mut items = engine.store.list(states, None, searched).await.map_err(unavailable)?;
+    let columns = COLUMNS.map(|(name, states, limit)| async move {
+        let searched = if sees_all { limit } else { MAX_SEARCHED };
+        let mut items = services.items.list(states, None, searched).await?;
         items.retain(|item| caller.sees(&item.request.repository));
         let count = match sees_all {
             true => {
-                let counts = states.iter().map(|state| engine.store.items_in(*state));
-                try_join_all(counts).await.map_err(unavailable)?.iter().sum()
+                let counts = states.iter().map(|state| services.items.count(*state));
+                try_join_all(counts).await?.iter().sum()
             }
             false => items.len() as u64,
         };
         let mut cards = Vec::new();
-        for item in items.iter().take(most) {
-            cards.push(card(engine, item, MAX_CARD_TEXT_BYTES).await?);
+        for item in items.iter().take(limit) {
+            cards.push(card(services, item, MAX_CARD_TEXT_BYTES).await?);
         }
         Ok::<_, Refusal>((name, json!({ "count": count, "cards": cards })))
     });
     Ok(Json(try_join_all(columns).await?.into_iter().collect()))
 }
 
-async fn card(engine: &Engine, item: &Item, text_bytes: usize) -> Result<Value, Refusal> {
+async fn card(services: &Services, item: &Item, text_bytes: usize) -> Result<Value, Refusal> {
     let (request, usage) = (&item.request, item.ledger.usage);
     Ok(json!({
         "id": item.id,
         "state": item.state(),
-        "purpose": match request.purpose {
-            Purpose::Propose => None,
-            Purpose::Shadow(_) => Some("shadow run"),
-            Purpose::Land(_) => Some("merge train"),
-        },
-        "title": clip(&request.ticket.title, text_bytes),
+        "purpose": item.kind.badge(),
+        "title": clip(&item.kind.title(), text_bytes),
         "reason": clip(item.reason(), text_bytes),
-        "waiting_for": clip(&engine.status(item).await?.waiting_for, text_bytes),
+        "waiting_for": clip(&services.fleet.status(item).await?.waiting_for, text_bytes),
         "repository": request.repository,
-        "ticket": request.ticket.number,
+        "ticket": item.kind.reference().and_then(|ticket| ticket.number()),
         "lane": request.lane,
         "turns": item.ledger.turns,
         "holds": item.holds().len(),
@@ -99,17 +95,17 @@ pub struct Seen {
 }
 
 pub async fn item(
-    State(engine): State<Arc<Engine>>,
+    State(services): State<Arc<Services>>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
     Query(Seen { skip }): Query<Seen>,
 ) -> Answer {
-    let item = caller.item(&engine, Role::View, &id).await?;
-    let shown = view::item(&engine, &item).await?;
+    let item = caller.item(&services, Role::View, &id).await?;
+    let shown = view::item(&services, &item).await?;
     let checks =
         shown.checks.iter().map(|it| json!({ "name": it.name, "status": it.status, "as_is": it.as_is }));
     let details = json!({
-        "body": item.request.ticket.body,
+        "body": item.kind.ticket().map_or("", |ticket| &ticket.body),
         "tree": item.lineage.tree,
         "outcome": item.outcome,
         "checks": checks.collect::<Vec<_>>(),
@@ -123,9 +119,9 @@ pub async fn item(
         "harness_commit": shown.harness_commit,
         "submitted_by": shown.submitted_by,
     });
-    let (from, entries) = engine.store.log_tail(item.id, skip, MAX_ENTRIES).await.map_err(unavailable)?;
+    let (from, entries) = services.items.log_tail(item.id, skip, MAX_ENTRIES).await?;
     Ok(Json(json!({
-        "card": card(&engine, &item, MAX_TEXT_BYTES).await?,
+        "card": card(&services, &item, MAX_TEXT_BYTES).await?,
         "details": cut(details),
         "from": from,
         "entries": entries.iter().map(|entry| cut(json!(entry))).collect::<Vec<_>>(),
@@ -150,11 +146,11 @@ fn cut(value: Value) -> Value {
 }
 
 pub async fn diff(
-    State(engine): State<Arc<Engine>>,
+    State(services): State<Arc<Services>>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer {
-    let chunks = download::diff(&engine, caller.item(&engine, Role::View, &id).await?.id).await?;
+    let chunks = services.workspaces.patch(&*caller.item(&services, Role::View, &id).await?).await?;
     let (reader, mut bytes) = (StreamReader::new(chunks.map_err(std::io::Error::other)), Vec::new());
     reader.take(MAX_DIFF_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unavailable)?;
     let is_cut = bytes.len() > MAX_DIFF_BYTES;
@@ -163,25 +159,24 @@ pub async fn diff(
 }
 
 pub async fn stats(
-    State(engine): State<Arc<Engine>>,
+    State(services): State<Arc<Services>>,
     Extension(caller): Extension<Caller>,
     Query(question): Query<Question>,
 ) -> Answer<Report> {
-    Ok(Json(stats::report(&engine, &caller, question).await?))
+    Ok(Json(stats::report(&services, &caller, question).await?))
 }
 
-pub async fn workers(State(engine): State<Arc<Engine>>) -> Answer {
-    let store = &engine.store;
-    let mut workers = store.live_workers(engine.settings.lease.0).await.map_err(unavailable)?;
-    workers.sort_by(|a, b| a.name.cmp(&b.name));
-    let busy = try_join_all(workers.iter().map(|it| store.jobs_held(&it.name))).await.map_err(unavailable)?;
-    let shown = workers.iter().zip(busy).map(|(worker, busy)| {
+pub async fn workers(State(services): State<Arc<Services>>) -> Answer {
+    let workers = services.fleet.workers().await?;
+    let shown = workers.iter().filter(|status| !status.is_gone).map(|status| {
+        let worker = &status.record;
+        let paused = status.block.as_ref().map_or(&worker.paused, |block| &block.why);
         let offers = worker.offers.iter().filter_map(|offer| match offer {
             Need::Label(label) => Some(label.as_str()),
             Need::Provider(provider) => Some(provider.name()),
             _ => None,
         });
-        json!({ "name": worker.name, "slots": worker.slots, "busy": busy, "paused": worker.paused,
+        json!({ "name": worker.name, "slots": worker.slots, "busy": status.running, "paused": paused,
                 "offers": offers.collect::<Vec<_>>() })
     });
     Ok(Json(shown.collect()))

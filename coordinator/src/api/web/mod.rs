@@ -12,8 +12,8 @@ use axum::routing::get;
 use http::{StatusCode, header};
 use tonic::{Code, Status};
 
-use super::{Door, Limits};
-use crate::engine::Engine;
+use super::Listener;
+use crate::api::Services;
 
 const STYLE: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -49,15 +49,15 @@ const HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
-pub fn routes(engine: Arc<Engine>, door: Door, limits: Arc<Limits>) -> Router {
+pub fn routes(services: Arc<Services>, listener: Listener) -> Router {
     let mut routes = Router::new()
         .route("/api/board", get(data::board))
         .route("/api/items/{id}", get(data::item))
         .route("/api/items/{id}/diff", get(data::diff))
         .route("/api/stats", get(data::stats))
         .route("/api/workers", get(data::workers))
-        .route_layer(from_fn_with_state((engine.clone(), door, limits), admit))
-        .with_state(engine);
+        .route_layer(from_fn_with_state((services.clone(), listener), admit))
+        .with_state(services);
     for (path, kind, content) in FILES {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, kind)], content)));
     }
@@ -65,11 +65,11 @@ pub fn routes(engine: Arc<Engine>, door: Door, limits: Arc<Limits>) -> Router {
 }
 
 async fn admit(
-    State((engine, door, limits)): State<(Arc<Engine>, Door, Arc<Limits>)>,
+    State((services, listener)): State<(Arc<Services>, Listener)>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let caller = door.identify(&engine, &limits, request.headers()).await?;
+    let caller = listener.identify(&services, request.headers()).await?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }

@@ -1,49 +1,66 @@
-//! Single steps of the flow. `walk` has the random lives.
+//! Single steps of the flow, and the items that other modules' tests start from. `walk` has the random lives.
 
+mod decisions;
+mod family;
+#[allow(clippy::disallowed_types, reason = "snapshots are files")]
+mod texts;
 mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ticket::criteria_in;
 use super::*;
+use crate::gate;
 use crate::ids::ObjectId;
 use crate::policy::{self, Action, Check, Period, Plan, Reaction, Trigger};
+use crate::pull::PullNumber;
 
-const NOW: Time = Time(1 << 40);
+pub const NOW: Time = Time(1 << 40);
 
 fn resolution(plan: Plan, base: ObjectId, tree: ObjectId) -> Resolution {
-    let lineage = Lineage {
-        target: "main".into(),
-        base,
-        parent: base,
-        merged: None,
-        origin: tree,
-        tree,
-        pack: None,
-        branch: "gantry/issue-1".into(),
-        branch_exists: false,
-        replaces: None,
-        from_dropped: Vec::new(),
-        fork: None,
-    };
-    Resolution { basis: Arc::new(Basis { plan, policy: base, harness: None }), lineage, obstacle: None }
+    let lineage = Lineage::untouched("main".into(), base, tree, "gantry/issue-1".into());
+    Resolution {
+        policy: Arc::new(ResolvedPolicy { plan, commit: base, harness: None }),
+        lineage,
+        obstacle: None,
+    }
 }
 
-fn refusal(cause: Cause) -> Ending {
-    Ending::Refused(ProviderTrouble { cause, reason: "not now".into(), reset: None })
+fn refusal(cause: PauseReason) -> JobEnd {
+    JobEnd::Refused(ProviderRefusal { cause, reason: "not now".into(), reset: None })
 }
 
 fn change(tree: ObjectId) -> Option<(ObjectId, crate::ids::BlobName)> {
     Some((tree, serde_json::from_str("\"pack\"").unwrap()))
 }
 
-/// A new item after its jobs have given these reports, one each.
+fn new_item_of(plan: Plan, kind: ItemKind) -> Item {
+    let request = Request { repository: "acme/shop".into(), lane: "fix".into(), ..Request::default() };
+    let resolution = resolution(plan, ObjectId([8; 20]), ObjectId([9; 20]));
+    create(
+        "1mbbqpfjm739endr".parse().unwrap(),
+        NewItem { request, kind },
+        resolution,
+        Admission::Immediate,
+        NOW,
+    )
+    .item
+}
+
+pub fn new_item(plan: Plan) -> Item {
+    new_item_of(plan, ItemKind::Proposal(Arc::default()))
+}
+
 fn after_reports(plan: Plan, reports: Vec<Report>) -> Item {
-    let (resolution, now) = (resolution(plan, ObjectId([8; 20]), ObjectId([9; 20])), NOW);
-    let new = create(ItemId::new(now), Request::default(), resolution, false, now).item;
-    reports.into_iter().fold(new, |item, report| {
+    with_reports(new_item(plan), reports)
+}
+
+/// The item after its jobs have given these reports, one each.
+fn with_reports(item: Item, reports: Vec<Report>) -> Item {
+    reports.into_iter().fold(item, |item, report| {
         let event = Event::Job { number: item.jobs()[0].number, event: JobEvent::Reported(Box::new(report)) };
-        step(&item, event, now).unwrap().item
+        after(&item, event)
     })
 }
 
@@ -51,10 +68,10 @@ fn after_reports(plan: Plan, reports: Vec<Report>) -> Item {
 fn a_retry_does_not_skip_triage_that_gave_no_answer() {
     let mut plan = Plan { triage: Some(policy::Stage::default()), ..Plan::default() };
     plan.reactions.0.insert(Trigger::Error, Reaction::Retry { times: 1, then: Action::Escalate });
-    let crash = Report { ending: Ending::Exited(2), ..Report::default() };
+    let crash = Report { end: JobEnd::Exited(2), ..Report::default() };
     assert_eq!(
         after_reports(plan.clone(), vec![crash.clone(); 2]).jobs()[0].role,
-        Role::Triage { again: false }
+        JobRole::Triage { again: false }
     );
     assert_eq!(after_reports(plan, vec![crash; 4]).state(), State::Escalated);
 }
@@ -62,7 +79,7 @@ fn a_retry_does_not_skip_triage_that_gave_no_answer() {
 #[test]
 fn a_providers_limit_on_a_job_with_no_provider_spends_attempts() {
     let plan = Plan { runner: policy::Runner::Command(Default::default()), ..Plan::default() };
-    let limit = Report { ending: refusal(Cause::RateLimit), ..Report::default() };
+    let limit = Report { end: refusal(PauseReason::RateLimit), ..Report::default() };
     assert_eq!(after_reports(plan, vec![limit; 3]).state(), State::Quarantined);
 }
 
@@ -70,19 +87,19 @@ fn a_providers_limit_on_a_job_with_no_provider_spends_attempts() {
 fn an_outage_is_timed_from_its_own_start() {
     const HOUR: Duration = Duration::from_secs(3600);
     let refused = |item: &Item, cause, at| {
-        let report = Box::new(Report { ending: refusal(cause), ..Report::default() });
+        let report = Box::new(Report { end: refusal(cause), ..Report::default() });
         let mut item = item.clone();
-        let Phase::Working { jobs, .. } = &mut item.phase else { return item };
+        let Phase::Working { jobs } = &mut item.phase else { return item };
         jobs[0].parked = None;
         let event = Event::Job { number: jobs[0].number, event: JobEvent::Reported(report) };
         step(&item, event, at).unwrap().item
     };
     let new = after_reports(Plan::default(), Vec::new());
-    for earlier in [Cause::NoCredit, Cause::Outage] {
-        let item = refused(&refused(&new, earlier, NOW), Cause::Outage, NOW + 48 * HOUR);
+    for earlier in [PauseReason::NoCredit, PauseReason::Outage] {
+        let item = refused(&refused(&new, earlier, NOW), PauseReason::Outage, NOW + 48 * HOUR);
         assert_eq!(item.state(), State::Ready, "{earlier:?}");
     }
-    let down = (0..50).fold(new, |item, time| refused(&item, Cause::Outage, NOW + time * HOUR / 2));
+    let down = (0..50).fold(new, |item, time| refused(&item, PauseReason::Outage, NOW + time * HOUR / 2));
     assert_eq!(down.state(), State::Escalated);
 }
 
@@ -92,8 +109,8 @@ fn a_check_has_time_for_as_long_as_it_has_taken_and_the_base_has_all_that_is_lef
     let mut plan = Plan { checks: vec![Check::default()], ..Plan::default() };
     plan.budgets.wall = Period(minutes(30));
     let mut item = after_reports(plan, Vec::new());
-    let check = Role::Check { check: 0, tree: ObjectId([1; 20]) };
-    assert_eq!(item.time_for(Role::BaseCheck { check: 0 }), minutes(30));
+    let check = JobRole::Check { check: 0, tree: ObjectId([1; 20]) };
+    assert_eq!(item.time_for(JobRole::BaseCheck { check: 0 }), minutes(30));
     for (longest, expected) in [(0, 15), (1, 15), (10, 20), (20, 30)] {
         item.run.longest_check_ms.insert(0, longest * 60_000);
         assert_eq!(item.time_for(check), minutes(expected));
@@ -102,8 +119,8 @@ fn a_check_has_time_for_as_long_as_it_has_taken_and_the_base_has_all_that_is_lef
 
 #[test]
 fn a_claimed_model_name_is_cut() {
-    let claim = Claim { model: "m".repeat(60_000), ..Claim::default() };
-    let item = after_reports(Plan::default(), vec![Report { claim: Some(claim), ..Report::default() }]);
+    let claim = ResultFile { model: "m".repeat(60_000), ..ResultFile::default() };
+    let item = after_reports(Plan::default(), vec![Report { result_file: Some(claim), ..Report::default() }]);
     assert_eq!(item.ledger.model.len(), 300);
 }
 
@@ -113,31 +130,70 @@ fn criteria_are_a_tickets_checklist_outside_code() {
     assert_eq!(criteria_in(body), ["first `one`", "second", "nested"]);
 }
 
+fn after(item: &Item, event: Event) -> Item {
+    step(item, event, NOW).unwrap().item
+}
+
 fn after_task(item: &Item, result: TaskResult) -> Item {
-    step(item, Event::Task { epoch: item.epoch, result }, Time(1 << 40)).unwrap().item
+    after(item, Event::Task { epoch: item.epoch, result })
+}
+
+/// The item after a gate that lets these paths through.
+fn gated(item: &Item, paths: &[&str]) -> Item {
+    let path = |path| {
+        serde_json::from_value(serde_json::json!({ "path": path, "status": "M", "decision": "pass" }))
+            .unwrap()
+    };
+    let verdict = gate::Verdict { paths: paths.iter().map(path).collect(), ..Default::default() };
+    let (with_base_config, with_base_tests) = (item.lineage.tree, item.lineage.tree);
+    let gated = Gated {
+        verdict,
+        with_base_config,
+        with_base_tests,
+        unchanged: false,
+        unsettled: Vec::new(),
+        dependencies: false,
+    };
+    after_task(item, TaskResult::Gated(gated))
 }
 
 /// An item whose agent has said `reply`, about to be published.
-fn publishing(reply: &str) -> Item {
-    let item = after_reports(Plan::default(), vec![Report { reply: reply.into(), ..Report::default() }]);
-    Item { phase: Phase::Publishing { message: String::new(), time: Time(0) }, ..item }
+fn publishing(plan: Plan, reply: &str) -> Item {
+    gated(&after_reports(plan, vec![Report { reply: reply.into(), ..Report::default() }]), &[])
 }
 
 fn proposed(reply: &str) -> Item {
-    let pull = Some(PullRef { number: 2, url: String::new() });
-    after_task(&publishing(reply), TaskResult::Published(Proposal { commit: ObjectId([1; 20]), pull }))
+    published(&publishing(Plan::default(), reply))
+}
+
+fn published(item: &Item) -> Item {
+    let pull = Some(PullRef { number: PullNumber(2), url: String::new() });
+    after_task(item, TaskResult::Published(Proposal { commit: ObjectId([1; 20]), pull }))
 }
 
 #[test]
 fn a_proposal_is_still_watched_after_the_forge_has_been_away() {
     let mut item = proposed("");
     for _ in 0..3 * step::MAX_FAILURES {
-        item = after_task(&item, TaskResult::Postponed { reason: "down".into(), until: None });
+        item = after_task(&item, TaskResult::Postponed(Postponement::default()));
     }
     assert_eq!(
-        (item.state(), item.task(Time(0), true)),
+        (item.state(), item.task(Time(0), Woken::Yes)),
         (State::Escalated, Some(Task::Phase(PhaseTask::Observe)))
     );
+}
+
+#[test]
+fn an_unexpected_failure_reaches_a_person_within_minutes_and_an_outage_after_a_day() {
+    for (is_unexpected, minutes) in [(true, 5), (false, 24 * 60 + 3)] {
+        let (mut item, mut now) = (after_reports(Plan::default(), vec![Report::default()]), NOW);
+        while item.phase == Phase::Gating {
+            now = item.task_at.unwrap();
+            let result = TaskResult::Postponed(Postponement { is_unexpected, ..Postponement::default() });
+            item = step(&item, Event::Task { epoch: item.epoch, result }, now).unwrap().item;
+        }
+        assert_eq!((item.state(), now.since(NOW).as_secs() / 60), (State::Escalated, minutes));
+    }
 }
 
 #[test]
@@ -157,7 +213,8 @@ fn guidance_reaches_the_agent_only_if_its_commit_cannot_have_been_pushed() {
     let resume = |failure, guidance: &str| {
         let event =
             Event::Command { by: String::new(), command: Command::Resume { guidance: guidance.into() } };
-        let pushing = Item { push: Some(Push::Begun), ..publishing("") };
+        let item = publishing(Plan::default(), "");
+        let pushing = after(&item, Event::Pushing { epoch: item.epoch, push: Push::Begun });
         step(&after_task(&pushing, failure), event, Time(1 << 40)).ok().map(|next| next.item)
     };
     let (rejected, unknown) = (TaskResult::PushRejected("no".into()), TaskResult::Failed("down".into()));
@@ -178,7 +235,7 @@ fn the_agent_is_told_the_checks_of_the_lane_and_not_of_the_harness() {
 fn an_outage_costs_no_turn_time_or_attempt_and_is_given_up_after_a_day() {
     let (mut item, mut now) = (after_reports(Plan::default(), Vec::new()), NOW);
     while let [job] = item.jobs() {
-        let down = Report { ending: refusal(Cause::Outage), wall_ms: 20_000, ..Report::default() };
+        let down = Report { end: refusal(PauseReason::Outage), wall_ms: 20_000, ..Report::default() };
         let event = match job.parked {
             None => Event::Job { number: job.number, event: JobEvent::Reported(Box::new(down)) },
             Some(_) => {
@@ -197,7 +254,7 @@ fn an_outage_costs_no_turn_time_or_attempt_and_is_given_up_after_a_day() {
 fn an_item_that_nobody_comes_back_to_is_closed_unless_it_has_a_change() {
     for (change, state) in [(None, State::Closed), (change(ObjectId([1; 20])), State::Escalated)] {
         let transcript = Some(serde_json::from_str("\"output\"").unwrap());
-        let crash = Report { ending: Ending::Exited(2), change, transcript, ..Report::default() };
+        let crash = Report { end: JobEnd::Exited(2), change, transcript, ..Report::default() };
         let item = after_reports(Plan { retention: Period::from_secs(60), ..Plan::default() }, vec![crash]);
         assert_eq!(step(&item, Event::Abandoned, NOW).unwrap().item, item);
         let left = step(&item, Event::Abandoned, NOW + Duration::from_secs(60)).unwrap().item;
@@ -212,6 +269,9 @@ fn a_check_has_half_of_the_time_that_is_left_unless_it_says_otherwise() {
         let checks = vec![Check { timeout: timeout.map(Period::from_secs), ..Check::default() }];
         let turn = Report { wall_ms: 20 * 60_000, ..Report::default() };
         let item = after_reports(Plan { checks, ..Plan::default() }, vec![turn]);
-        assert_eq!(item.time_for(Role::Check { check: 0, tree: ObjectId([1; 20]) }).as_secs(), minutes * 60);
+        assert_eq!(
+            item.time_for(JobRole::Check { check: 0, tree: ObjectId([1; 20]) }).as_secs(),
+            minutes * 60
+        );
     }
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::ci::{CiVerdict, Waiting};
-use crate::gate::{self, Decision};
+use crate::gate::Decision;
 use crate::pull::PullState;
 
 /// An item, and what the world has seen of it.
@@ -20,7 +20,9 @@ struct Life {
     may_close: bool,
     /// By branch, the pushes that arrived: each a tree, its parent and the commit's time.
     pushes: BTreeMap<String, Vec<(ObjectId, ObjectId, Time)>>,
-    landed: Vec<u64>,
+    landed: Vec<PullNumber>,
+    /// As the store would keep it.
+    history: Vec<String>,
     reached: BTreeSet<&'static str>,
 }
 
@@ -38,13 +40,14 @@ fn plan(random: &mut Rng, may_close: bool) -> Plan {
     let checks = vec![check(false), check(random.bool())];
     let mut plan = Plan { checks, forgive_base_failures: random.bool(), ..Plan::default() };
     plan.budgets.turns = 3;
+    plan.landing.on_green = random.bool();
     plan.budgets.daily_tokens = random.bool().then_some(1000);
     plan.triage = random.bool().then(|| command.clone());
     plan.review.reviewers = vec![command; random.usize(..3)];
     let last_resort = if may_close { Action::Close } else { Action::Escalate };
     for trigger in [Trigger::Error, Trigger::Budget, Trigger::CiFailed] {
         let then = pick(random, [Action::Propose, Action::Comment, last_resort, Action::Quarantine]);
-        let resume = Reaction::Resume { with: policy::Evidence::CiOutput, max: 1, then };
+        let resume = Reaction::Resume { max: 1, then };
         plan.reactions.0.insert(trigger, pick(random, [Reaction::Retry { times: 1, then }, resume]));
     }
     plan
@@ -59,22 +62,33 @@ impl Life {
     fn new(seed: u64) -> Self {
         let (mut random, may_close) = (Rng::with_seed(seed), seed.is_multiple_of(5));
         let (base, tree) = (object(&mut random), object(&mut random));
-        let car = |pull| Car { item: ItemId::new(NOW), pull, head: base };
-        let purpose = match seed % 6 {
-            0 => Purpose::Land((1..=random.u64(1..6)).map(car).collect()),
-            1 => Purpose::Shadow(Shadow { fix: tree, base, brings_tests: random.bool() }),
-            _ => Purpose::Propose,
+        let queued = |pull| QueuedPull { item: ItemId::new(NOW), pull: PullNumber(pull), head: base };
+        let reference = Some(crate::ticket::TicketRef::issue(1));
+        let ticket = Arc::new(Ticket { reference, outsider: random.bool(), ..Ticket::default() });
+        let kind = match seed % 6 {
+            0 => ItemKind::Train(Train::new((1..=random.u64(1..6)).map(queued).collect(), &[])),
+            1 => ItemKind::ShadowAttempt(ShadowAttempt {
+                ticket,
+                fix: tree,
+                base,
+                brings_tests: random.bool(),
+                grading: None,
+            }),
+            _ => ItemKind::Proposal(ticket),
         };
-        let paced = purpose == Purpose::Propose && random.bool();
-        let ticket = Ticket { number: Some(1), outsider: random.bool(), ..Ticket::default() };
-        let (request, resolution) = (
-            Request { ticket, purpose, ..Request::default() },
-            resolution(plan(&mut random, may_close), base, tree),
+        let admission = if kind.pushes() && random.bool() { Admission::Paced } else { Admission::Immediate };
+        let resolution = resolution(plan(&mut random, may_close), base, tree);
+        let first = create(
+            ItemId::new(NOW),
+            NewItem { request: Request::default(), kind },
+            resolution,
+            admission,
+            NOW,
         );
-        let first = create(ItemId::new(NOW), request, resolution, paced, NOW);
-        let (stored_jobs, pushes, landed, reached) = Default::default();
+        let (stored_jobs, pushes, landed, history, reached) = Default::default();
         let item = first.item.clone();
-        let mut life = Self { seed, random, now: NOW, item, stored_jobs, may_close, pushes, landed, reached };
+        let mut life =
+            Self { seed, random, now: NOW, item, stored_jobs, may_close, pushes, landed, history, reached };
         life.commit(first);
         life
     }
@@ -95,11 +109,14 @@ impl Life {
         };
         let Ok(next) = step(&self.item, event.clone(), self.now) else { return false };
         let (before, seed) = (&self.item, self.seed);
-        if before.request.purpose == Purpose::Propose && before.has_change() && !before.is_finished() {
+        if before.kind.pushes() && before.has_change() && !before.is_finished() {
             let is_ended = next.item.is_finished();
             assert!(!is_ended || is_decision || self.may_close, "seed {seed}: {event:?} ended work");
         }
         assert!(!before.is_finished() || next.item.phase == before.phase, "seed {seed}");
+        if next.is_news(before) {
+            self.history.push(serde_json::to_string(&Recorded { time: self.now, event }).unwrap());
+        }
         self.commit(next);
         true
     }
@@ -119,18 +136,21 @@ impl Life {
         assert!(item.run.turns <= 3, "seed {seed}");
         if let Phase::Waiting { .. } = item.phase {
             let retry = Event::Command { by: String::new(), command: Command::Retry };
-            assert!(
-                item.request.purpose == Purpose::Propose && step(&item, retry, self.now).is_ok(),
-                "seed {seed}"
-            );
+            assert!(item.kind.pushes() && step(&item, retry, self.now).is_ok(), "seed {seed}");
         } else {
             assert!(item.task_at.is_some(), "seed {seed}");
         }
-        if matches!(item.phase, Phase::Publishing { .. }) {
+        assert!(
+            item.family.children.iter().filter(|child| !child.has_ended).count() <= 1,
+            "seed {seed}: two trains"
+        );
+        if let Phase::Publishing(publication) = &item.phase {
+            assert_eq!(publication.verdict.tree(), item.lineage.tree, "seed {seed}");
             assert_fit_to_publish(&item);
             let mut stored = serde_json::json!(item);
-            (stored["request"], stored["basis"]) =
-                (serde_json::json!(item.request), serde_json::json!(item.basis));
+            let parts = serde_json::json!({ "request": item.request, "kind": item.kind, "policy": item.policy,
+                                            "results": item.results, "ledger": item.ledger });
+            stored.as_object_mut().unwrap().extend(parts.as_object().cloned().unwrap());
             assert_eq!(item, serde_json::from_value(stored).unwrap());
         }
         self.item = item;
@@ -144,7 +164,14 @@ impl Life {
         self.now = self.now + Duration::from_secs(self.random.u64(..600));
         let jobs = self.item.jobs().iter().filter(|job| job.parked.is_none());
         let job = self.random.choice(jobs.cloned().collect::<Vec<_>>());
-        match (job, self.item.task(self.now, true)) {
+        let item = self.item.clone();
+        match (job, item.task(self.now, Woken::Yes)) {
+            _ if !item.family.outbox.is_empty() && self.one_in(2) => self.deliver(),
+            _ if let Some(child) = item.family.children.last().filter(|_| self.one_in(3)) => {
+                let (end, policy_commit) = (End::Closed, object(&mut self.random));
+                let ended = ChildEnd { id: child.id, end, outcome: None, policy_commit };
+                assert_eq!(self.apply(Event::Notified(Notification::ChildEnded(ended))), !child.has_ended);
+            }
             _ if self.one_in(200) => self.command(Command::Cancel),
             _ if self.one_in(200) => drop(self.apply(Event::ClosedOnForge)),
             _ if self.one_in(30) => self.stale_result(),
@@ -157,7 +184,7 @@ impl Life {
                 self.apply(Event::Task { epoch, result });
             }
             _ if self.one_in(10) => {
-                self.now = self.now + self.item.basis.plan.retention.0;
+                self.now = self.now + self.item.policy.plan.retention.0;
                 self.apply(Event::Abandoned);
             }
             _ => {
@@ -169,6 +196,17 @@ impl Life {
                 self.command(command);
             }
         }
+    }
+
+    fn deliver(&mut self) {
+        let first_child = self.item.family.outbox[0].child();
+        self.reached.extend(first_child.map(|_| "a landing on green"));
+        let refused = first_child.filter(|_| self.one_in(3)).map(|id| (id, "busy".into()));
+        let delivery = match self.one_in(4) {
+            true => Delivery { postponed: Some(Postponement::default()), ..Delivery::default() },
+            false => Delivery { done: 1, refused, postponed: None },
+        };
+        self.apply(Event::Delivered(delivery));
     }
 
     /// A task of an earlier phase ends late, on a coordinator that had lost touch.
@@ -185,47 +223,46 @@ impl Life {
     fn job_event(&mut self, job: &Job) -> JobEvent {
         let unstored = JobEvent::Unstored { reason: "full".into(), patience: Duration::from_secs(600) };
         let mishaps = [
-            Ending::Exited(1),
-            Ending::OutOfTime,
-            Ending::OutOfAllowance,
-            Ending::Idle,
-            refusal(Cause::RateLimit),
-            refusal(Cause::Outage),
-            Ending::Unavailable("down".into()),
-            Ending::WorkerFault("gone".into()),
+            JobEnd::Exited(1),
+            JobEnd::OutOfTime,
+            JobEnd::OutOfAllowance,
+            JobEnd::Idle,
+            refusal(PauseReason::RateLimit),
+            refusal(PauseReason::Outage),
+            JobEnd::Unavailable("down".into()),
+            JobEnd::WorkerFault("gone".into()),
         ];
-        let ending = match job.grant {
+        let end = match job.grant {
             None => return JobEvent::Granted(Granted { worker: "w".into(), seal: "seal".into() }),
             _ if self.one_in(20) => {
                 return pick(&mut self.random, [unstored, JobEvent::Deferred("slow".into())]);
             }
             _ if self.one_in(8) => pick(&mut self.random, mishaps),
-            _ => Ending::Exited(0),
+            _ => JobEnd::Exited(0),
         };
         let failures = [CheckStatus::Fail, CheckStatus::Fail, CheckStatus::CouldNotRun];
         let status = if self.one_in(5) { pick(&mut self.random, failures) } else { CheckStatus::Pass };
-        let reading = match (job.role, &ending) {
-            (Role::Check { .. }, Ending::Exited(_)) => {
-                Some(Reading::Judged { status, findings: String::new(), digest: String::new() })
+        let reading = match (job.role, &end) {
+            (JobRole::Check { .. }, JobEnd::Exited(_)) => {
+                Some(CheckReading::Judged { status, findings: String::new(), digest: String::new() })
             }
-            (Role::BaseCheck { .. }, Ending::Exited(_)) => {
-                Some(Reading::AtBase { findings: None, could_run: self.random.bool() })
+            (JobRole::BaseCheck { .. }, JobEnd::Exited(_)) => {
+                Some(CheckReading::AtBase { findings: None, could_run: self.random.bool() })
             }
             _ => None,
         };
-        self.reached.extend(matches!(job.role, Role::FixTests { .. }).then_some("a graded shadow attempt"));
-        let change = change(object(&mut self.random)).filter(|_| job.role == Role::Turn);
-        JobEvent::Reported(Box::new(Report { reading, change, ending, ..Report::default() }))
+        self.reached
+            .extend(matches!(job.role, JobRole::FixTests { .. }).then_some("a graded shadow attempt"));
+        let change = change(object(&mut self.random)).filter(|_| job.role == JobRole::Turn);
+        JobEvent::Reported(Box::new(Report { reading, change, end, ..Report::default() }))
     }
 
     fn task_result(&mut self, task: PhaseTask) -> TaskResult {
         let (lineage, fresh) = (self.item.lineage.clone(), object(&mut self.random));
-        let (down, broken) = (
-            TaskResult::Postponed { reason: "down".into(), until: None },
-            TaskResult::Failed("broken".into()),
-        );
+        let (down, broken) =
+            (TaskResult::Postponed(Postponement::default()), TaskResult::Failed("broken".into()));
         match task {
-            PhaseTask::Publish => {
+            PhaseTask::Publish(_) => {
                 self.publish().unwrap_or_else(|| pick(&mut self.random, [down.clone(), down, broken]))
             }
             _ if self.one_in(10) => down,
@@ -261,21 +298,21 @@ impl Life {
                 unsettled: Vec::new(),
                 dependencies: false,
             }),
-            PhaseTask::Merge => {
+            PhaseTask::Merge(_) => {
                 let conflicts = Vec::from_iter(
                     self.random.bool().then(|| Conflict { path: "file".into(), is_marked: true }),
                 );
                 TaskResult::Merged { lineage: Lineage { tree: fresh, ..lineage }, conflicts }
             }
             PhaseTask::Observe => self.observe(fresh),
-            PhaseTask::Couple => {
-                let cars = self.item.train.iter().flat_map(|train| &train.cars).map(|car| car.pull);
-                let (dropped, kept): (Vec<_>, Vec<_>) = cars.partition(|_| self.random.u8(..8) == 0);
+            PhaseTask::BuildBatch(train) => {
+                let pulls = train.queue.iter().map(|queued| queued.pull);
+                let (dropped, kept): (Vec<_>, Vec<_>) = pulls.partition(|_| self.random.u8(..8) == 0);
                 let trees = (0..=kept.len()).map(|_| object(&mut self.random)).collect();
                 let dropped = dropped.into_iter().map(|pull| (pull, "it conflicts".into())).collect();
-                TaskResult::Coupled(Coupled { lineage, trees, dropped, already_landed: Vec::new() })
+                TaskResult::BatchBuilt(Batch { trees, dropped, ..Batch::on(lineage) })
             }
-            PhaseTask::Land => self.land(),
+            PhaseTask::Land(train) => self.land(train),
         }
     }
 
@@ -287,7 +324,8 @@ impl Life {
         TaskResult::Observed(Box::new(Observation {
             state: if self.one_in(8) { PullState::Merged } else { PullState::Open },
             head,
-            draft: true,
+            draft: self.one_in(3),
+            default_commit: Some(foreign),
             ci: pick(&mut self.random, verdicts),
             ci_output: String::new(),
             objections: if self.one_in(5) { "Not so.".into() } else { String::new() },
@@ -297,23 +335,23 @@ impl Life {
         }))
     }
 
-    fn land(&mut self) -> TaskResult {
-        let train = self.item.train.clone().unwrap();
-        TaskResult::Arrived(match train.passes_with.unwrap() {
-            0 => Arrival::Dropped("it fails".into()),
-            _ if self.one_in(6) => Arrival::BaseMoved,
+    fn land(&mut self, train: &Train) -> TaskResult {
+        TaskResult::MergeTried(match train.first_passes() {
+            false => MergeResult::FailsChecks,
+            _ if self.one_in(6) => MergeResult::BaseMoved,
             _ => {
-                assert!(!self.landed.contains(&train.cars[0].pull), "seed {}", self.seed);
-                self.landed.push(train.cars[0].pull);
+                assert!(!self.landed.contains(&train.queue[0].pull), "seed {}", self.seed);
+                self.landed.push(train.queue[0].pull);
                 self.reached.insert("a landing");
-                Arrival::Landed { commit: String::new(), as_predicted: !self.one_in(6) }
+                MergeResult::Landed { commit: train.queue[0].head, as_predicted: !self.one_in(6) }
             }
         })
     }
 
     /// Takes the publishing task's steps, any of which may be its last. `None` is such a failure.
     fn publish(&mut self) -> Option<TaskResult> {
-        let Item { epoch, lineage, phase: Phase::Publishing { time, .. }, push, .. } = self.item.clone()
+        let Item { epoch, lineage, phase: Phase::Publishing(Publication { time, push, .. }), .. } =
+            self.item.clone()
         else {
             panic!()
         };
@@ -352,28 +390,33 @@ impl Life {
         self.reached.insert(if was_pushed { "a second attempt after a push" } else { "a push" });
         (!self.one_in(4) && self.apply(Event::Pushing { epoch, push: Push::Done }) && !self.one_in(4))
             .then_some(())?;
-        let pull = Some(PullRef { number: 2, url: String::new() });
+        let pull = Some(PullRef { number: PullNumber(2), url: String::new() });
         Some(TaskResult::Published(Proposal { commit: object(&mut self.random), pull }))
     }
 }
 
 fn assert_fit_to_publish(item: &Item) {
-    let judged = item.judged.as_ref().expect("it was gated");
-    assert_eq!(item.request.purpose, Purpose::Propose);
-    assert_eq!((judged.tree, judged.verdict.decision), (item.lineage.tree, Decision::Pass));
-    let passed = |check, tree| {
-        judged.checks.iter().any(|run| (run.check, run.tree, run.status) == (check, tree, CheckStatus::Pass))
-    };
-    for check in 0..item.basis.plan.checks.len() {
-        assert!(passed(check, judged.tree));
-        assert!(passed(check, judged.with_base_tests) || judged.approved.contains(&Approvable::ChangedTests));
-    }
-    let passes = judged.reviews.iter().filter(|review| review.assessment.passes()).count();
-    assert!(
-        passes == item.basis.plan.review.reviewers.len()
-            || judged.approved.contains(&Approvable::FailedReview)
+    let results = item.results.as_ref().expect("it was gated");
+    assert!(matches!(item.kind, ItemKind::Proposal(_)));
+    assert_eq!(
+        (results.tree, results.verdict.as_ref().unwrap().decision),
+        (item.lineage.tree, Decision::Pass)
     );
-    assert!(!item.request.ticket.outsider || judged.approved.contains(&Approvable::OutsiderTicket));
+    let passed = |check, tree| {
+        results.checks.iter().any(|run| (run.check, run.tree, run.status) == (check, tree, CheckStatus::Pass))
+    };
+    for check in 0..item.policy.plan.checks.len() {
+        assert!(passed(check, results.tree));
+        assert!(
+            passed(check, results.with_base_tests) || results.approved.contains(&Approvable::ChangedTests)
+        );
+    }
+    let passes = results.reviews.iter().filter(|review| review.assessment.passes()).count();
+    assert!(
+        passes == item.policy.plan.review.reviewers.len()
+            || results.approved.contains(&Approvable::FailedReview)
+    );
+    assert!(!item.kind.is_from_outsider() || results.approved.contains(&Approvable::OutsiderTicket));
 }
 
 #[test]
@@ -381,11 +424,21 @@ fn no_order_of_events_ends_work_publishes_twice_or_unchecked_strands_an_item_or_
     let mut lives_that_reached = BTreeMap::<_, u32>::new();
     for seed in 0..1200 {
         let mut life = Life::new(seed);
+        let first = life.item.clone();
         for _ in 0..200 {
             life.take_a_step();
         }
+        let events = life.history.iter().map(|event| serde_json::from_str(event).unwrap()).collect();
+        assert_eq!(
+            replay(first, events).unwrap().without_timers(),
+            life.item.without_timers(),
+            "seed {seed}"
+        );
         life.reached.iter().for_each(|what| *lives_that_reached.entry(*what).or_default() += 1);
     }
-    assert_eq!(lives_that_reached.len(), 8, "{lives_that_reached:?}");
-    assert!(lives_that_reached.values().all(|lives| *lives >= 30), "{lives_that_reached:?}");
+    assert_eq!(lives_that_reached.len(), 9, "{lives_that_reached:?}");
+    assert!(
+        lives_that_reached.iter().all(|(what, lives)| *lives >= 30 || *what == "a landing on green"),
+        "{lives_that_reached:?}"
+    );
 }

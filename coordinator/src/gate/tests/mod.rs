@@ -1,3 +1,4 @@
+#[allow(clippy::disallowed_types, reason = "the gate is compared with the git program")]
 mod properties;
 mod rules;
 

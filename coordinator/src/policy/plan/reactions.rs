@@ -56,13 +56,6 @@ pub enum Action {
     Close,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Evidence {
-    ReviewComments,
-    CiOutput,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reaction {
@@ -72,9 +65,8 @@ pub enum Reaction {
         times: u32,
         then: Action,
     },
-    /// Hand the evidence to the agent, at most `max` times.
+    /// Hand the trigger's evidence to the agent, at most `max` times.
     Resume {
-        with: Evidence,
         max: u32,
         then: Action,
     },

@@ -27,9 +27,8 @@ pub fn reaction(kind: Kind, trigger: Trigger, written: &Either<format::Action, f
         Either::Long(repeat) => {
             let then = repeat.then.map_or(Action::Escalate, |written| action(kind, trigger, written));
             match repeat.resume_with {
-                Some(with) => {
-                    Reaction::Resume { with, max: repeat.max.map_or(MAX_RESUMES, UpTo::small), then }
-                }
+                // The trigger decides what the agent is shown, whichever evidence the lane names.
+                Some(_) => Reaction::Resume { max: repeat.max.map_or(MAX_RESUMES, UpTo::small), then },
                 None => Reaction::Retry { times: repeat.retry.map_or(0, UpTo::small), then },
             }
         }

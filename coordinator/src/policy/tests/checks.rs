@@ -1,8 +1,8 @@
 use super::*;
-use crate::policy::check::{Findings, Run, Status, baseline, digest, judge};
+use crate::policy::check::{Execution, Findings, Status, baseline, digest, judge};
 
-fn run(exit_code: i32, output: &str) -> Run<'_> {
-    Run { exit_code, output: output.as_bytes(), cut: false }
+fn run(exit_code: i32, output: &str) -> Execution<'_> {
+    Execution { exit_code, output: output.as_bytes(), cut: false }
 }
 
 fn fail(new: &[&str]) -> Status {
@@ -21,7 +21,7 @@ fn only_known_findings_are_forgiven() {
         (&lint, run(1, "  a.go:9:9: old (1.50s)\r\n1 issue"), Status::Known),
         (&lint, run(1, "b.go:3: older\nc.go:1: new"), fail(&["c.go:1: new"])),
         (&lint, run(1, "panic"), fail(&[])),
-        (&lint, Run { cut: true, ..run(1, "b.go:3: older") }, fail(&[])),
+        (&lint, Execution { cut: true, ..run(1, "b.go:3: older") }, fail(&[])),
         (&lint, run(2, "b.go:3: older\npanic"), fail(&[])),
         (&lint, run(137, "b.go:3: older"), fail(&[])),
         (&lint, run(127, "b.go:3: older"), Status::CouldNotRun),

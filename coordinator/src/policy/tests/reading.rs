@@ -58,7 +58,7 @@ fn a_ynf_lane_resolves_unchanged() {
         "rules": {"protected": ["tools/harness/**", "deploy/**"], "check_scripts": ["ci/lint.sh"]},
         "reactions": {
             "converged": {"act": "propose"},
-            "ci_failed": {"resume": {"with": "ci_output", "max": 10, "then": "escalate"}},
+            "ci_failed": {"resume": {"max": 10, "then": "escalate"}},
             "outcome.budget": {"retry": {"times": 2, "then": "escalate"}},
         },
         "labels": {"on_claim": {"add": ["working"]}, "on_done": {"add": ["done"]}},
@@ -287,4 +287,13 @@ fn schemas_describe_the_files_as_they_are_written() {
     for (schema, pointer, expected) in facts {
         assert_eq!(schema.pointer(pointer), Some(&expected), "{pointer}");
     }
+}
+
+#[test]
+fn a_stored_reaction_that_names_its_evidence_still_reads() {
+    let stored = r#"{"resume": {"with": "ci_output", "max": 2, "then": "close"}}"#;
+    assert_eq!(
+        serde_json::from_str::<Reaction>(stored).unwrap(),
+        Reaction::Resume { max: 2, then: Action::Close }
+    );
 }

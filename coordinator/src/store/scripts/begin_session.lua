@@ -4,8 +4,8 @@ if ARGV[5] and call('HGET', 'gantry:identities', worker) ~= ARGV[5] then return 
 call('HSET', 'gantry:workers', worker, ARGV[3])
 call('HSET', 'gantry:sessions', worker, ARGV[2])
 call('ZADD', 'gantry:seen', now, worker)
--- Each arrival forgets more than it adds.
+-- Each new session removes up to 20 long-silent workers, so their records cannot pile up.
 for _, gone in ipairs(call('ZRANGE', 'gantry:seen', 0, now - ARGV[4], 'BYSCORE', 'LIMIT', 0, 20)) do
   forget_worker(gone)
 end
-return { is_barred(worker) and 1 or 0, held_by(worker) }
+return { is_blocked(worker) and 1 or 0, leases_of(worker) }

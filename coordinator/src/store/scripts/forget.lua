@@ -7,5 +7,5 @@ for _, name in ipairs(names) do
 end
 call('ZREM', 'gantry:items:' .. (call('HGET', 'gantry:item:' .. id, 'state') or ''), id)
 call('ZREM', 'gantry:items', id)
-call('ZREM', 'gantry:due', id)
-call('DEL', 'gantry:item:' .. id, 'gantry:log:' .. id, 'gantry:aliases:' .. id)
+call('ZREM', 'gantry:timers', id)
+call('DEL', 'gantry:item:' .. id, 'gantry:log:' .. id, 'gantry:history:' .. id, 'gantry:aliases:' .. id)

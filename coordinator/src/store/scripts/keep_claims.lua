@@ -2,6 +2,6 @@
 for at = 2, #ARGV, 2 do
   if call('HGET', 'gantry:item:' .. ARGV[at], 'claim') == ARGV[at + 1] then
     call('HSET', 'gantry:item:' .. ARGV[at], 'claimed_until', now + ARGV[1])
-    call('ZADD', 'gantry:due', now + ARGV[1], ARGV[at])
+    call('ZADD', 'gantry:timers', now + ARGV[1], ARGV[at])
   end
 end

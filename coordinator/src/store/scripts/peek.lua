@@ -1,8 +1,8 @@
--- The first jobs of each queue, the needs that are on hold, and the accounts' pauses.
+-- The first jobs of each queue, the needs whose queues are paused, and the accounts' pauses.
 -- ARGV: most jobs from one queue.
 local queues = {}
-for _, queue in ipairs(call('SMEMBERS', 'gantry:queues')) do
+for _, queue in ipairs(call('SMEMBERS', 'gantry:queue_names')) do
   local jobs = call('ZRANGE', 'gantry:queue:' .. queue, 0, ARGV[1] - 1, 'WITHSCORES')
-  if #jobs == 0 then call('SREM', 'gantry:queues', queue) else table.insert(queues, { queue, jobs }) end
+  if #jobs == 0 then call('SREM', 'gantry:queue_names', queue) else table.insert(queues, { queue, jobs }) end
 end
-return { queues, call('ZRANGE', 'gantry:holds', now, '+inf', 'BYSCORE'), call('HVALS', 'gantry:account_pauses') }
+return { queues, call('ZRANGE', 'gantry:paused_queues', now, '+inf', 'BYSCORE'), call('HVALS', 'gantry:account_pauses') }

@@ -18,7 +18,7 @@ local function wake(id)
   if claimed_until and tonumber(claimed_until) > now then
     call('HSET', item, 'woken', 1)
   else
-    call('ZADD', 'gantry:due', 'LT', now, id)
+    call('ZADD', 'gantry:timers', 'LT', now, id)
     signal('due')
   end
 end

@@ -2,9 +2,9 @@
 
 ---@param worker string
 ---@return boolean
-local function is_barred(worker)
-  local bar = call('HGET', 'gantry:bars', worker)
-  return bar ~= false and (cjson.decode(bar).ends or math.huge) > now
+local function is_blocked(worker)
+  local block = call('HGET', 'gantry:worker_blocks', worker)
+  return block ~= false and (cjson.decode(block).ends or math.huge) > now
 end
 
 --- Ends a worker's session. It keeps its jobs, and learns its new standing as it connects again.
@@ -17,25 +17,25 @@ end
 
 ---@param worker string
 ---@return string[] pairs of job and token
-local function held_by(worker)
-  local held = {}
-  for _, job in ipairs(call('SMEMBERS', 'gantry:held:' .. worker)) do
+local function leases_of(worker)
+  local leases = {}
+  for _, job in ipairs(call('SMEMBERS', 'gantry:worker_jobs:' .. worker)) do
     local token = call('HGET', 'gantry:job:' .. job, 'token')
     if token then
-      table.insert(held, job)
-      table.insert(held, token)
+      table.insert(leases, job)
+      table.insert(leases, token)
     else
-      call('SREM', 'gantry:held:' .. worker, job)
+      call('SREM', 'gantry:worker_jobs:' .. worker, job)
     end
   end
-  return held
+  return leases
 end
 
 ---@param worker string
 local function forget_worker(worker)
   dismiss(worker)
-  call('DEL', 'gantry:token:' .. (call('HGET', 'gantry:identities', worker) or ''), 'gantry:held:' .. worker)
-  for _, key in ipairs({ 'identities', 'workers', 'bars', 'strikes' }) do call('HDEL', 'gantry:' .. key, worker) end
+  call('DEL', 'gantry:token:' .. (call('HGET', 'gantry:identities', worker) or ''), 'gantry:worker_jobs:' .. worker)
+  for _, key in ipairs({ 'identities', 'workers', 'worker_blocks', 'strikes' }) do call('HDEL', 'gantry:' .. key, worker) end
   call('ZREM', 'gantry:seen', worker)
 end
 

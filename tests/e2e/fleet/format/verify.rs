@@ -45,6 +45,7 @@ pub async fn verify(Restored { site, redis, forge, facts, answers }: Restored) {
         assert_eq!(Vec::from_iter(after.iter().map(|it| it.id)), [before[0].id], "#{number}: {after:?}");
         assert_eq!(replay.forge.labels(number).await, ["done", "go"]);
     }
+    assert_history_replays(&replay.fleet.redis).await;
 }
 
 /// Each command of `answers.jsonl`, with what it printed.

@@ -1,0 +1,46 @@
+//! Keeps a ticket's labels and its one status comment in step with its item.
+
+use crate::error::{Error, Result};
+use crate::flow::{Announced, Item, Woken, proposal};
+use crate::forge::{Forges, Previous};
+use crate::ticket::CommentId;
+
+pub async fn announce(forges: &Forges, item: &Item, woken: Woken) -> Announced {
+    let comment = match tell_tracker(forges, item, woken).await {
+        Ok(comment) => comment,
+        Err(error) if let Some(postponement) = error.postponement() => {
+            return Announced::Postponed(postponement);
+        }
+        Err(error) => {
+            tracing::warn!(item = %item.id, "cannot update the ticket: {error}");
+            None
+        }
+    };
+    Announced::Done { revision: item.notice.revision, moments: item.notice.moments.len(), comment }
+}
+
+async fn tell_tracker(forges: &Forges, item: &Item, woken: Woken) -> Result<Option<CommentId>> {
+    let Some((forge, ticket)) = forges.get(&item.request.repository).zip(item.kind.reference()) else {
+        return Ok(None);
+    };
+    let (notice, labels) = (&item.notice, item.pending_labels());
+    if !labels.add.is_empty() || !labels.remove.is_empty() {
+        match forge.tracker.relabel(ticket, &labels.add, &labels.remove).await.map_err(Error::from) {
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => tracing::warn!(item = %item.id, "cannot change the ticket's labels: {error}"),
+            Ok(()) => {}
+        }
+    }
+    let previous = match notice.comment.clone() {
+        Some(id) => Previous::Id(id),
+        // An earlier attempt may have written a comment that the item does not know of.
+        None if woken == Woken::Yes || notice.retry.failures > 0 || notice.revision > 1 => Previous::Unknown,
+        None => Previous::Never,
+    };
+    Ok(Some(
+        forge
+            .tracker
+            .upsert_comment(ticket, &item.id.to_string(), previous, &proposal::status_comment(item))
+            .await?,
+    ))
+}
