@@ -3,7 +3,7 @@
 mod connect;
 pub mod trace;
 
-pub use connect::{ConnectError, Connection, Target};
+pub use connect::{ConnectError, Connection, Target, is_loopback};
 
 #[allow(clippy::large_enum_variant)]
 pub mod v1 {

@@ -30,11 +30,8 @@ pub struct Files {
 
 impl Files {
     pub fn new() -> Self {
-        Self {
-            open: None,
-            sealed: None,
-            started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64 - 1),
-        }
+        let started = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64 - 1);
+        Self { open: None, started, sealed: None }
     }
 
     /// A program cannot be run while it is open for writing.

@@ -57,10 +57,8 @@ impl State {
 
     /// Makes the folders that someone has deleted, and says whether there were any.
     pub fn restore(&self) -> io::Result<bool> {
-        let missing: Vec<_> = [&self.sources, &self.environments, &self.scratch]
-            .into_iter()
-            .filter(|it| !it.exists())
-            .collect();
+        let folders = [&self.sources, &self.environments, &self.scratch];
+        let missing: Vec<_> = folders.into_iter().filter(|folder| !folder.exists()).collect();
         missing.iter().try_for_each(|folder| private(folder.into()).map(drop))?;
         Ok(!missing.is_empty())
     }

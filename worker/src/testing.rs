@@ -9,11 +9,12 @@ use std::{
 
 use bytes::Bytes;
 use futures::StreamExt;
-use gantry_proto::v1::{Source, fetch_source_request::Objects};
+use gantry_proto::v1::{Allowance, Source, SpendRequest, fetch_source_request::Want};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
+    gateway::Ledger,
     job::Coordinator,
     source::Download,
     threads::{lock, spawn},
@@ -97,6 +98,7 @@ impl Origin {
             snapshots,
             history,
             conversation: Vec::new(),
+            allowance: Allowance::default(),
             fetches: Mutex::default(),
         }
     }
@@ -107,6 +109,7 @@ pub struct TestLink {
     snapshots: String,
     history: Option<String>,
     pub conversation: Vec<u8>,
+    pub allowance: Allowance,
     /// How many objects each pack had.
     pub fetches: Mutex<Vec<usize>>,
 }
@@ -117,8 +120,16 @@ fn download(bytes: &[u8]) -> Download {
 }
 
 #[async_trait::async_trait]
+impl Ledger for TestLink {
+    async fn spend(&self, _: SpendRequest) -> anyhow::Result<Allowance> {
+        Ok(self.allowance)
+    }
+}
+
+#[async_trait::async_trait]
 impl Coordinator for TestLink {
-    async fn objects(&self, have: Objects) -> io::Result<Download> {
+    async fn download(&self, want: Want) -> io::Result<Download> {
+        let Want::Objects(have) = want else { return Ok(download(&self.conversation)) };
         let list = |arguments: String| self.origin.sh(&format!("git rev-list --objects {arguments} --"));
         let mut wanted = list(format!("--no-walk {}", self.snapshots));
         if let Some(head) = &self.history {
@@ -138,10 +149,6 @@ impl Coordinator for TestLink {
         fetches.push(missing.len());
         let input: String = missing.iter().flat_map(|line| [line, "\n"]).collect();
         Ok(download(&feed(self.origin.0.path(), &format!("git pack-objects -q --stdout {kind}"), &input)))
-    }
-
-    async fn conversation(&self) -> io::Result<Download> {
-        Ok(download(&self.conversation))
     }
 
     fn progress(&self, _: String) {}

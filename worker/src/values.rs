@@ -1,8 +1,8 @@
 //! Secrets and addresses, as the operator's settings name them.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use secrecy::SecretString;
 use url::Url;
 
@@ -15,11 +15,7 @@ pub fn process_env(name: &str) -> Option<String> {
 }
 
 /// Reads a secret from the file or the variable that a setting names.
-pub fn read_secret(
-    file: Option<&PathBuf>,
-    variable: Option<&str>,
-    env: Env,
-) -> anyhow::Result<Option<SecretString>> {
+pub fn read_secret(file: Option<&Path>, variable: Option<&str>, env: Env) -> Result<Option<SecretString>> {
     let text = match (file, variable) {
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => bail!("both a file and a variable are named: keep one"),
@@ -39,7 +35,7 @@ pub fn read_secret(
 }
 
 /// Parses the address of a server that the operator names.
-pub fn http_url(text: &str) -> anyhow::Result<Url> {
+pub fn http_url(text: &str) -> Result<Url> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.context("the address must be a URL that starts with http:// or https://")
 }

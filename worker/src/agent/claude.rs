@@ -24,9 +24,8 @@ pub(super) fn launch(turn: &Turn) -> Launch {
     }));
     let options =
         [("model", turn.model), ("effort", &turn.agent.effort), ("resume", turn.session.unwrap_or(""))];
-    argv.extend(
-        options.iter().filter(|(_, value)| !value.is_empty()).map(|(o, value)| format!("--{o}={value}")),
-    );
+    let given = options.iter().filter(|(_, value)| !value.is_empty());
+    argv.extend(given.map(|(option, value)| format!("--{option}={value}")));
 
     let mut env = pairs(&[
         ("ANTHROPIC_BASE_URL", &gateway_url(Dialect::Anthropic)),
@@ -79,9 +78,8 @@ fn block(block: &Value) -> Option<Event> {
     match block["type"].as_str()? {
         "text" => Some(Event::Said(text(&block["text"]))),
         "tool_use" => {
-            let on =
-                first(["command", "file_path", "pattern", "description"].map(|key| &block["input"][key]));
-            Some(Event::Used(text(&block["name"]), on))
+            let subjects = ["command", "file_path", "pattern", "description"].map(|key| &block["input"][key]);
+            Some(Event::Used(text(&block["name"]), first(subjects)))
         }
         _ => None,
     }

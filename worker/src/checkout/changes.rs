@@ -10,8 +10,9 @@ use gantry_proto::v1::{Change, Limits, Uncarried, change::Kind};
 use rustix::fs::{FileType, Stat, readlinkat};
 
 use super::{
+    Checkout,
     record::{Folder, Node, Origin, join},
-    rules::{Compiled, Rules},
+    rules::Rules,
 };
 use crate::{
     Size, disk,
@@ -47,17 +48,12 @@ fn open(root: BorrowedFd, path: &[u8], kind: Kind) -> io::Result<Box<dyn Read + 
 }
 
 /// With `limits`, finds what to carry. Without, finds what is ignored.
-pub fn find(
-    root: BorrowedFd,
-    record: &Folder,
-    compiled: &mut Compiled,
-    limits: Option<&Limits>,
-) -> io::Result<Changes> {
+pub fn find(checkout: &mut Checkout, root: BorrowedFd, limits: Option<&Limits>) -> io::Result<Changes> {
     let found =
         Changes { root: root.try_clone_to_owned()?, carried: vec![], uncarried: vec![], ignored: vec![] };
-    let rules = Rules::new(root, compiled);
+    let rules = Rules::new(root, &mut checkout.rules);
     let mut finder = Finder { root, limits, rules, lost: BTreeMap::new(), bytes: 0, found };
-    finder.recorded(b"", record, 0)?;
+    finder.recorded(b"", &checkout.record, 0)?;
     let written = std::mem::take(&mut finder.found.carried);
     let mut files = written.len();
     if !finder.has_given_up() {
@@ -170,8 +166,8 @@ impl Finder<'_> {
             }
         };
         let size = stat.st_size as u64;
-        if let Some((_, id, _)) =
-            tracked.filter(|(old_mode, _, old_size)| (*old_mode, *old_size) == (mode, size))
+        if let Some((old_mode, id, old_size)) = tracked
+            && (old_mode, old_size) == (mode, size)
         {
             let mut hasher = Hasher::object(source::Kind::Blob, size);
             io::copy(&mut open(self.root, &path, kind)?, &mut hasher)?;

@@ -15,7 +15,7 @@ use std::{
     fs::{self, File},
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, BorrowedFd},
         unix::ffi::OsStrExt,
     },
     path::{Path, PathBuf},
@@ -84,12 +84,11 @@ impl Checkout {
     pub fn lay_out(&mut self, repository: &SourceCache, revision: &Revision) -> io::Result<()> {
         self.with_record(|this, root| {
             let snapshot = this.snapshot.as_deref();
-            let sync = Syncer { root: root.as_fd(), owner: this.owner, repository, snapshot };
+            let sync = Syncer { root, owner: this.owner, repository, snapshot };
+            let seen = snapshot.map(|snapshot| snapshot.tree).filter(|tree| repository.store.has(*tree));
             let want = Want {
                 tracked: Some((Mode::Folder, revision.tree)),
-                seen: snapshot
-                    .map(|snapshot| (Mode::Folder, snapshot.tree))
-                    .filter(|seen| repository.has(seen.1)),
+                seen: seen.map(|tree| (Mode::Folder, tree)),
                 extra: snapshot.map(|snapshot| &snapshot.files),
             };
             let altered = sync.run(b"", &mut this.record, want)?;
@@ -99,7 +98,7 @@ impl Checkout {
             if !altered && this.git == git {
                 return Ok(());
             }
-            let mut reader = repository.reader();
+            let mut reader = repository.store.reader();
             let head_tree = reader.read(revision.head)?.tree()?;
             let index = dotgit::index(&mut reader, head_tree, &this.record, this.owner)?;
             let want = Want { extra: Some(&dotgit::layout(revision, &packs, index)?), ..Want::default() };
@@ -118,15 +117,12 @@ impl Checkout {
 
     /// What the job changed. Its processes must be gone.
     pub fn changes(&mut self, limits: &Limits) -> io::Result<Changes> {
-        self.with_record(|this, root| {
-            changes::find(root.as_fd(), &this.record, &mut this.rules, Some(limits))
-        })
+        self.with_record(|this, root| changes::find(this, root, Some(limits)))
     }
 
     /// Moves the ignored files that the job left into another folder, which uses the checkout up.
     pub fn move_ignored(&mut self, into: &Path) -> io::Result<()> {
-        let found =
-            self.with_record(|this, root| changes::find(root.as_fd(), &this.record, &mut this.rules, None))?;
+        let found = self.with_record(|this, root| changes::find(this, root, None))?;
         self.forget();
         for path in found.ignored.iter().map(|path| Path::new(OsStr::from_bytes(path))) {
             fs::create_dir_all(into.join(path.parent().unwrap_or(path)))?;
@@ -136,14 +132,14 @@ impl Checkout {
     }
 
     /// Updates the record, then runs `work`. A failure discards the record, so the next layout starts afresh.
-    fn with_record<T>(&mut self, work: impl FnOnce(&mut Self, &OwnedFd) -> io::Result<T>) -> io::Result<T> {
+    fn with_record<T>(&mut self, work: impl FnOnce(&mut Self, BorrowedFd) -> io::Result<T>) -> io::Result<T> {
         let attempt = || {
             disk::unlock(CWD, &self.path, &disk::stat(CWD, &self.path)?)?;
             let root = disk::open_folder(CWD, &self.path)?;
             if std::mem::take(&mut self.exposed) {
                 scan::scan(root.as_fd(), &mut self.record)?;
             }
-            work(self, &root)
+            work(self, root.as_fd())
         };
         attempt().inspect_err(|_| self.forget())
     }

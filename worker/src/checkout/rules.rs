@@ -39,16 +39,9 @@ struct Level {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(root: BorrowedFd<'a>, compiled: &'a mut Compiled) -> Self {
-        let earlier = std::mem::take(compiled);
-        Self {
-            root,
-            earlier,
-            used: compiled,
-            bytes_left: MAX_RULE_BYTES,
-            levels: Vec::new(),
-            refused: Vec::new(),
-        }
+    pub fn new(root: BorrowedFd<'a>, used: &'a mut Compiled) -> Self {
+        let earlier = std::mem::take(used);
+        Self { root, earlier, used, bytes_left: MAX_RULE_BYTES, levels: Vec::new(), refused: Vec::new() }
     }
 
     pub fn enter(&mut self, folder: &[u8]) {

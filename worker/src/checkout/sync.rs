@@ -22,6 +22,9 @@ use crate::{
 
 pub const DOT_GIT: &CStr = c".git";
 
+/// Writes a new file's content.
+type Fill<'a> = &'a mut dyn FnMut(&mut File) -> io::Result<()>;
+
 /// What is wanted at one path.
 #[derive(Clone, Copy, Default)]
 pub struct Want<'a> {
@@ -71,7 +74,7 @@ impl Syncer<'_> {
             return Ok(false);
         }
         let first = Task { path: path.to_vec(), folder, want };
-        let new_reader = || self.repository.reader();
+        let new_reader = || self.repository.store.reader();
         parallel::walk(first, new_reader, |reader, task, more| self.folder(reader, task, more))?;
         Ok(true)
     }
@@ -154,10 +157,9 @@ impl Syncer<'_> {
         }
         if let Some(extras) = extras {
             let taken: HashSet<_> = children.iter().map(|(name, _)| name.clone()).collect();
-            let free = extras.iter().filter(|(name, _)| !taken.contains(*name));
-            children.extend(
-                free.map(|(name, extra)| (name.clone(), Want { extra: Some(extra), ..Want::default() })),
-            );
+            for (name, extra) in extras.iter().filter(|(name, _)| !taken.contains(*name)) {
+                children.push((name.clone(), Want { extra: Some(extra), ..Want::default() }));
+            }
         }
         Ok(children)
     }
@@ -175,17 +177,14 @@ impl Syncer<'_> {
             fs::mkdirat(here, name, fs::Mode::RWXU)?;
             return Ok(Node::Folder(Box::default()));
         };
-        let time = self.time(want);
-        let file = |mode, fill: &mut dyn FnMut(&mut File) -> io::Result<()>| {
-            self.write_file(here, name, mode, time, fill)
-        };
+        let file = |mode, fill: Fill| self.write_file(here, name, mode, want, fill);
         let copy = |mode, mut from: File| file(mode, &mut |to| io::copy(&mut from, to).map(drop));
         let stamp = match (origin, want.extra.map(|extra| &extra.body), self.snapshot) {
             (Origin::Tracked(Mode::Link, id), ..) => {
-                self.write_link(here, name, &reader.read(id)?.data, time)
+                self.write_link(here, name, &reader.read(id)?.data, want)
             }
             (Origin::Tracked(mode, id), ..) => file(mode as u32 & 0o777, &mut |to| reader.copy(id, to)),
-            (_, Some(Body::Link(target)), _) => self.write_link(here, name, target.to_bytes(), time),
+            (_, Some(Body::Link(target)), _) => self.write_link(here, name, target.to_bytes(), want),
             (_, Some(Body::Bytes(bytes)), _) => file(0o644, &mut |to| to.write_all(bytes)),
             (_, Some(Body::Copy(from)), _) => copy(0o644, File::open(from)?),
             (_, Some(Body::Snapshot(mode)), Some(snapshot)) => {
@@ -201,16 +200,16 @@ impl Syncer<'_> {
         here: BorrowedFd,
         name: &CStr,
         mode: u32,
-        time: Option<i64>,
-        fill: &mut dyn FnMut(&mut File) -> io::Result<()>,
+        want: Want,
+        fill: Fill,
     ) -> io::Result<Stamp> {
-        let (flags, mode) =
-            (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, fs::Mode::from(mode));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mode = fs::Mode::from(mode);
         let mut file = File::from(fs::openat(here, name, flags, mode)?);
         fill(&mut file)?;
         self.give(file.as_fd())?;
-        if time.is_some() {
-            fs::futimens(&file, &times(time))?;
+        if let Some(time) = self.time(want) {
+            fs::futimens(&file, &times(Some(time)))?;
         }
         let mut stat = fs::fstat(&file)?;
         // The worker's umask took some of the mode.
@@ -221,17 +220,11 @@ impl Syncer<'_> {
         Ok(Stamp::of(&stat))
     }
 
-    fn write_link(
-        &self,
-        here: BorrowedFd,
-        name: &CStr,
-        target: &[u8],
-        time: Option<i64>,
-    ) -> io::Result<Stamp> {
+    fn write_link(&self, here: BorrowedFd, name: &CStr, target: &[u8], want: Want) -> io::Result<Stamp> {
         let (uid, gid) = self.ids();
         fs::symlinkat(target, here, name)?;
         fs::chownat(here, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
-        fs::utimensat(here, name, &times(time), AtFlags::SYMLINK_NOFOLLOW)?;
+        fs::utimensat(here, name, &times(self.time(want)), AtFlags::SYMLINK_NOFOLLOW)?;
         Ok(Stamp::of(&disk::stat(here, name)?))
     }
 

@@ -3,7 +3,7 @@
 mod carrying;
 mod resetting;
 
-use gantry_proto::v1::Source;
+use gantry_proto::v1::{Source, fetch_source_request::Want};
 use rustix::process::{getegid, geteuid};
 use tempfile::TempDir;
 
@@ -41,7 +41,9 @@ impl Bench {
         let (revision, link) = (Revision::parse(source).unwrap(), self.origin.link(source, None));
         let others = Vec::from_iter(source.harness_tree.parse());
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(self.repository.complete(&revision, &others, |have| link.objects(have))).unwrap();
+        runtime
+            .block_on(self.repository.complete(&revision, &others, |have| link.download(Want::Objects(have))))
+            .unwrap();
         (revision, link.fetches.into_inner().unwrap())
     }
 

@@ -18,13 +18,15 @@ use futures::{StreamExt, TryFutureExt, future::try_join_all};
 use http::StatusCode;
 pub use images::{Image, Images, timestamp};
 use tokio_util::task::TaskTracker;
-pub use volumes::{EtcVolume, HOSTS, SHIM_FILE, User, agents_volume, upload_to_etc};
+pub use volumes::{EtcFile, EtcVolume, HOSTS, SHIM_FILE, User, agents_volume, upload_to_etc};
 
 use crate::StartError;
 
 /// Marks everything that one worker makes, so that workers can share an engine.
 const WORKER_LABEL: &str = "gantry.worker";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Labels = Option<HashMap<String, String>>;
 
 pub async fn connect() -> Result<Docker, StartError> {
     let connect = async { Docker::connect_with_defaults()?.negotiate_version().await };
@@ -65,7 +67,7 @@ impl Engine {
         }
     }
 
-    pub fn labels(&self) -> Option<HashMap<String, String>> {
+    pub fn labels(&self) -> Labels {
         Some([(WORKER_LABEL.to_owned(), self.worker.clone())].into())
     }
 

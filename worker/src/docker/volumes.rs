@@ -1,6 +1,6 @@
 //! The read-only volumes that let any image run jobs unchanged.
 
-use std::{collections::HashMap, io::Read, iter::repeat, sync::Arc, time::Duration};
+use std::{io::Read, iter::repeat, sync::Arc, time::Duration};
 
 use backon::Retryable;
 use bollard::{
@@ -11,11 +11,12 @@ use bollard::{
         CreateContainerOptions, DownloadFromContainerOptions, ListVolumesOptions, UploadToContainerOptions,
     },
 };
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use rustix::process::{getegid, geteuid};
 
-use super::{Engine, Image, filters, found, has_status};
+use super::{Engine, Image, Labels, filters, found, has_status};
 use crate::{
     agent::{AGENTS_DIR, HOME},
     checkout::Owner,
@@ -33,6 +34,9 @@ const MAX_ACCOUNT_FILE_PIECES: usize = 256;
 const MAX_AGENTS_COPY: Duration = Duration::from_secs(900);
 const AGENTS_COPY_POLL: Duration = Duration::from_millis(200);
 
+/// A name in `/etc`, and its content.
+pub type EtcFile = (&'static str, Bytes);
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum User {
     Known(Owner),
@@ -43,10 +47,9 @@ pub enum User {
 impl User {
     /// A worker that is not root can only clean up after its own user.
     pub fn choose(image: &Image, keep_image_user: bool) -> Self {
+        let own = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
         match &image.config.user {
-            _ if !geteuid().is_root() => {
-                Self::Known(Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() })
-            }
+            _ if own.uid != 0 => Self::Known(own),
             Some(name) if keep_image_user && !name.is_empty() => Self::Named(name.clone()),
             _ => Self::Known(DEFAULT_OWNER),
         }
@@ -93,7 +96,7 @@ impl EtcVolume {
         };
         self.setup_passwd = at_home(&passwd, Owner { uid: 0, gid: 0 }, "root");
         let passwd = at_home(&passwd, self.owner, "gantry");
-        let files = [(SHIM_FILE, SHIM), ("hosts", HOSTS), ("passwd", passwd.as_bytes())];
+        let files = [(SHIM_FILE, SHIM.into()), ("hosts", HOSTS.into()), ("passwd", passwd.into())];
         upload_to_etc(&self.engine, filler, &files).await
     }
 
@@ -149,31 +152,20 @@ fn look_up(name: &str, passwd: &str, groups: &str) -> Option<Owner> {
     Some(Owner { uid, gid })
 }
 
-pub async fn upload_to_etc(
-    engine: &Engine,
-    id: &str,
-    files: &[(&str, impl AsRef<[u8]>)],
-) -> anyhow::Result<()> {
+pub async fn upload_to_etc(engine: &Engine, id: &str, files: &[EtcFile]) -> anyhow::Result<()> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, content) in files {
-        let content = content.as_ref();
         let mut header = tar::Header::new_ustar();
         header.set_size(content.len() as u64);
         header.set_mode(if *name == SHIM_FILE { 0o755 } else { 0o644 });
-        archive.append_data(&mut header, name, content)?;
+        archive.append_data(&mut header, name, &content[..])?;
     }
     let options = UploadToContainerOptions { path: "/etc".into(), ..Default::default() };
     Ok(engine.docker.upload_to_container(id, Some(options), body_full(archive.into_inner()?.into())).await?)
 }
 
 /// A container that is never started: creating it makes the engine fill the volume from the image.
-fn filler(
-    engine: &Engine,
-    image: &Image,
-    volume: &str,
-    folder: &str,
-    labels: Option<HashMap<String, String>>,
-) -> ContainerCreateBody {
+fn filler(engine: &Engine, image: &Image, volume: &str, folder: &str, labels: Labels) -> ContainerCreateBody {
     let mount = Mount {
         typ: Some(MountType::VOLUME),
         source: Some(volume.into()),

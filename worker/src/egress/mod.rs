@@ -11,7 +11,7 @@ mod tests;
 use std::{fs, path::PathBuf, sync::Arc};
 
 use crate::values::Env;
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use dial::Dialler;
 pub use proxy::Proxy;
 use reqwest::Certificate;
@@ -31,7 +31,8 @@ const SYSTEM_BUNDLES: [&str; 3] =
 pub struct Egress {
     rules: Arc<Rules>,
     dialler: Arc<Dialler>,
-    secrets: Vec<SecretString>,
+    /// The credentials, to redact and to keep out of containers.
+    pub secrets: Vec<SecretString>,
     /// The files of authorities that the worker trusts, and so set-up too.
     ca_files: Vec<PathBuf>,
 }
@@ -43,29 +44,12 @@ impl Egress {
         let rules = Arc::new(rules);
         let proxy = settings.upstream_proxy(env)?;
         secrets.extend(proxy.as_ref().and_then(|(url, _)| url.password()).map(SecretString::from));
-        let extra_roots = match &settings.ca_file {
-            None => Vec::new(),
-            Some(file) => {
-                Certificate::from_pem_bundle(&read(file)?)
-                    .ok()
-                    .filter(|roots| !roots.is_empty())
-                    .with_context(|| format!("egress.ca_file: {} holds no PEM certificate", file.display()))?
-            }
-        };
+        let extra_roots = settings.ca_file.as_ref().map(roots).transpose()?.unwrap_or_default();
+        let dialler = Arc::new(Dialler::new(rules.clone(), proxy, extra_roots));
         let system = env("SSL_CERT_FILE").into_iter().chain(SYSTEM_BUNDLES.map(String::from));
         let system = system.map(PathBuf::from).find(|file| file.is_file());
         let ca_files = system.into_iter().chain(settings.ca_file.clone()).collect();
-        Ok(Self {
-            dialler: Arc::new(Dialler::new(rules.clone(), proxy, extra_roots)),
-            rules,
-            secrets,
-            ca_files,
-        })
-    }
-
-    /// The credentials, to redact and to keep out of containers.
-    pub fn secrets(&self) -> Vec<SecretString> {
-        self.secrets.clone()
+        Ok(Self { rules, dialler, secrets, ca_files })
     }
 
     /// Opens the proxy for one set-up, which may reach `allow_hosts`: `name` or `*.suffix`.
@@ -80,6 +64,12 @@ impl Egress {
 
 fn read(file: &PathBuf) -> anyhow::Result<Vec<u8>> {
     fs::read(file).with_context(|| format!("cannot read the certificates in {}", file.display()))
+}
+
+fn roots(file: &PathBuf) -> anyhow::Result<Vec<Certificate>> {
+    let roots = Certificate::from_pem_bundle(&read(file)?).unwrap_or_default();
+    ensure!(!roots.is_empty(), "egress.ca_file: {} holds no PEM certificate", file.display());
+    Ok(roots)
 }
 
 /// Only the certificates of a PEM file, since it may contain a private key too.

@@ -88,7 +88,7 @@ impl Settings {
 
 impl Credential {
     fn header(&self, env: Env, secrets: &mut Vec<SecretString>) -> anyhow::Result<HeaderValue> {
-        let token = read_secret(self.token_file.as_ref(), self.token_env.as_deref(), env)?
+        let token = read_secret(self.token_file.as_deref(), self.token_env.as_deref(), env)?
             .context("it needs token_file or token_env")?;
         let (scheme, sent) = match &self.username {
             Some(user) => {

@@ -15,7 +15,7 @@ use crate::{
     docker::{self, Image, User},
     fault::Failure,
     job::{Coordinator, Runner, mark_used},
-    source::{Id, SourceCache},
+    source::SourceCache,
     threads::blocking,
 };
 
@@ -55,7 +55,6 @@ pub struct Recipe<'a> {
     pub image: &'a Arc<Image>,
     pub user: &'a User,
     pub setup: &'a Setup,
-    pub commit: Id,
     pub idle: Option<std::time::Duration>,
 }
 

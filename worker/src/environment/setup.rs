@@ -60,12 +60,13 @@ impl Drop for SetupScratch {
 
 impl Recipe<'_> {
     pub async fn set_up(&self, target: &Path, tag: &str, denied: &mut Vec<String>) -> Result<(), Failure> {
-        let (runner, factory) = (self.runner, &self.runner.factory);
+        let Self { runner, idle, .. } = *self;
+        let factory = &runner.factory;
         let etc = factory.etc(self.image, self.user).await?;
         let folder = factory.scratch.join(random_name());
         let mut scratch = SetupScratch { engine: factory.engine.clone(), folder, sandbox: None };
         let (made, owner) = (scratch.folder.join("environment"), etc.owner);
-        let revision = Revision::at(self.commit, self.repository)?;
+        let revision = Revision::at(self.setup.commit.parse()?, self.repository)?;
         // Whole seconds in the past, so that every tool sees its output as newer than the sources.
         let tree_time = (UNIX_EPOCH.elapsed()?.as_secs() as i64 - 2) * disk::NANOS_PER_SECOND;
         let tree = revision.tree;
@@ -78,19 +79,12 @@ impl Recipe<'_> {
             .await
             .map_err(Failure::of_checkout)?;
         let since = checkout.expose();
-        let kind = ContainerKind::Setup { checkout: checkout.path() };
+        let path = checkout.path();
+        let kind = ContainerKind::Setup { checkout: path };
         let sandbox = scratch.sandbox.insert(factory.start(self.image, etc, kind).await?);
 
         let wall = Duration::from_millis(self.setup.timeout_ms);
-        let supervisor = Supervisor {
-            factory,
-            checkout: checkout.path(),
-            since,
-            writable_root: true,
-            wall,
-            idle: self.idle,
-            gateway: None,
-        };
+        let supervisor = Supervisor { factory, path, since, writable_root: true, wall, idle, gateway: None };
         let proxy = runner.egress.open(&self.setup.allow_hosts);
         let proxy = proxy.map_err(|error| Failure::new(FaultKind::Setup, format!("{error:#}")))?;
         let ran = self.run_commands(sandbox, supervisor, &proxy).await;

@@ -47,11 +47,8 @@ pub struct Account {
 
 impl Account {
     pub fn new(grant: &ModelGrant) -> Self {
-        Self {
-            prices: grant.prices.clone(),
-            allowance: grant.allowance.unwrap_or_default(),
-            ..Self::default()
-        }
+        let allowance = grant.allowance.unwrap_or_default();
+        Self { prices: grant.prices.clone(), allowance, ..Self::default() }
     }
 
     /// The most that a call can use. No token is shorter than a byte.
@@ -69,11 +66,10 @@ impl Account {
     }
 
     fn reserved(&self) -> Reservation {
-        let sum = |part: fn(&Reservation) -> u64| self.open.iter().map(|(reserved, _)| part(reserved)).sum();
-        Reservation {
-            tokens: sum(|reserved| reserved.tokens),
-            cost_micros: sum(|reserved| reserved.cost_micros),
-        }
+        self.open.iter().fold(Reservation::default(), |sum, (more, _)| Reservation {
+            tokens: sum.tokens + more.tokens,
+            cost_micros: sum.cost_micros + more.cost_micros,
+        })
     }
 
     fn likely_prompt(&self, call: &Call) -> Usage {

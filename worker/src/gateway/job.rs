@@ -2,9 +2,10 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
+use futures::FutureExt;
 use gantry_proto::v1::{ModelGrant, Reservation, SpendRequest, Usage, job_result::End};
 use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -146,17 +147,10 @@ impl Shared {
         // The call has a task of its own, so that it is counted even when the client hangs up.
         let (reply, replied) = oneshot::channel();
         let relayed = spawn(async move {
-            let report = || {
-                self.ended.run_until_cancelled(async { self.report(&**self.ledger.lock().await, None).await })
-            };
-            let relay = async {
-                Relay { shared: &self, call, reserved, started: SystemTime::now() }
-                    .run(head, body, reply)
-                    .await;
-                drop(permit);
-            };
-            tokio::join!(biased; relay, report());
-            report().await;
+            let report = || async { self.report(&**self.ledger.lock().await, None).await };
+            let relay = Relay::new(&self, call, reserved).run(head, body, reply).map(|()| drop(permit));
+            tokio::join!(biased; relay, self.ended.run_until_cancelled(report()));
+            self.ended.run_until_cancelled(report()).await;
         });
         relayed.detach();
         replied.await.unwrap_or_else(|_| refusal(StatusCode::GONE, "api_error", "the turn has ended"))
@@ -203,11 +197,8 @@ impl Shared {
             let (in_flight, next) = (Some(account.owed(next)), next.map(|call| account.worst_case(call)));
             (account.usage, SpendRequest { lease: None, usage: Some(account.usage), in_flight, next })
         };
-        let allowance = ledger
-            .spend(request)
-            .await
-            .inspect_err(|error| tracing::debug!("cannot report spend: {error:#}"))
-            .ok()?;
+        let log = |error: &_| tracing::debug!("cannot report spend: {error:#}");
+        let allowance = ledger.spend(request).await.inspect_err(log).ok()?;
         self.account.send_modify(|account| account.allowance = allowance);
         Some(usage)
     }

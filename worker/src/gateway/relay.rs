@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, header::CONTENT_TYPE, r
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use opentelemetry::KeyValue;
+use reqwest::Response as Answer;
 use secrecy::ExposeSecret;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
@@ -46,13 +47,20 @@ const MAX_PAUSED: Duration = Duration::from_secs(180);
 type Frames = mpsc::Sender<io::Result<Frame<Bytes>>>;
 
 pub struct Relay<'a> {
-    pub shared: &'a Shared,
-    pub call: Call,
-    pub reserved: Reservation,
-    pub started: SystemTime,
+    shared: &'a Shared,
+    call: Call,
+    reserved: Reservation,
+    started: SystemTime,
+    /// For errors and headers. The body of an answer keeps any [`STAND_IN_KEYS`].
+    redactor: Redactor,
 }
 
-impl Relay<'_> {
+impl<'a> Relay<'a> {
+    pub fn new(shared: &'a Shared, call: Call, reserved: Reservation) -> Self {
+        let redactor = Redactor::new(&shared.upstream.credential.secrets());
+        Self { shared, call, reserved, started: SystemTime::now(), redactor }
+    }
+
     pub async fn run(self, head: Parts, body: Bytes, reply: oneshot::Sender<Reply>) {
         let Shared { upstream, ended, .. } = self.shared;
         let (mut tries, mut paused) = (0, Duration::ZERO);
@@ -63,24 +71,23 @@ impl Relay<'_> {
                 let (estimate, _) = self.meter(Framing::Json).finish();
                 return self.settle(Some(estimate), None);
             };
-            let redactor = Redactor::new(&upstream.credential.secrets());
             let answer = match sent {
                 Ok(answer) => answer,
                 Err(error) => {
-                    let why = redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
+                    let why = self.redactor.text(&format!("cannot reach {}: {error:#}", upstream.origin()));
                     let error = error_reply(StatusCode::BAD_GATEWAY, "api_error", &why);
                     return self.fail(ProviderFailure::outage(why), error, reply);
                 }
             };
             self.shared.touch();
             let mut headers = super::only(answer.headers(), &ANSWER_HEADERS);
-            if headers.values().any(|value| redactor.bytes(value.as_bytes()) != value.as_bytes()) {
+            if headers.values().any(|value| self.redactor.bytes(value.as_bytes()) != value.as_bytes()) {
                 headers = super::only(&headers, &["content-type"]);
             }
             if answer.status().is_success() {
-                return self.pass_answer(answer, headers, redactor, reply).await;
+                return self.pass_answer(answer, headers, reply).await;
             }
-            let (failure, error) = self.read_error(answer, headers, redactor).await;
+            let (failure, error) = self.read_error(answer, headers).await;
             tries += 1;
             let pause = failure.pause(tries).filter(|_| !self.call.route.is_free());
             paused += pause.unwrap_or_default();
@@ -95,13 +102,7 @@ impl Relay<'_> {
         Meter::new(&self.call, framing, self.shared.account.borrow().last_prompt)
     }
 
-    async fn pass_answer(
-        self,
-        answer: reqwest::Response,
-        headers: HeaderMap,
-        redactor: Redactor,
-        reply: oneshot::Sender<Reply>,
-    ) {
+    async fn pass_answer(self, answer: Answer, headers: HeaderMap, reply: oneshot::Sender<Reply>) {
         let is_stream = |kind: &HeaderValue| kind.as_bytes().starts_with(b"text/event-stream");
         let streamed = headers.get(CONTENT_TYPE).is_some_and(is_stream);
         let (frames, received) = mpsc::channel(2);
@@ -110,15 +111,12 @@ impl Relay<'_> {
         let _ = reply.send(response);
 
         let mut meter = self.meter(if streamed { Framing::EventStream } else { Framing::Json });
-        let mut secrets = self.shared.upstream.credential.secrets();
-        secrets.retain(|key| !STAND_IN_KEYS.contains(&key.expose_secret()));
-        let mut in_answer = Redactor::new(&secrets);
         let broken = tokio::select! {
-            result = self.pump(answer, &mut meter, &mut in_answer, &frames) => result.err().map(wire::describe),
+            result = self.pump(answer, &mut meter, &frames) => result.err().map(wire::describe),
             () = async { self.shared.ended.cancelled().await; tokio::time::sleep(GRACE).await } => None,
         };
         let (tokens, error) = meter.finish();
-        let detail = |why: &str| format!("the answer broke off: {:.300}", redactor.text(why));
+        let detail = |why: &str| format!("the answer broke off: {:.300}", self.redactor.text(why));
         let failure = match error {
             Some(error) => {
                 let why = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
@@ -133,13 +131,10 @@ impl Relay<'_> {
     }
 
     /// Reads to the end even when the client has gone, since the counts come last.
-    async fn pump(
-        &self,
-        mut answer: reqwest::Response,
-        meter: &mut Meter,
-        redactor: &mut Redactor,
-        frames: &Frames,
-    ) -> reqwest::Result<()> {
+    async fn pump(&self, mut answer: Answer, meter: &mut Meter, frames: &Frames) -> reqwest::Result<()> {
+        let mut secrets = self.shared.upstream.credential.secrets();
+        secrets.retain(|key| !STAND_IN_KEYS.contains(&key.expose_secret()));
+        let mut redactor = Redactor::new(&secrets);
         let send = async |piece: Vec<u8>| {
             if !piece.is_empty() {
                 let _ = frames.send(Ok(Frame::data(piece.into()))).await;
@@ -153,12 +148,8 @@ impl Relay<'_> {
         Ok(())
     }
 
-    async fn read_error(
-        &self,
-        mut answer: reqwest::Response,
-        headers: HeaderMap,
-        mut redactor: Redactor,
-    ) -> (ProviderFailure, Reply) {
+    async fn read_error(&self, mut answer: Answer, headers: HeaderMap) -> (ProviderFailure, Reply) {
+        let mut redactor = self.redactor.clone();
         let mut body = Vec::new();
         let read = async {
             while body.len() < MAX_ERROR_BYTES {

@@ -38,7 +38,7 @@ impl Providers {
             Dialect::Anthropic => (&self.anthropic, "https://api.anthropic.com", Credential::ApiKey),
             Dialect::Openai => (&self.openai, "https://api.openai.com/v1", Credential::Bearer),
         };
-        let key = read_secret(settings.key_file.as_ref(), settings.key_env.as_deref(), env)?
+        let key = read_secret(settings.key_file.as_deref(), settings.key_env.as_deref(), env)?
             .or_else(|| env(&dialect.variable("API_KEY")).map(|key| key.trim().into()));
         ensure!(
             key.iter().all(|key: &SecretString| key.expose_secret().bytes().all(|b| b.is_ascii_graphic())),

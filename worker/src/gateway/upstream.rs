@@ -8,7 +8,7 @@ use http::{header, request::Parts};
 use ring::digest::{SHA256, digest};
 use secrecy::ExposeSecret;
 use tokio::sync::OnceCell;
-use url::{Host, Url};
+use url::Url;
 
 use super::{Call, Dialect, credential::Credential};
 use crate::wire;
@@ -74,19 +74,11 @@ impl Upstream {
             if self.base_url.scheme() == "http" {
                 builder = builder.tls_certs_only([]);
             }
-            if self.is_local() {
+            if self.base_url.host_str().is_some_and(gantry_proto::is_loopback) {
                 builder = builder.no_proxy();
             }
             Ok(tokio::task::spawn_blocking(|| builder.build()).await??)
         };
         self.client.get_or_try_init(build).await
-    }
-
-    fn is_local(&self) -> bool {
-        match self.base_url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        }
     }
 }

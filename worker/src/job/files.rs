@@ -3,9 +3,9 @@
 use std::io;
 
 use futures::TryStreamExt;
-use gantry_proto::paths;
+use gantry_proto::{paths, v1::fetch_source_request::Want};
 
-use super::{Coordinator, Runner, output::Spool, retried};
+use super::{Coordinator, output::Spool};
 use crate::{
     Size,
     fault::Failure,
@@ -23,7 +23,7 @@ const MAX_RESULT_FILE: u32 = 64 << 10;
 
 /// The frames that put a harness's tree in place, read-only.
 pub fn harness(repository: &SourceCache, tree: Id) -> io::Result<Vec<Frame>> {
-    let (mut reader, mut frames, mut bytes) = (repository.reader(), Vec::new(), 0);
+    let (mut reader, mut frames, mut bytes) = (repository.store.reader(), Vec::new(), 0);
     let mut pending = vec![(paths::HARNESS.as_bytes().to_vec(), Mode::Folder, tree)];
     while let Some((path, mode, id)) = pending.pop() {
         let object = reader.read(if mode == Mode::Submodule { Id::EMPTY_TREE } else { id })?;
@@ -33,10 +33,9 @@ pub fn harness(repository: &SourceCache, tree: Id) -> io::Result<Vec<Frame>> {
         }
         match mode {
             Mode::Folder | Mode::Submodule => {
-                let entries = object.entries()?.into_iter();
-                pending.extend(
-                    entries.map(|entry| ([&path[..], b"/", entry.name].concat(), entry.mode, entry.id)),
-                );
+                for entry in object.entries()? {
+                    pending.push(([&path[..], b"/", entry.name].concat(), entry.mode, entry.id));
+                }
                 frames.push(Frame::new(Kind::Folder, 0o755, path));
             }
             Mode::Link => frames.push(Frame::with_fields(Kind::Link, 0, &[&path, &object.data])),
@@ -75,20 +74,16 @@ fn is_within(path: &[u8]) -> bool {
     path.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b".."))
 }
 
-pub async fn restore_conversation(
-    sandbox: &mut Sandbox,
-    folder: &str,
-    coordinator: &dyn Coordinator,
-    runner: &Runner,
-) -> Result<(), Failure> {
-    let download = || async {
-        let (mut pieces, mut spool) = (coordinator.conversation().await?, runner.spool());
-        while let Some(piece) = pieces.try_next().await? {
-            spool.push(&piece)?;
-        }
-        Ok(spool)
-    };
-    let (saved, mut decoder) = (retried(download).await?, Decoder::default());
+pub async fn download_conversation(coordinator: &dyn Coordinator, mut spool: Spool) -> io::Result<Spool> {
+    let mut pieces = coordinator.download(Want::Conversation(true)).await?;
+    while let Some(piece) = pieces.try_next().await? {
+        spool.push(&piece)?;
+    }
+    Ok(spool)
+}
+
+pub async fn restore_conversation(sandbox: &mut Sandbox, folder: &str, saved: Spool) -> Result<(), Failure> {
+    let mut decoder = Decoder::default();
     for piece in saved.pieces() {
         decoder.push(&piece?);
         while let Some(mut frame) = decoder.pop()? {

@@ -13,10 +13,10 @@ mod work;
 use std::{io, sync::Arc, time::Duration};
 
 use backon::Retryable;
-use futures::future::try_join_all;
+use futures::{TryFutureExt, future::try_join_all};
 use gantry_proto::paths::HARNESS;
 use gantry_proto::v1::{
-    Fault, FaultKind, Job, Stop, StopKind, fetch_source_request::Objects, job::Work, job_result::End,
+    Fault, FaultKind, Job, Stop, StopKind, fetch_source_request::Want, job::Work, job_result::End,
 };
 use output::Output;
 pub use output::printable;
@@ -24,13 +24,14 @@ pub use report::Report;
 pub use runner::{Runner, mark_used};
 pub use supervisor::Supervisor;
 pub use work::follow;
+use work::{Execution, Workload};
 
 use crate::{
     docker::User,
-    environment,
+    environment::Recipe,
     fault::Failure,
     gateway::Ledger,
-    pool::PoolSpec,
+    pool::{JobSandbox, PoolSpec},
     source::{Download, Id, Revision},
     threads::blocking,
 };
@@ -43,22 +44,17 @@ const CANNOT_EXECUTE: std::ops::RangeInclusive<i32> = 126..=127;
 
 /// What a job needs of the coordinator.
 #[async_trait::async_trait]
-pub trait Coordinator: Sync {
-    async fn objects(&self, have: Objects) -> io::Result<Download>;
-    async fn conversation(&self) -> io::Result<Download>;
+pub trait Coordinator: Ledger {
+    async fn download(&self, want: Want) -> io::Result<Download>;
     fn progress(&self, line: String);
 }
 
 /// Dropping the future ends the job and leaves nothing behind.
-pub async fn run(
-    runner: &Runner,
-    job: &Job,
-    coordinator: &dyn Coordinator,
-    ledger: Arc<dyn Ledger>,
-) -> Report {
+pub async fn run(runner: &Runner, job: &Job, coordinator: Arc<dyn Coordinator>) -> Report {
     let (mut report, mut output) = (Report::default(), runner.output());
-    let attempted = attempt(runner, job, coordinator, ledger, &mut output, &mut report).await;
-    let mut end = attempted.unwrap_or_else(|failure| End::Fault(failure.0));
+    let attempted =
+        async { attempt(&Workload::new(runner, job, coordinator)?, &mut output, &mut report).await };
+    let mut end = attempted.await.unwrap_or_else(|failure| End::Fault(failure.0));
     if let End::Fault(Fault { detail, .. }) | End::Stop(Stop { detail, .. }) = &mut end {
         *detail = runner.redactor.text(detail);
     }
@@ -70,18 +66,12 @@ pub async fn run(
     report
 }
 
-async fn attempt(
-    runner: &Runner,
-    job: &Job,
-    coordinator: &dyn Coordinator,
-    ledger: Arc<dyn Ledger>,
-    output: &mut Output,
-    report: &mut Report,
-) -> Result<End, Failure> {
+async fn attempt(work: &Workload<'_>, output: &mut Output, report: &mut Report) -> Result<End, Failure> {
+    let Workload { runner, job, .. } = *work;
+    let coordinator = &*work.coordinator;
     let (Some(source), Some(wanted), Some(limits)) = (&job.source, &job.environment, job.limits) else {
         return Err(Failure::worker("the job lacks its source, environment or limits"));
     };
-    let workload = work::Workload::new(runner, job, coordinator, ledger)?;
     let revision = Revision::parse(source)?;
     let harness: Option<Id> =
         (!source.harness_tree.is_empty()).then(|| source.harness_tree.parse()).transpose()?;
@@ -91,9 +81,9 @@ async fn attempt(
         // Someone has deleted part of the state folder, so the pooled checkouts may be broken.
         while runner.pool.evict() {}
     }
+    let progress = |line| coordinator.progress(line);
     let mut find_image = async |name: &String| {
-        let image =
-            runner.images.pinned(name, wanted.pins.get(name), |line| coordinator.progress(line)).await?;
+        let image = runner.images.pinned(name, wanted.pins.get(name), progress).await?;
         report.result.pins.insert(name.clone(), image.pin(name));
         Ok::<_, Failure>(image)
     };
@@ -102,72 +92,50 @@ async fn attempt(
         service_images.push(find_image(&service.image).await?);
     }
     report.result.image_digest = image.id.clone();
-    let user = User::choose(&image, wanted.image_user);
+    let user = &User::choose(&image, wanted.image_user);
     let mut agents = None;
     if matches!(job.work, Some(Work::Agent(_))) {
-        let supplier =
-            runner.images.get(&runner.settings().agent_image, |line| coordinator.progress(line)).await?;
+        let supplier = runner.images.get(&runner.settings().agent_image, progress).await?;
         agents = Some(supplier).filter(|supplier| supplier.id != image.id);
     }
 
-    let repository = runner.repository(&source.repository).await?;
+    let name = &source.repository;
+    let repository = &runner.repository(name).await?;
     let others: Vec<_> = harness.into_iter().chain(setup_commit).collect();
-    let fetch = || async {
-        let fetched =
-            retried(|| repository.complete(&revision, &others, |have| coordinator.objects(have))).await;
-        fetched.map_err(|error| {
-            let kind =
-                if error.kind() == CONNECTION_LOST { FaultKind::Unavailable } else { FaultKind::Worker };
-            Failure::new(kind, format!("cannot fetch the source: {error}"))
-        })
-    };
+    let download = |have| coordinator.download(Want::Objects(have));
+    let fetch = || retried(|| repository.complete(&revision, &others, download)).map_err(fetch_failure);
     let (mut prepared, idle) = (None, limits.idle_ms.map(Duration::from_millis));
-    if let Some((setup, commit)) = wanted.setup.as_ref().zip(setup_commit) {
+    if let Some(setup) = &wanted.setup {
         fetch().await?;
-        let recipe = environment::Recipe {
-            runner,
-            coordinator,
-            name: &source.repository,
-            repository: &repository,
-            image: &image,
-            user: &user,
-            setup,
-            commit,
-            idle,
-        };
+        let recipe = Recipe { runner, coordinator, name, repository, image: &image, user, setup, idle };
         prepared = Some(recipe.prepare(&mut report.result).await?);
     }
+    let factory = &runner.factory;
     // On a cold job the container starts here, while the source is fetched and laid out.
-    let spec = PoolSpec::new(&runner.factory, &source.repository, image, user, agents, prepared);
+    let spec = PoolSpec::new(factory, name, image, user.clone(), agents, prepared);
     let claim = report.claim.insert(runner.pool.claim(spec, revision.tree).await?);
     fetch().await?;
-    let entered = claim.enter(repository.clone(), revision).await?;
+    let JobSandbox { sandbox, path, since, etc } = claim.enter(repository.clone(), revision).await?;
 
     if let Some(tree) = harness {
+        let repository = repository.clone();
         let read = move || files::harness(&repository, tree).inspect_err(|why| repository.note_error(why));
         for frame in blocking(read).await? {
-            entered.sandbox.put(frame).await?;
+            sandbox.put(frame).await?;
         }
-        entered.sandbox.seal(HARNESS).await?;
+        sandbox.seal(HARNESS).await?;
     }
-    let (container, etc) = (entered.sandbox.id.clone(), entered.etc.clone());
-    let start = |(service, image)| services::Running::start(runner, service, image, &container, etc.clone());
+    let beside = &sandbox.id;
+    let start = |(service, image)| services::Running::start(runner, service, image, beside, etc.clone());
     let services = try_join_all(wanted.services.iter().zip(service_images).map(start)).await?;
 
-    let supervisor = Supervisor {
-        factory: &runner.factory,
-        checkout: entered.path,
-        since: entered.since,
-        writable_root: wanted.setup.is_some(),
-        wall: Duration::from_millis(limits.wall_ms),
-        idle,
-        gateway: None,
-    };
+    let wall = Duration::from_millis(limits.wall_ms);
+    let writable_root = wanted.setup.is_some();
+    let supervisor = Supervisor { factory, path, since, writable_root, wall, idle, gateway: None };
     let Report { result, conversation, .. } = report;
-    let execution = work::Execution { sandbox: entered.sandbox, supervisor, output, result, conversation };
-    let mut end = workload.run(execution).await?;
+    let mut end = work.run(Execution { sandbox, supervisor, output, result, conversation }).await?;
     // The change's code runs as the user who owns the harness, so it can undo the read-only modes.
-    if harness.is_some() && matches!(end, End::ExitCode(_)) && entered.sandbox.seal(HARNESS).await? {
+    if harness.is_some() && matches!(end, End::ExitCode(_)) && sandbox.seal(HARNESS).await? {
         end = End::Stop(Stop { kind: StopKind::Tamper.into(), ..Stop::default() });
     }
 
@@ -182,6 +150,11 @@ async fn attempt(
         report.changes = Some(changes);
     }
     Ok(end)
+}
+
+fn fetch_failure(error: io::Error) -> Failure {
+    let kind = if error.kind() == CONNECTION_LOST { FaultKind::Unavailable } else { FaultKind::Worker };
+    Failure::new(kind, format!("cannot fetch the source: {error}"))
 }
 
 /// Repeats a download that a lost connection cut short. Each attempt waits for a connection.

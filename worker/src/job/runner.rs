@@ -48,7 +48,8 @@ impl Runner {
         }
         let gateway = Gateway::new(&settings.providers, &process_env).map_err(StartError::settings)?;
         let egress = Egress::new(&settings.egress, &process_env).map_err(StartError::settings)?;
-        let secrets = [gateway.secrets(), egress.secrets(), std::mem::take(&mut settings.secrets)].concat();
+        let secrets =
+            [gateway.secrets(), egress.secrets.clone(), std::mem::take(&mut settings.secrets)].concat();
 
         let docker = docker::connect().await?;
         if let Some(runtime) = &settings.runtime {

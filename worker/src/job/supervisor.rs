@@ -32,7 +32,8 @@ pub const INSTALL_IT: &str = "use an image that has it, or install it in `setup`
 #[derive(Clone, Copy)]
 pub struct Supervisor<'a> {
     pub factory: &'a SandboxFactory,
-    pub checkout: &'a Path,
+    /// The checkout's folder.
+    pub path: &'a Path,
     /// Whatever the job changes has a later `ctime`.
     pub since: i64,
     /// Whether the job can also write to the container's own file system.
@@ -150,7 +151,7 @@ impl Supervisor<'_> {
                 }
                 next_root = Instant::now() + started.elapsed() * MEASURING_PAUSE;
             }
-            let (started, path, since) = (Instant::now(), self.checkout.to_owned(), self.since);
+            let (started, path, since) = (Instant::now(), self.path.to_owned(), self.since);
             let measured =
                 blocking(move || Ok((disk::written(&path, since), disk::free_bytes(&path)?))).await;
             next = Instant::now() + (started.elapsed() * MEASURING_PAUSE).max(TICK);

@@ -87,8 +87,8 @@ impl Bench {
         let setup = job.environment.iter().flat_map(|environment| &environment.setup).next();
         let mut link = self.origin.link(job.source.as_ref().unwrap(), setup.map(|setup| &*setup.commit));
         link.conversation = conversation;
-        let allowance = job.grant.as_ref().and_then(|grant| grant.allowance).unwrap_or_default();
-        let report = super::run(&self.runner, job, &link, Arc::new(allowance)).await;
+        link.allowance = job.grant.as_ref().and_then(|grant| grant.allowance).unwrap_or_default();
+        let report = super::run(&self.runner, job, Arc::new(link)).await;
         let mut outcome = Outcome::default();
         let read = |part| {
             match part {

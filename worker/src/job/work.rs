@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{
     CANNOT_EXECUTE, Coordinator, Runner, Supervisor, files,
     output::{Output, Spool, WholeLines, printable},
-    shell,
+    retried, shell,
     supervisor::INSTALL_IT,
 };
 use crate::{
@@ -33,9 +33,9 @@ const STDIN_FILE: &str = "/gantry/run/stdin";
 
 /// Made first, so that a job which cannot run fails before anything is spent on it.
 pub struct Workload<'a> {
-    runner: &'a Runner,
-    job: &'a Job,
-    coordinator: &'a dyn Coordinator,
+    pub runner: &'a Runner,
+    pub job: &'a Job,
+    pub coordinator: Arc<dyn Coordinator>,
     env: Vec<(String, String)>,
     gateway: Option<JobGateway>,
 }
@@ -50,19 +50,13 @@ pub struct Execution<'a> {
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(
-        runner: &'a Runner,
-        job: &'a Job,
-
-        coordinator: &'a dyn Coordinator,
-        ledger: Arc<dyn gateway::Ledger>,
-    ) -> Result<Self, Failure> {
+    pub fn new(runner: &'a Runner, job: &'a Job, coordinator: Arc<dyn Coordinator>) -> Result<Self, Failure> {
         let mut env = runner.pass_env(job.environment.as_ref().map_or(&[], |wanted| &wanted.pass_env))?;
         if job.source.as_ref().is_some_and(|source| !source.harness_tree.is_empty()) {
             env.push(("YNH_HARNESS_DIR".into(), paths::HARNESS.into()));
         }
         env.extend((!job.traceparent.is_empty()).then(|| ("TRACEPARENT".into(), job.traceparent.clone())));
-        let gateway = job.grant.as_ref().map(|grant| runner.gateway.open(grant, ledger));
+        let gateway = job.grant.as_ref().map(|grant| runner.gateway.open(grant, coordinator.clone()));
         Ok(Self { runner, job, coordinator, env, gateway: gateway.transpose().map_err(Failure)? })
     }
 
@@ -103,7 +97,7 @@ impl<'a> Workload<'a> {
     async fn command(&self, command: &Command, mut exec: Execution<'_>) -> Result<End, Failure> {
         exec.sandbox.put_file(paths::TASK_FILE, 0o644, self.job.task.as_bytes()).await?;
         let step = self.step(command.argv.clone(), self.job.grant.iter().flat_map(agent::command_env));
-        let end = exec.step(&step, follow(self.coordinator)).await?;
+        let end = exec.step(&step, follow(&*self.coordinator)).await?;
         if !command.result_file.is_empty() && exec.sandbox.is_idle() {
             match files::result_file(exec.sandbox, &command.result_file).await? {
                 Some(content) => exec.result.result_file = self.runner.redactor.bytes(&content).into(),
@@ -121,8 +115,9 @@ impl<'a> Workload<'a> {
             exec.sandbox.put_file(&path, 0o600, &content).await?;
         }
         if !agent.resume_session.is_empty() {
-            files::restore_conversation(exec.sandbox, conversation_dir, self.coordinator, self.runner)
-                .await?;
+            let saved =
+                retried(|| files::download_conversation(&*self.coordinator, self.runner.spool())).await?;
+            files::restore_conversation(exec.sandbox, conversation_dir, saved).await?;
         }
         let step = Step { stdin: STDIN_FILE.into(), split_output: true, ..self.step(argv, env) };
         let read = |stream, piece: &[u8]| {

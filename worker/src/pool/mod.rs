@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-pub use claim::ClaimedSlot;
+pub use claim::{ClaimedSlot, JobSandbox};
 use slot::{IdleRevision, SharedCheckout, Slot};
 use spec::Key;
 pub use spec::PoolSpec;

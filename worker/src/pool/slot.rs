@@ -23,11 +23,8 @@ impl SharedCheckout {
     /// Deletes the checkout in the background. No job's process may be left in it.
     pub fn discard(&self) {
         let files = self.files.clone();
-        self.spec
-            .factory
-            .engine
-            .background
-            .spawn_blocking(move || disk::discard(files.blocking_lock().path()));
+        let background = &self.spec.factory.engine.background;
+        background.spawn_blocking(move || disk::discard(files.blocking_lock().path()));
     }
 }
 

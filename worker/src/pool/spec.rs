@@ -59,11 +59,8 @@ impl PoolSpec {
     pub fn new_checkout(self: &Arc<Self>, owner: Owner) -> std::io::Result<SharedCheckout> {
         let snapshot = self.prepared.as_ref().map(|prepared| prepared.snapshot.clone());
         let checkout = Checkout::new(&self.factory.scratch, owner, snapshot)?;
-        Ok(SharedCheckout {
-            spec: self.clone(),
-            path: checkout.path().into(),
-            files: Arc::new(checkout.into()),
-        })
+        let path = checkout.path().into();
+        Ok(SharedCheckout { spec: self.clone(), path, files: Arc::new(checkout.into()) })
     }
 
     pub async fn start(&self, checkout: &Path) -> Result<Sandbox, Failure> {

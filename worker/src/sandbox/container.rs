@@ -21,7 +21,7 @@ use super::{
     ContainerSpec,
     frame::{Decoder, Frame, Kind},
 };
-use crate::docker::{self, Engine};
+use crate::docker::{self, Engine, EtcFile};
 
 /// How long a shim gets to exit once its stream is closed. Set-up's must first change the checkout's owner.
 const MAX_EXIT: Duration = Duration::from_secs(2);
@@ -70,11 +70,7 @@ pub async fn run(engine: Engine, mut spec: ContainerSpec, channels: Channels) ->
     removal.await.inspect_err(|error| tracing::warn!(container = id, %error, "cannot remove a container"))
 }
 
-async fn attach(
-    engine: &Engine,
-    id: &str,
-    etc: &[(&str, Vec<u8>)],
-) -> anyhow::Result<AttachContainerResults> {
+async fn attach(engine: &Engine, id: &str, etc: &[EtcFile]) -> anyhow::Result<AttachContainerResults> {
     if !etc.is_empty() {
         docker::upload_to_etc(engine, id, etc).await?;
     }

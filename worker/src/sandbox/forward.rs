@@ -29,12 +29,9 @@ struct Connection {
 }
 
 impl Forward {
-    pub fn new<F>(
-        sandbox: &mut Sandbox,
-        port: u16,
-        serve: impl Fn(DuplexStream) -> F + Send + Sync + 'static,
-    ) -> Self
+    pub fn new<S, F>(sandbox: &mut Sandbox, port: u16, serve: S) -> Self
     where
+        S: Fn(DuplexStream) -> F + Send + Sync + 'static,
         F: Future<Output = ()> + Send + 'static,
     {
         sandbox.send(Frame::bare(Kind::Listen, port.into()));

@@ -12,7 +12,7 @@ use crate::{
     Settings,
     agent::{AGENTS_DIR, HOME},
     checkout::Owner,
-    docker::{EtcVolume, HOSTS, Image, SHIM_FILE},
+    docker::{EtcFile, EtcVolume, HOSTS, Image, Labels, SHIM_FILE},
     threads::CORES,
 };
 
@@ -48,7 +48,7 @@ pub struct ContainerSpec {
     /// The volume must last as long as the container.
     _etc: Arc<EtcVolume>,
     /// The files to put in `/etc`, for a container that keeps its own.
-    pub etc_files: Vec<(&'static str, Vec<u8>)>,
+    pub etc_files: Vec<EtcFile>,
 }
 
 impl ContainerSpec {
@@ -146,7 +146,7 @@ fn bind(checkout: &Path) -> Mount {
 }
 
 /// The engine makes a volume that has gone anew, with these `labels`.
-fn volume(name: &str, target: &str, labels: Option<HashMap<String, String>>) -> Mount {
+fn volume(name: &str, target: &str, labels: Labels) -> Mount {
     Mount {
         typ: Some(MountType::VOLUME),
         source: Some(name.into()),

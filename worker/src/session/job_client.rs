@@ -9,8 +9,7 @@ use std::{
 use backon::Retryable;
 use futures::{StreamExt, TryStreamExt};
 use gantry_proto::v1::{
-    Allowance, FetchSourceRequest, Lease, Progress, ReportPart, SpendRequest,
-    fetch_source_request::{Objects, Want},
+    Allowance, FetchSourceRequest, Lease, Progress, ReportPart, SpendRequest, fetch_source_request::Want,
     worker_message::Message,
 };
 use tokio::sync::{mpsc, watch};
@@ -60,20 +59,11 @@ impl JobClient {
         }
     }
 
-    async fn download(&self, want: Want) -> io::Result<Download> {
-        let lost = self.lost.clone();
-        let failed = move |status: Status| io::Error::new(error_kind(&status, &lost), status.message());
-        let request = FetchSourceRequest { lease: Some(self.lease.clone()), want: Some(want) };
-        let chunks = self.client().await.fetch_source(request).await.map_err(&failed)?.into_inner();
-        Ok(chunks.map_ok(|chunk| chunk.data).map_err(failed).boxed())
-    }
-
     /// Returns once the report is accepted or the lease is lost. One that cannot be sent gives way to a fault.
     pub async fn report(&self, report: Report) {
-        let mut report = Arc::new(report);
+        let report = Arc::new(report);
         let Err(trouble) = self.deliver(&report).await else { return };
-        report = Arc::new(report.failed(Failure::worker(trouble)));
-        let _logged = self.deliver(&report).await;
+        let _logged = self.deliver(&Arc::new(report.failed(Failure::worker(trouble)))).await;
     }
 
     /// Uploads a report until a coordinator decides on it. The coordinator ends the lease if that takes too long.
@@ -147,12 +137,12 @@ impl Ledger for JobClient {
 
 #[async_trait::async_trait]
 impl Coordinator for JobClient {
-    async fn objects(&self, have: Objects) -> io::Result<Download> {
-        self.download(Want::Objects(have)).await
-    }
-
-    async fn conversation(&self) -> io::Result<Download> {
-        self.download(Want::Conversation(true)).await
+    async fn download(&self, want: Want) -> io::Result<Download> {
+        let lost = self.lost.clone();
+        let failed = move |status: Status| io::Error::new(error_kind(&status, &lost), status.message());
+        let request = FetchSourceRequest { lease: Some(self.lease.clone()), want: Some(want) };
+        let chunks = self.client().await.fetch_source(request).await.map_err(&failed)?.into_inner();
+        Ok(chunks.map_ok(|chunk| chunk.data).map_err(failed).boxed())
     }
 
     fn progress(&self, text: String) {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::{StreamExt, stream, stream::FuturesUnordered};
+use futures::{FutureExt as _, StreamExt, stream, stream::FuturesUnordered};
 use gantry_proto::{
     ConnectError, Connection, PROTOCOL, Target,
     v1::{
@@ -182,13 +182,7 @@ impl Session {
     fn stalls(&self) -> FuturesUnordered<impl Future<Output = Id> + use<>> {
         let has_room = self.stalled.len() < MAX_STALLED;
         let in_slots = self.jobs.iter().filter(|(id, _)| has_room && !self.stalled.contains(id));
-        in_slots
-            .map(|(&id, job)| (id, job.stalled.clone()))
-            .map(async |(id, stalled)| {
-                stalled.cancelled().await;
-                id
-            })
-            .collect()
+        in_slots.map(|(&id, job)| job.stalled.clone().cancelled_owned().map(move |()| id)).collect()
     }
 
     fn handle(&mut self, order: CoordinatorMessage) {
@@ -213,7 +207,7 @@ impl Session {
                 KeyValue::new("gantry.worker", runner.state.worker.clone()),
             ];
             let span = trace::span(&job.role, &trace::parent(&job.traceparent), attributes);
-            let report = job::run(&runner, &job, &*client, client.clone()).with_context(span.clone()).await;
+            let report = job::run(&runner, &job, client.clone()).with_context(span.clone()).await;
             match &report.result.end {
                 Some(End::ExitCode(code)) => {
                     span.span().set_attribute(KeyValue::new("process.exit.code", i64::from(*code)))
@@ -271,26 +265,22 @@ impl Session {
 /// The outer error is a target that can never be dialled.
 async fn connect(target: &Target, hello: Hello) -> Result<Result<Stream, Status>, RunError> {
     let attempt = async {
-        match target.connect().await {
-            Ok(channel) => {
-                Ok(greet(Client::new(channel).max_decoding_message_size(MAX_JOB_BYTES), hello).await)
-            }
-            Err(error @ ConnectError::Unreachable { .. }) => Ok(Err(Status::unavailable(error.to_string()))),
-            Err(error) => Err(RunError::Target(error)),
-        }
+        let channel = target.connect().await?;
+        Ok(greet(Client::new(channel).max_decoding_message_size(MAX_JOB_BYTES), hello).await)
     };
-    timeout(MAX_GREETING, attempt)
-        .await
-        .unwrap_or_else(|_| Ok(Err(Status::unavailable("it does not answer"))))
+    match timeout(MAX_GREETING, attempt).await {
+        Ok(Err(error @ ConnectError::Unreachable { .. })) => Ok(Err(Status::unavailable(error.to_string()))),
+        Ok(greeted) => greeted.map_err(RunError::Target),
+        Err(_) => Ok(Err(Status::unavailable("it does not answer"))),
+    }
 }
 
 async fn greet(mut client: Client, hello: Hello) -> Result<Stream, Status> {
     let (outbox, orders) = mpsc::unbounded_channel();
     let (progress, lines) = mpsc::channel(MAX_QUEUED_PROGRESS);
     let later = stream::select(UnboundedReceiverStream::new(orders), ReceiverStream::new(lines));
-    let messages = stream::iter([Message::Hello(hello)])
-        .chain(later)
-        .map(|message| WorkerMessage { message: Some(message) });
+    let wrap = |message| WorkerMessage { message: Some(message) };
+    let messages = stream::iter([Message::Hello(hello)]).chain(later).map(wrap);
     let mut inbox = client.attend(messages.boxed()).await?.into_inner();
     match inbox.message().await?.and_then(|first| first.message) {
         Some(Order::Welcome(welcome)) if PROTOCOL.contains(&welcome.protocol) => {

@@ -59,14 +59,14 @@ impl Revision {
 
     /// A commit as it stands, with no history.
     pub fn at(commit: Id, repository: &SourceCache) -> io::Result<Self> {
-        let tree =
-            repository.reader().read(commit).inspect_err(|error| repository.note_error(error))?.tree()?;
+        let read = repository.store.reader().read(commit);
+        let tree = read.inspect_err(|error| repository.note_error(error))?.tree()?;
         Ok(Self { head: commit, tree, anchor: commit, earlier: Vec::new(), history: false })
     }
 }
 
 pub struct SourceCache {
-    store: Store,
+    pub store: Store,
     job_packs: JobPacks,
     /// Jobs that start together mostly lack the same objects, so one fetches while the others wait.
     fetching: tokio::sync::Mutex<()>,
@@ -83,17 +83,9 @@ impl SourceCache {
         Ok(Self { store, job_packs, fetching: Default::default(), damaged: false.into(), folder })
     }
 
-    pub fn reader(&self) -> Reader<'_> {
-        self.store.reader()
-    }
-
-    pub fn has(&self, id: Id) -> bool {
-        self.store.has(id)
-    }
-
     /// The packs for the `.git` of a job at this revision.
     pub fn packs(&self, revision: &Revision) -> io::Result<[Arc<Pack>; 2]> {
-        self.job_packs.packs(&mut self.reader(), revision)
+        self.job_packs.packs(&mut self.store.reader(), revision)
     }
 
     /// Makes sure of the revision and of the snapshots of `others`, with at most one download.
@@ -117,7 +109,7 @@ impl SourceCache {
     /// `None` when nothing is missing.
     fn request(&self, revision: &Revision, others: &[Id]) -> Option<Objects> {
         let named = [revision.anchor, revision.head, revision.tree].into_iter().chain(others.iter().copied());
-        let (mut have, missing): (Vec<_>, Vec<_>) = named.partition(|id| self.has(*id));
+        let (mut have, missing): (Vec<_>, Vec<_>) = named.partition(|id| self.store.has(*id));
         let fetched = self.store.fetched();
         let histories: Vec<_> =
             fetched.iter().filter(|old| old.with_history && revision.history).map(|old| old.commit).collect();
@@ -126,7 +118,7 @@ impl SourceCache {
         }
         if missing.contains(&revision.anchor) {
             let older = revision.earlier.iter().copied().chain(fetched.iter().map(|old| old.commit));
-            have.splice(..0, older.filter(|id| self.has(*id)).take(MAX_OLDER_COMMITS));
+            have.splice(..0, older.filter(|id| self.store.has(*id)).take(MAX_OLDER_COMMITS));
         }
         let mut seen = std::collections::HashSet::from([Id::EMPTY_TREE]);
         have.retain(|id| seen.insert(*id));

@@ -31,15 +31,13 @@ pub static MESSAGES: Object = object(
      top_k top_p",
 );
 static MESSAGE: Object = object(&[("content", Shape::Object(&BLOCK))], "role output_config");
+const BLOCK_TYPE: Shape = Word(
+    "text image document search_result thinking redacted_thinking tool_use tool_result tool_reference
+     tool_addition tool_removal",
+);
 static BLOCK: Object = object(
     &[
-        (
-            "type",
-            Word(
-                "text image document search_result thinking redacted_thinking tool_use tool_result
-                 tool_reference tool_addition tool_removal",
-            ),
-        ),
+        ("type", BLOCK_TYPE),
         ("source", Shape::Object(&SOURCE)),
         ("tool", Shape::Object(&TOOL_REFERENCE)),
         ("content", Shape::Object(&BLOCK)),
@@ -71,15 +69,13 @@ pub static RESPONSES: Object = object(
     "client_metadata include metadata parallel_tool_calls prompt_cache_key prompt_cache_retention reasoning
      safety_identifier stream_options temperature text top_logprobs top_p truncation user",
 );
+const ITEM_TYPE: Shape = Word(
+    "message reasoning compaction* additional_tools function_call* custom_tool_call* local_shell_call*
+     apply_patch_call* tool_search_call tool_search_output",
+);
 static ITEM: Object = Object {
     checked: &[
-        (
-            "type",
-            Word(
-                "message reasoning compaction* additional_tools function_call* custom_tool_call*
-                 local_shell_call* apply_patch_call* tool_search_call tool_search_output",
-            ),
-        ),
+        ("type", ITEM_TYPE),
         ("role", Word("system developer user assistant")),
         ("content", Shape::Object(&PART)),
         ("output", Shape::Object(&PART)),
@@ -88,19 +84,10 @@ static ITEM: Object = Object {
     free: "*",
     needs: "type role",
 };
+const PART_TYPE: Shape =
+    Word("text refusal thinking reasoning_text input_text output_text image_url input_image file input_file");
 static PART: Object = object(
-    &[
-        (
-            "type",
-            Word(
-                "text refusal thinking reasoning_text input_text output_text image_url input_image file
-                 input_file",
-            ),
-        ),
-        ("image_url", Inline),
-        ("file_data", Inline),
-        ("file", Shape::Object(&PART)),
-    ],
+    &[("type", PART_TYPE), ("image_url", Inline), ("file_data", Inline), ("file", Shape::Object(&PART))],
     "annotations cache_control detail filename logprobs refusal signature text thinking",
 );
 static OPENAI_TOOL: Object = object(

@@ -233,15 +233,14 @@ impl Meter {
             details.cache_creation_tokens,
         ]);
         let lifetimes = counts.cache_creation.or(details.cache_creation_token_details);
+        let cache_write_1h = lifetimes.and_then(|it| it.ephemeral_1h_input_tokens).unwrap_or(0);
         let within_input = if self.input_includes_cache { cache_read.saturating_add(cache_write) } else { 0 };
         self.counted = Some(Tokens {
             input: before.input.max(input.saturating_sub(within_input)),
             output: before.output.max(counts.output_tokens.or(counts.completion_tokens).unwrap_or(0)),
             cache_read: before.cache_read.max(cache_read),
             cache_write: before.cache_write.max(cache_write),
-            cache_write_1h: before
-                .cache_write_1h
-                .max(lifetimes.and_then(|it| it.ephemeral_1h_input_tokens).unwrap_or(0)),
+            cache_write_1h: before.cache_write_1h.max(cache_write_1h),
         });
         self.complete = true;
     }
