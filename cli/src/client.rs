@@ -8,7 +8,7 @@ use gantry_proto::v1::{ListProviderPausesRequest, ProviderPause, ResumeProviderR
 use gantry_proto::{Connection, Target};
 
 use crate::config::Context;
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{Exit, Result};
 use crate::home::{STANDING_SOCKET, TEMPORARY_SOCKET};
 use crate::output::note;
 use crate::stack::{LOCK_RETRY, LocalStack, Purpose, try_lock};
@@ -48,10 +48,9 @@ impl Client {
         if !context.targets.is_empty() {
             return Self::connect(context.targets.clone()).await;
         }
-        let none = |_: Failure| {
-            Exit::Unreachable.because("no coordinator is running; start `gantry up`, or set GANTRY_URL")
-        };
-        Self::connect(vec![context.home.target(STANDING_SOCKET)]).await.map_err(none)
+        let none =
+            Exit::Unreachable.because("no coordinator is running; start `gantry up`, or set GANTRY_URL");
+        Self::connect(vec![context.home.target(STANDING_SOCKET)]).await.or(Err(none))
     }
 
     pub async fn reconnect(&mut self) {
@@ -81,16 +80,13 @@ pub fn millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-pub async fn with_client<T>(
-    context: &Context,
-    purpose: Purpose,
-    work: impl AsyncFnOnce(&mut Client) -> Result<T>,
-) -> Result<T> {
-    with_client_by(context, purpose, Wait::default(), work).await
+/// For calls that need no worker.
+pub async fn ask<T>(context: &Context, calls: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
+    with_client(context, Purpose::Answer, Wait::default(), calls).await
 }
 
 /// Gives up if `wait` runs out while another command has the state folder.
-pub async fn with_client_by<T>(
+pub async fn with_client<T>(
     context: &Context,
     purpose: Purpose,
     wait: Wait,

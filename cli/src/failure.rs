@@ -62,9 +62,8 @@ impl From<tonic::Status> for Failure {
 
 impl From<ConnectError> for Failure {
     fn from(error: ConnectError) -> Self {
-        let exit =
-            if matches!(error, ConnectError::Unreachable { .. }) { Exit::Unreachable } else { Exit::Invalid };
-        exit.because(with_causes(error))
+        let is_service = matches!(error, ConnectError::Unreachable { .. });
+        if is_service { Exit::Unreachable } else { Exit::Invalid }.because(with_causes(error))
     }
 }
 

@@ -7,16 +7,16 @@ use std::time::Duration;
 use backon::{ConstantBuilder, RetryableWithContext};
 use futures::future::OptionFuture;
 use gantry_proto::v1::watch_response::Update;
-use gantry_proto::v1::{self, Item, ItemRequest, State, WatchRequest};
+use gantry_proto::v1::{self, Item, ItemRequest, State, Until, WatchRequest};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use crate::client::Client;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Format, note, printable};
+use crate::output::{Format, Width, headline, note, printable};
 use crate::view;
-use crate::wait::{Until, Wait};
+use crate::wait::Wait;
 
 /// How long a coordinator may stay away before following gives up. The item goes on regardless.
 const MAX_OUTAGE: Duration = Duration::from_secs(120);
@@ -35,7 +35,7 @@ pub enum Start {
 pub async fn watch<'a, F: FnMut(Update)>(
     client: &'a mut Client,
     id: &str,
-    until: v1::Until,
+    until: Until,
     on: F,
 ) -> Result<()> {
     let entries_seen = &Cell::new(0);
@@ -91,21 +91,16 @@ fn ignores_hang_ups() -> bool {
 /// Follows an item to its end, prints it, and gives the exit code of `gantry run`.
 pub async fn follow(
     client: &mut Client,
-    mut item: Item,
+    item: Item,
     start: Start,
     wait: Wait,
     format: Format,
 ) -> Result<Exit> {
-    let until = match wait.until {
-        Until::Proposed => v1::Until::Proposed,
-        Until::Green => v1::Until::Green,
-        Until::Done => v1::Until::Done,
-    };
     let (id, interrupted) = (item.id.clone(), interruption()?);
     let display = Display::new(&item);
-    let (latest, seen) = tokio::sync::watch::channel(item.clone());
+    let (latest, seen) = tokio::sync::watch::channel(item);
     let mut last_progress = String::new();
-    let watched = watch(client, &id, until, |update| match update {
+    let watched = watch(client, &id, wait.until, |update| match update {
         Update::Entry(entry) if display.keeps_progress() && repeats(&entry, &last_progress) => {}
         Update::Entry(entry) => display.line(&entry.message),
         Update::Progress(text) => {
@@ -123,20 +118,18 @@ pub async fn follow(
         () = interrupted => Some(Exit::Interrupted),
     };
     drop(display);
-    item = seen.borrow().clone();
+    let mut item = seen.borrow().clone();
+    let (wait_again, cancel) = (format!("`gantry items wait {id}`"), format!("`gantry items cancel {id}`"));
     if item.out_of_credit {
-        note(format!(
-            "the model account has no credit; add some, then run `gantry providers resume` and `gantry items wait {id}`"
-        ));
+        let fix = format!("add some, then run `gantry providers resume` and {wait_again}");
+        note(format!("the model account has no credit; {fix}"));
     } else if cut_short.is_some() {
         // An item that was left open would start up unasked under the next `gantry up`.
-        if client.is_own && start == Start::Submitted && matches!(item.state(), State::Ready | State::Running)
-        {
+        let is_open = matches!(item.state(), State::Ready | State::Running);
+        if client.is_own && start == Start::Submitted && is_open {
             item = client.operator.cancel(ItemRequest { id }).await.map_or(item, tonic::Response::into_inner);
         } else {
-            note(format!(
-                "stopped following; `gantry items wait {id}` goes on, and `gantry items cancel {id}` stops the item"
-            ));
+            note(format!("stopped following; {wait_again} goes on, and {cancel} stops the item"));
         }
     }
     view::item(&item, format);
@@ -175,7 +168,7 @@ impl Display {
     }
 
     fn line(&self, message: &str) {
-        let text = format!("  {}", output::headline(message, 200));
+        let text = format!("  {}", headline(message, Width::Line));
         match &self.0 {
             Some(spinner) => spinner.println(text),
             None => note(text),
@@ -184,7 +177,7 @@ impl Display {
 
     fn progress(&self, text: &str) {
         match &self.0 {
-            Some(spinner) => spinner.set_message(output::headline(text, 200)),
+            Some(spinner) => spinner.set_message(headline(text, Width::Line)),
             None => self.line(&format!("  {text}")),
         }
     }

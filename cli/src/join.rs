@@ -34,11 +34,9 @@ impl JoinToken {
 
 pub fn token(file: Option<&Path>) -> Result<Option<JoinToken>> {
     let text = file.map(read_text).transpose()?.or_else(|| std::env::var("GANTRY_JOIN_TOKEN").ok());
-    let damaged =
-        || Exit::Invalid.because("that is no join token; copy all that `gantry workers invite` printed");
-    text.filter(|text| !text.trim().is_empty())
-        .map(|text| JoinToken::decode(&text).ok_or_else(damaged))
-        .transpose()
+    let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return Ok(None) };
+    let damaged = "that is no join token; copy all that `gantry workers invite` printed";
+    JoinToken::decode(&text).map(Some).ok_or_else(|| Exit::Invalid.because(damaged))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The `gantry` command.
 
+mod choice;
 mod client;
 mod commands;
 mod config;
@@ -19,7 +20,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tracing::level_filters::LevelFilter;
 
 use commands::{Cli, Command};
@@ -31,7 +32,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let level = if cli.command.serves() { LevelFilter::INFO } else { LevelFilter::WARN };
+    let serves = matches!(cli.command, Command::Up(_) | Command::Coordinator(_) | Command::Worker(_));
+    let level = if serves { LevelFilter::INFO } else { LevelFilter::WARN };
     tracing_subscriber::fmt()
         .with_max_level(cli.global.log.unwrap_or(level))
         .with_writer(std::io::stderr)
@@ -40,7 +42,9 @@ fn main() -> ExitCode {
         .init();
     let is_gate = matches!(cli.command, Command::Gate(_));
     let home = home::Home::new(cli.global.home.as_deref());
-    let result = runtime(&cli.command).map_err(Into::into).and_then(|runtime| {
+    // Starting a thread for each core would be much of the time of a command that does no waiting.
+    let mut runtime = if is_gate { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(commands::execute(cli, &home));
         // A silent connection or a slow disk must not keep the process alive.
         runtime.shutdown_background();
@@ -55,12 +59,4 @@ fn main() -> ExitCode {
         if is_gate { Exit::Usage } else { failure.exit }
     });
     ExitCode::from(exit as u8)
-}
-
-/// Starting a thread for each core would be much of the time of a command that does no waiting.
-fn runtime(command: &Command) -> std::io::Result<Runtime> {
-    match command {
-        Command::Gate(_) => Builder::new_current_thread().enable_all().build(),
-        _ => Runtime::new(),
-    }
 }

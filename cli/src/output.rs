@@ -8,7 +8,23 @@ use serde_json::Value;
 use crate::failure::{Exit, Failure};
 
 /// A longer cell pushes the rest of its own row along, and no other.
-const MAX_COLUMN_WIDTH: usize = 200;
+const MAX_COLUMN_WIDTH: usize = Width::Line as usize;
+
+/// How many digits of a commit's id are shown.
+pub const COMMIT_WIDTH: usize = 12;
+
+/// The most characters that are shown of someone else's text.
+pub enum Width {
+    /// A title that shares its line with much else.
+    Title = 50,
+    /// A title or a value that has most of its line.
+    Summary = 70,
+    /// An address or a list in the middle of a table.
+    Cell = 80,
+    Line = 200,
+    ProviderReason = 300,
+    Progress = 500,
+}
 
 static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 
@@ -28,10 +44,10 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if is_unsafe(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
-/// The first line, cut to `width` characters.
-pub fn headline(text: &str, width: usize) -> String {
+/// The first line, cut to `width`.
+pub fn headline(text: &str, width: Width) -> String {
     let text = text.trim_end();
-    let line: String = text.lines().next().unwrap_or_default().chars().take(width).collect();
+    let line: String = text.lines().next().unwrap_or_default().chars().take(width as usize).collect();
     printable(&line) + if line.len() < text.len() { " …" } else { "" }
 }
 

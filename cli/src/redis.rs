@@ -16,16 +16,15 @@ pub const MISSING: &str = "redis-server is not on PATH; install it (`apt-get ins
 
 pub struct PrivateRedis {
     pub url: String,
-    server: Child,
+    pub server: Child,
     /// Reads the server's log, so that a full pipe never blocks the server.
     _log_reader: JoinSet<std::io::Result<u64>>,
 }
 
 pub fn program() -> Option<std::path::PathBuf> {
     let path = std::env::var_os("PATH")?;
-    PROGRAMS.iter().find_map(|name| {
-        std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file())
-    })
+    let places = |name| std::env::split_paths(&path).map(move |folder| folder.join(name));
+    PROGRAMS.into_iter().flat_map(places).find(|file| file.is_file())
 }
 
 impl PrivateRedis {
@@ -47,12 +46,9 @@ impl PrivateRedis {
         unsafe {
             command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?));
         }
-        let mut server = command
-            .spawn()
-            .map_err(|error| Exit::Unreachable.because(format!("cannot start redis-server: {error}")))?;
-        let log =
-            server.stdout.take().ok_or_else(|| Exit::Unreachable.because("redis-server has no output"))?;
-        let mut log = BufReader::new(log).lines();
+        let failed = |error| Exit::Unreachable.because(format!("cannot start redis-server: {error}"));
+        let mut server = command.spawn().map_err(failed)?;
+        let mut log = BufReader::new(server.stdout.take().expect("its output is piped")).lines();
         let mut last_words = String::new();
         while let Some(line) = log.next_line().await? {
             if line.to_lowercase().contains("ready to accept connections") {
@@ -64,14 +60,5 @@ impl PrivateRedis {
             last_words = line;
         }
         Err(Exit::Unreachable.because(format!("redis-server stopped as it started: {last_words}")))
-    }
-
-    pub async fn exited(&mut self) {
-        let _ = self.server.wait().await;
-    }
-
-    pub async fn stop(mut self) {
-        // Every write is already on disk, and a polite stop would only wait for the server's next tick.
-        let _ = self.server.kill().await;
     }
 }

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, FutureExt, LocalBoxFuture, Shared};
+use futures::future::{BoxFuture, FutureExt, LocalBoxFuture, OptionFuture, Shared, TryFutureExt};
 use gantry_coordinator::{Coordinator, Host};
 use gantry_proto::Target;
-use gantry_worker::{RunError, Worker};
+use gantry_worker::Worker;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Context};
@@ -57,9 +57,7 @@ impl LocalStack {
         let start_worker = async {
             match purpose {
                 Purpose::Answer => Ok::<_, Failure>(None),
-                Purpose::Serve | Purpose::Work => {
-                    Ok(Some(Worker::start(worker, &home.private("worker")?).await?))
-                }
+                _ => Ok(Some(Worker::start(worker, &home.private("worker")?).await?)),
             }
         };
         let (worker, redis) = tokio::try_join!(start_worker, start_redis)?;
@@ -81,11 +79,11 @@ impl LocalStack {
 
     /// Completes when the worker has drained, or with the reason why the stack cannot go on.
     pub async fn ended(&mut self) -> Result<()> {
-        let worker = async { Some(self.worker.as_mut()?.ended().await) };
-        let redis = futures::future::OptionFuture::from(self.redis.as_mut().map(PrivateRedis::exited));
+        let worker = OptionFuture::from(self.worker.as_ref().map(|worker| worker.run.clone()));
+        let redis = OptionFuture::from(self.redis.as_mut().map(|redis| redis.server.wait()));
         tokio::select! {
             Some(ended) = worker => ended,
-            Some(()) = redis => Err(Exit::Unreachable.because("the private redis-server stopped; start Gantry again, and no work is lost")),
+            Some(_) = redis => Err(Exit::Unreachable.because("the private redis-server stopped; start Gantry again, and no work is lost")),
             else => std::future::pending().await,
         }
     }
@@ -95,25 +93,22 @@ impl LocalStack {
             worker.stop().await;
         }
         drop(self.coordinator);
-        if let Some(redis) = self.redis {
-            redis.stop().await;
+        if let Some(mut redis) = self.redis {
+            // Every write is already on disk, and a polite stop would only wait for the server's next tick.
+            let _ = redis.server.kill().await;
         }
     }
 }
 
 #[derive(Clone)]
-pub struct WorkerHandle {
+pub struct RunningWorker {
     /// Completes once a coordinator has welcomed the worker.
     pub welcomed: Shared<BoxFuture<'static, ()>>,
     /// Cancel it to have the worker finish its jobs and take no more.
     pub drain: CancellationToken,
-}
-
-pub struct RunningWorker {
-    pub handle: WorkerHandle,
     stop: CancellationToken,
-    /// The worker runs while `ended` is awaited.
-    run: Option<LocalBoxFuture<'static, Result<(), RunError>>>,
+    /// The worker runs while this is awaited.
+    pub run: Shared<LocalBoxFuture<'static, Result<()>>>,
 }
 
 /// Past this, a Docker that does not answer is left to remove the containers, which end with this process.
@@ -121,23 +116,18 @@ const STOP_DEADLINE: Duration = Duration::from_secs(20);
 
 impl RunningWorker {
     pub fn start(worker: Worker, targets: Vec<Target>) -> Self {
-        let handle =
-            WorkerHandle { welcomed: worker.welcomed().boxed().shared(), drain: CancellationToken::new() };
-        let stop = CancellationToken::new();
-        let run = worker.run(targets, handle.drain.clone(), stop.clone()).boxed_local();
-        Self { handle, stop, run: Some(run) }
+        let welcomed = worker.welcomed().boxed().shared();
+        let (drain, stop) = (CancellationToken::new(), CancellationToken::new());
+        let run = worker.run(targets, drain.clone(), stop.clone()).err_into().boxed_local().shared();
+        Self { welcomed, drain, stop, run }
     }
 
-    pub async fn ended(&mut self) -> Result<()> {
-        let Some(run) = &mut self.run else { return Ok(()) };
-        let ended = run.await;
-        self.run = None;
-        Ok(ended?)
-    }
-
-    pub async fn stop(mut self) {
+    pub async fn stop(self) {
+        if self.run.peek().is_some() {
+            return;
+        }
         self.stop.cancel();
-        match tokio::time::timeout(STOP_DEADLINE, self.ended()).await {
+        match tokio::time::timeout(STOP_DEADLINE, self.run).await {
             Ok(Ok(())) => {}
             Ok(Err(failure)) => tracing::info!("the worker failed as it stopped: {}", failure.message),
             Err(_) => tracing::info!("the worker did not stop in time"),

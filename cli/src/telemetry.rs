@@ -18,8 +18,7 @@ const LAST_FLUSH: Duration = Duration::from_secs(1);
 /// Flushes when it is dropped.
 #[derive(Default)]
 pub struct Telemetry {
-    traces: Option<SdkTracerProvider>,
-    metrics: Option<SdkMeterProvider>,
+    flushes: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -55,17 +54,17 @@ impl Telemetry {
         let resource = resource.build();
         if is_wanted("TRACES") {
             let exporter = SpanExporter::builder().build().map_err(mistake)?;
-            let provider = SdkTracerProvider::builder()
-                .with_resource(resource.clone())
-                .with_batch_exporter(exporter)
-                .build();
-            global::set_tracer_provider(telemetry.traces.insert(provider).clone());
+            let builder = SdkTracerProvider::builder().with_resource(resource.clone());
+            let provider = builder.with_batch_exporter(exporter).build();
+            global::set_tracer_provider(provider.clone());
+            telemetry.flushes.push(Box::new(move || drop(provider.shutdown())));
         }
         if is_wanted("METRICS") {
             let exporter = MetricExporter::builder().build().map_err(mistake)?;
             let provider =
                 SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).build();
-            global::set_meter_provider(telemetry.metrics.insert(provider).clone());
+            global::set_meter_provider(provider.clone());
+            telemetry.flushes.push(Box::new(move || drop(provider.shutdown())));
         }
         Ok(telemetry)
     }
@@ -74,12 +73,7 @@ impl Telemetry {
 impl Drop for Telemetry {
     fn drop(&mut self) {
         let (flushing, flushed) = std::sync::mpsc::channel::<()>();
-        let traces = self
-            .traces
-            .take()
-            .map(|provider| Box::new(move || drop(provider.shutdown())) as Box<dyn FnOnce() + Send>);
-        let metrics = self.metrics.take().map(|provider| Box::new(move || drop(provider.shutdown())) as _);
-        for flush in traces.into_iter().chain(metrics) {
+        for flush in self.flushes.drain(..) {
             let flushing = flushing.clone();
             std::thread::spawn(move || (flush(), flushing));
         }

@@ -3,7 +3,7 @@
 use gantry_proto::v1::{Item, LogEntry, Token, Usage};
 use serde_json::{Value, json};
 
-use crate::output::{Format, enum_name, headline, json, line};
+use crate::output::{Format, Width, enum_name, headline, json, line};
 
 pub fn state_name(item: &Item) -> String {
     enum_name(item.state().as_str_name())
@@ -72,7 +72,7 @@ pub fn item(item: &Item, format: Format) {
     });
     let fields = [
         ("item", item.id.clone()),
-        ("title", headline(&item.title, 200)),
+        ("title", headline(&item.title, Width::Line)),
         ("lane", format!("{} in {}", item.lane, item.repository)),
         ("base", item.base_commit.clone()),
         ("state", state_name(item) + &outcome),
@@ -86,9 +86,15 @@ pub fn item(item: &Item, format: Format) {
         ("commit", item.commit.clone()),
         ("pull request", item.pull_request.clone()),
     ];
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
     for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
-        line(format!("{name:<14}{}", value.replace('\n', "\n              ")));
+        line(labelled(&format!("{name:width$}"), value));
     }
+}
+
+/// Every line of `text` starts in the column after the label.
+fn labelled(label: &str, text: &str) -> String {
+    format!("{label}  {}", text.replace('\n', &format!("\n{}  ", " ".repeat(label.len()))))
 }
 
 pub fn entry_json(entry: &LogEntry) -> Value {
@@ -97,8 +103,7 @@ pub fn entry_json(entry: &LogEntry) -> Value {
 }
 
 pub fn entry_text(entry: &LogEntry) -> String {
-    let indent = format!("\n{}", " ".repeat(entry.timestamp.len() + 2));
-    format!("{}  {}", entry.timestamp, entry.message.trim_end().replace('\n', &indent))
+    labelled(&entry.timestamp, entry.message.trim_end())
 }
 
 pub fn change_made(name: &str, state: &str, format: Format) {

@@ -2,15 +2,20 @@
 
 use std::time::Duration;
 
+use gantry_proto::v1::Until;
 use tokio::time::{Instant, sleep};
 
+use crate::choice::one_of;
 use crate::failure::{Exit, Result};
+
+const ENDS: [(&str, Until); 3] =
+    [("proposed", Until::Proposed), ("green", Until::Green), ("done", Until::Done)];
 
 #[derive(clap::Args, Clone, Copy, Default)]
 #[group(skip)]
 pub struct Wait {
     /// How far to follow the item
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, default_value = "proposed", value_parser = one_of(&ENDS))]
     pub until: Until,
     /// Give up after this long in all, such as 30m
     #[arg(long = "timeout", id = "timeout", value_name = "DURATION", value_parser = from_now)]
@@ -20,14 +25,6 @@ pub struct Wait {
 fn from_now(text: &str) -> Result<Instant, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     Instant::now().checked_add(duration).ok_or_else(|| "it is too long; leave it out to wait for ever".into())
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum Until {
-    #[default]
-    Proposed,
-    Green,
-    Done,
 }
 
 impl Wait {

@@ -26,7 +26,7 @@ pub fn gate(
 ) -> Result<Verdict> {
     let objects = Objects::discover(repository)?;
     let (policy, head) = (objects.resolve(base)?, objects.resolve(head)?);
-    let lanes = lanes_at(&objects, policy, inline, defaults_for(settings, &objects))??;
+    let lanes = lanes_at(&objects, policy, inline, defaults_for(&settings.repositories, &objects))??;
     let lane = lanes.lane(choose_lane(&lanes, lane).map_err(anyhow::Error::msg)?)?;
     // A harness in the repository names more scripts that checks run. A pinned one is out of reach here.
     let rules = match lane.harness_ref() {
@@ -41,14 +41,10 @@ pub fn gate(
 }
 
 /// A clone goes by its origin's `owner/name`, as it does on the coordinator, or else by its path.
-fn defaults_for<'a>(settings: &'a Settings, objects: &Objects) -> &'a RepositoryDefaults {
+fn defaults_for<'a>(entries: &'a [RepositoryDefaults], objects: &Objects) -> &'a RepositoryDefaults {
     let path = || objects.root().canonicalize().unwrap_or_default().to_string_lossy().into_owned();
-    let name = if settings.repositories.is_empty() {
-        String::new()
-    } else {
-        objects.origin_name().unwrap_or_else(path)
-    };
-    RepositoryDefaults::for_repository(&settings.repositories, &name)
+    let name = (!entries.is_empty()).then(|| objects.origin_name().unwrap_or_else(path));
+    RepositoryDefaults::for_repository(entries, &name.unwrap_or_default())
 }
 
 pub(crate) fn lanes_at(
@@ -75,12 +71,11 @@ pub(crate) fn lanes_at(
 impl Objects {
     /// The harness in a commit's folder. The outer error is git's, and the inner one is a mistake in the harness.
     pub(crate) fn harness(&self, commit: ObjectId, folder: &str) -> Result<Result<Harness, Refusal>> {
-        let (tree, failure) = (self.tree_of(commit)?, std::cell::Cell::new(None));
-        let read = |path: &str| {
-            self.file(tree, &format!("{folder}/{path}")).map_err(|error| failure.set(Some(error)))
-        };
-        let harness = Harness::read(|path| read(path).ok()?);
-        failure.take().map_or(Ok(harness), Err)
+        let tree = self.tree_of(commit)?;
+        let mut failure = None;
+        let read = |path: &str| self.file(tree, &format!("{folder}/{path}"));
+        let harness = Harness::read(|path| read(path).map_err(|error| failure = Some(error)).ok()?);
+        failure.map_or(Ok(harness), Err)
     }
 }
 
@@ -149,12 +144,10 @@ impl LanesReport {
     ) -> Self {
         let objects = Objects::discover(root).ok();
         let files = objects.as_ref().and_then(|objects| objects.tracked_files().ok());
-        let operator = match settings.zip(objects.as_ref()) {
-            Some((settings, objects)) => defaults_for(settings, objects),
-            None => RepositoryDefaults::for_repository(
-                settings.map_or(&[], |it| &it.repositories),
-                &root.to_string_lossy(),
-            ),
+        let entries = settings.map_or(&[][..], |settings| &settings.repositories);
+        let operator = match &objects {
+            Some(objects) => defaults_for(entries, objects),
+            None => RepositoryDefaults::for_repository(entries, &root.to_string_lossy()),
         };
         let harness = |reference: &HarnessRef| match reference {
             HarnessRef::Folder(folder) => {

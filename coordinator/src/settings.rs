@@ -181,20 +181,18 @@ impl Settings {
     pub fn mistakes(&self) -> Vec<String> {
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         let mut mistakes = Vec::new();
-        if !self.prefix.starts_with(|c: char| c.is_ascii_alphanumeric()) || !self.prefix.chars().all(is_word)
-        {
-            mistakes
-                .push("`coordinator.prefix` must be letters, digits, `-` and `_`, such as `gantry`".into());
+        let mut mistake = |message: &str| mistakes.push(message.to_owned());
+        let starts_well = self.prefix.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if !starts_well || !self.prefix.chars().all(is_word) {
+            mistake("`coordinator.prefix` must be letters, digits, `-` and `_`, such as `gantry`");
         }
-        if let Some(address) = self.listen.filter(|address| !address.ip().is_loopback() && self.tls.is_none())
-        {
-            mistakes.push(format!(
-                "{address} is not a loopback address, so it needs `coordinator.tls`; `gantry certs` makes the files"
-            ));
+        let exposed = self.listen.filter(|address| !address.ip().is_loopback());
+        if let (Some(address), None) = (exposed, &self.tls) {
+            let fix = "it needs `coordinator.tls`; `gantry certs` makes the files";
+            mistake(&format!("{address} is not a loopback address, so {fix}"));
         }
         if self.blobs.is_some() && self.s3.is_some() {
-            mistakes
-                .push("`coordinator.blobs` and `coordinator.s3` both say where blobs go; remove one".into());
+            mistake("`coordinator.blobs` and `coordinator.s3` both say where blobs go; remove one");
         }
         for (name, is_zero) in [
             ("lease", self.lease.0.is_zero()),
@@ -203,13 +201,13 @@ impl Settings {
         ] {
             mistakes.extend(is_zero.then(|| format!("`coordinator.{name}` must be above zero")));
         }
-        for (model, price) in &self.prices {
+        let is_sound = |price: &Price| {
             let rates = [Some(price.input), Some(price.output), price.cache_read, price.cache_write];
-            if !rates.into_iter().flatten().all(|rate| rate.is_finite() && rate >= 0.0) {
-                mistakes.push(format!(
-                    "the prices of `{model}` must be dollars for a million tokens, zero or more"
-                ));
-            }
+            rates.into_iter().flatten().all(|rate| rate.is_finite() && rate >= 0.0)
+        };
+        for (model, _) in self.prices.iter().filter(|(_, price)| !is_sound(price)) {
+            mistakes
+                .push(format!("the prices of `{model}` must be dollars for a million tokens, zero or more"));
         }
         mistakes
     }

@@ -5,20 +5,22 @@ use std::path::Path;
 
 use gantry_coordinator::doctor::{self as coordinator, Health};
 use gantry_coordinator::offline::LanesReport;
+use gantry_coordinator::policy::Plan;
 use gantry_proto::v1::{ListRequest, Provider, ProviderPause};
 use gantry_worker::doctor as worker;
 use serde_json::json;
 
-use crate::client::{Client, with_client};
+use crate::client::{Client, ask};
 use crate::config::{Context, repository_root};
 use crate::failure::{Exit, Result};
-use crate::output::{self, Format};
-use crate::stack::Purpose;
+use crate::output::{self, Format, Width};
 use crate::{lanes_file, redis};
 
 pub async fn execute(context: Context) -> Result<Exit> {
     let file = repository_root(Path::new(".")).map_or(Ok(None), |root| lanes_file::find(&root))?;
     let report = file.map(|file| lanes_file::report(&context, &file, None, &[])).transpose()?;
+    let plans: Vec<_> =
+        report.iter().flat_map(|report| report.lanes.values()).map(|lane| &lane.plan).collect();
     let mut found = vec![("git".to_owned(), git().await), ("redis".into(), redis(&context).await)];
     found.extend(context.home.full_disk().map(|why| ("disk".into(), Health::Broken(why))));
     match worker::docker().await {
@@ -28,15 +30,14 @@ pub async fn execute(context: Context) -> Result<Exit> {
                 false => Health::Fine(format!("engine {version}")),
             };
             found.push(("docker".into(), health));
-            found.extend(images(&context, report.as_ref()).await?);
+            found.extend(images(&context, &plans).await?);
         }
         Err(error) => found.push(("docker".into(), Health::Broken(error.to_string()))),
     }
-    found.push(("model keys".into(), keys(&context, report.as_ref())));
+    found.push(("model keys".into(), keys(&context, &plans)));
     found.extend(paused_accounts(&context).await);
-    found.extend(
-        coordinator::forges(&context.config.coordinator, Path::new("."), tempfile::tempdir()?.path()).await,
-    );
+    let scratch = tempfile::tempdir()?;
+    found.extend(coordinator::forges(&context.config.coordinator, Path::new("."), scratch.path()).await);
     found.push(("lanes".into(), lanes(report.as_ref())));
     if !context.targets.is_empty() {
         let health = match list_items(&context).await {
@@ -71,17 +72,15 @@ async fn paused_accounts(context: &Context) -> Vec<(String, Health)> {
     let pauses = match Client::standing(context).await {
         Ok(client) => client.paused_accounts().await,
         Err(_) if context.targets.is_empty() && context.home.path("redis").exists() => {
-            with_client(context, Purpose::Answer, async |client| client.paused_accounts().await).await
+            ask(context, async |client| client.paused_accounts().await).await
         }
         Err(failure) => Err(failure),
     };
-    let finding = |it: ProviderPause| {
-        let reason = output::headline(&it.reason, 300);
-        let detail = format!(
-            "{} is paused since {}: {reason}; `gantry providers resume` tries it now",
-            it.upstream, it.since
-        );
-        (it.provider, if it.cause == "no_credit" { Health::Broken(detail) } else { Health::Risky(detail) })
+    let finding = |ProviderPause { provider, upstream, since, cause, reason, .. }| {
+        let reason = output::headline(&reason, Width::ProviderReason);
+        let detail =
+            format!("{upstream} is paused since {since}: {reason}; `gantry providers resume` tries it now");
+        (provider, if cause == "no_credit" { Health::Broken(detail) } else { Health::Risky(detail) })
     };
     pauses.unwrap_or_default().into_iter().map(finding).collect()
 }
@@ -101,10 +100,9 @@ async fn redis(context: &Context) -> Health {
     }
 }
 
-async fn images(context: &Context, report: Option<&LanesReport>) -> Result<Vec<(String, Health)>> {
+async fn images(context: &Context, plans: &[&Plan]) -> Result<Vec<(String, Health)>> {
     let agent_image = &context.config.worker.agent_image;
-    let environments =
-        report.iter().flat_map(|report| report.lanes.values()).map(|lane| &lane.plan.environment);
+    let environments = plans.iter().map(|plan| &plan.environment);
     let of_lanes =
         environments.flat_map(|it| it.services.iter().map(|service| &service.image).chain([&it.image]));
     let mut found = Vec::new();
@@ -123,13 +121,12 @@ async fn images(context: &Context, report: Option<&LanesReport>) -> Result<Vec<(
     Ok(found)
 }
 
-fn keys(context: &Context, report: Option<&LanesReport>) -> Health {
+fn keys(context: &Context, plans: &[&Plan]) -> Health {
     let offered = match worker::providers(&context.config.worker) {
         Ok(offered) => offered,
         Err(error) => return Health::Broken(error.to_string()),
     };
-    let grants =
-        report.iter().flat_map(|report| report.lanes.values()).filter_map(|lane| lane.plan.runner.grant());
+    let grants = plans.iter().filter_map(|plan| plan.runner.grant());
     match grants.map(|grant| grant.provider).find(|provider| !offered.contains(&Provider::from(*provider))) {
         Some(missing) => {
             Health::Broken(format!("a lane needs {}; set {}", missing.name(), missing.key_variable()))
@@ -138,19 +135,16 @@ fn keys(context: &Context, report: Option<&LanesReport>) -> Health {
             "none, so only command lanes can run; set ANTHROPIC_API_KEY or OPENAI_API_KEY".into(),
         ),
         None => {
-            let names: Vec<_> =
-                offered.iter().map(|provider| output::enum_name(provider.as_str_name())).collect();
-            Health::Fine(names.join(", "))
+            let names = offered.iter().map(|provider| output::enum_name(provider.as_str_name()));
+            Health::Fine(Vec::from_iter(names).join(", "))
         }
     }
 }
 
 fn lanes(report: Option<&LanesReport>) -> Health {
-    match report {
+    match report.map(|report| &report.errors[..]) {
         None => Health::Risky("no lanes file here; `gantry init` writes one".into()),
-        Some(report) => match report.errors.first() {
-            Some(first) => Health::Broken(format!("{first}; `gantry lanes check` lists every mistake")),
-            None => Health::Fine("valid".into()),
-        },
+        Some([first, ..]) => Health::Broken(format!("{first}; `gantry lanes check` lists every mistake")),
+        Some([]) => Health::Fine("valid".into()),
     }
 }

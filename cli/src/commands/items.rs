@@ -9,11 +9,11 @@ use gantry_proto::v1::{
 };
 use serde_json::{Value, json};
 
-use crate::client::{Client, with_client_by};
+use crate::client::{Client, with_client};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
 use crate::follow::{Start, follow, watch};
-use crate::output::{self, Format, enum_name, headline};
+use crate::output::{self, Format, Width, enum_name, headline};
 use crate::stack::Purpose;
 use crate::view;
 use crate::wait::Wait;
@@ -79,20 +79,17 @@ pub enum Items {
 
 fn parse_state(name: &str) -> Result<State, String> {
     let states = || (1..).map_while(|number| State::try_from(number).ok());
-    let names = || states().map(|state| enum_name(state.as_str_name())).collect::<Vec<_>>().join(", ");
-    states()
-        .find(|state| enum_name(state.as_str_name()) == name)
-        .ok_or_else(|| format!("the states are {}", names()))
+    let named = |state: &State| enum_name(state.as_str_name());
+    let names = Vec::from_iter(states().map(|state| named(&state))).join(", ");
+    states().find(|state| named(state) == name).ok_or(format!("the states are {names}"))
 }
 
 pub async fn execute(context: Context, command: Items) -> Result<Exit> {
-    let goes_on = matches!(
-        command,
-        Items::Wait { .. } | Items::Retry { .. } | Items::Resume { .. } | Items::Approve { .. }
-    );
+    let restarts = matches!(command, Items::Retry { .. } | Items::Resume { .. } | Items::Approve { .. });
+    let goes_on = restarts || matches!(command, Items::Wait { .. });
     let (purpose, format) = (if goes_on { Purpose::Work } else { Purpose::Answer }, context.format);
     let wait = if let Items::Wait { wait, .. } = command { wait } else { Wait::default() };
-    with_client_by(&context, purpose, wait, async |client| {
+    with_client(&context, purpose, wait, async |client| {
         let operator = &mut client.operator;
         let item = match command {
             Items::Ls { states, limit } => return list(client, states, limit, format).await,
@@ -117,7 +114,7 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
         };
         let item = item?.into_inner();
         // With no standing coordinator, the item moves only while this command runs.
-        if goes_on && client.is_own {
+        if restarts && client.is_own {
             return follow(client, item, Start::Existing, wait, format).await;
         }
         view::item(&item, format);
@@ -145,7 +142,7 @@ async fn list(client: &mut Client, states: Vec<State>, limit: u32, format: Forma
         let row = |it: Item| {
             let state = view::state_name(&it);
             let proposal = if it.pull_request.is_empty() { it.branch } else { it.pull_request };
-            [it.id, state, it.lane, it.turns.to_string(), headline(&it.title, 50), proposal]
+            [it.id, state, it.lane, it.turns.to_string(), headline(&it.title, Width::Title), proposal]
         };
         output::table(["ITEM", "STATE", "LANE", "TURNS", "TITLE", "PROPOSAL"], items.into_iter().map(row));
     }
@@ -157,7 +154,7 @@ async fn log(client: &mut Client, id: &str, until: Until, format: Format) -> Res
     watch(client, id, until, |update| match (update, format) {
         (Update::Entry(entry), Format::Json) => entries.push(view::entry_json(&entry)),
         (Update::Entry(entry), Format::Text) => output::line(view::entry_text(&entry)),
-        (Update::Progress(text), _) => output::note(format!("  {}", headline(&text, 500))),
+        (Update::Progress(text), _) => output::note(format!("  {}", headline(&text, Width::Progress))),
         (Update::Item(_), _) => {}
     })
     .await?;

@@ -8,7 +8,7 @@ use crate::client::with_client;
 use crate::config::Context;
 use crate::failure::{Exit, Result};
 use crate::follow::{Start, follow};
-use crate::output::{self, Format, headline};
+use crate::output::{self, COMMIT_WIDTH, Format, Width, headline};
 use crate::stack::Purpose;
 use crate::view;
 use crate::wait::Wait;
@@ -36,7 +36,7 @@ pub enum Land {
 
 pub async fn execute(context: Context, command: Land) -> Result<Exit> {
     let purpose = if matches!(command, Land::Plan { .. }) { Purpose::Answer } else { Purpose::Work };
-    with_client(&context, purpose, async |client| {
+    with_client(&context, purpose, Wait::default(), async |client| {
         let mut landing = LandingClient::new(client.connection.clone());
         match command {
             Land::Plan { repository, pull_requests } => {
@@ -60,16 +60,16 @@ fn print(plan: &LandingPlan, format: Format) {
     let id = Some(&plan.id).filter(|id| !id.is_empty());
     if format == Format::Json {
         let batch = plan.batch.iter().map(|pull| json!({ "pull_request": pull.pull_request, "head": pull.head, "title": pull.title, "held": pull.held }));
-        return output::json(
-            &json!({ "id": id, "batch": batch.collect::<Vec<_>>(), "left_out": plan.left_out }),
-        );
+        let batch: Vec<_> = batch.collect();
+        return output::json(&json!({ "id": id, "batch": batch, "left_out": plan.left_out }));
     }
+    const NUMBER_WIDTH: usize = "#12345".len();
     for pull in &plan.batch {
-        output::line(format!("#{:<5} {:.12}  {}", pull.pull_request, pull.head, headline(&pull.title, 70)));
-        pull.held.iter().for_each(|why| output::line(format!("       held: {why}")));
+        let (number, title) = (format!("#{}", pull.pull_request), headline(&pull.title, Width::Summary));
+        output::line(format!("{number:NUMBER_WIDTH$} {:.COMMIT_WIDTH$}  {title}", pull.head));
+        pull.held.iter().for_each(|why| output::line(format!("{:NUMBER_WIDTH$} held: {why}", "")));
     }
     plan.left_out.iter().for_each(|why| output::line(format!("left out {why}")));
-    output::line(id.map_or("There is nothing to land.".into(), |id| {
-        format!("\nTo land exactly these heads: gantry land approve {id}")
-    }));
+    let to_land = id.map(|id| format!("\nTo land exactly these heads: gantry land approve {id}"));
+    output::line(to_land.as_deref().unwrap_or("There is nothing to land."));
 }

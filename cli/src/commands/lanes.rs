@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use gantry_proto::v1::{AcceptHarnessRequest, CheckLanesRequest, PauseLaneRequest};
 use serde_json::{Value, json};
 
-use crate::client::with_client;
+use crate::client::ask;
 use crate::config::{Context, repository_name, repository_root};
 use crate::failure::{Exit, Result};
 use crate::lanes_file;
-use crate::output::{self, Format};
-use crate::stack::Purpose;
+use crate::output::{self, Format, Width};
 
 #[derive(clap::Subcommand)]
 pub enum Lanes {
@@ -64,35 +63,29 @@ pub struct LaneArgs {
 }
 
 pub async fn execute(context: Context, command: Lanes) -> Result<Exit> {
-    let is_pause = matches!(command, Lanes::Pause(_));
-    let done = match command {
+    let (paused, format) = (matches!(command, Lanes::Pause(_)), context.format);
+    match command {
         Lanes::Check(source) => {
-            let reports = reports(&context, source, None, Vec::new()).await?;
-            return print(reports, Detail::Problems, context.format);
+            print(reports(&context, source, None, vec![]).await?, Detail::Problems, format)
         }
         Lanes::Show { source, lane, labels } => {
-            return print(reports(&context, source, lane, labels).await?, Detail::Plans, context.format);
+            print(reports(&context, source, lane, labels).await?, Detail::Plans, format)
         }
         Lanes::Pause(LaneArgs { lane, repo }) | Lanes::Resume(LaneArgs { lane, repo }) => {
             let repository = repository_name(repo.as_deref())?;
-            let done =
-                format!("the lane {lane} of {repository} is {}", if is_pause { "paused" } else { "running" });
-            let request = PauseLaneRequest { repository, lane, paused: is_pause };
-            with_client(&context, Purpose::Answer, async |it| Ok(it.operator.pause_lane(request).await?))
-                .await?;
-            done
+            let request = PauseLaneRequest { repository: repository.clone(), lane: lane.clone(), paused };
+            ask(&context, async |client| Ok(client.operator.pause_lane(request).await?)).await?;
+            let state = if paused { "paused" } else { "running" };
+            output::note(format!("the lane {lane} of {repository} is {state}"));
+            Ok(Exit::Success)
         }
         Lanes::Accept { pin, commit } => {
             let request = AcceptHarnessRequest { pin, commit };
-            with_client(&context, Purpose::Answer, async |it| {
-                Ok(it.operator.accept_harness(request).await?)
-            })
-            .await?;
-            "accepted; `gantry items retry` restarts the items that it stopped".into()
+            ask(&context, async |client| Ok(client.operator.accept_harness(request).await?)).await?;
+            output::note("accepted; `gantry items retry` restarts the items that it stopped");
+            Ok(Exit::Success)
         }
-    };
-    output::note(done);
-    Ok(Exit::Success)
+    }
 }
 
 /// Each `LanesReport` as JSON, with the `source` that it is about.
@@ -110,14 +103,11 @@ async fn reports(
         let repository =
             source.repo.map(|name| repository_name(Some(&name))).transpose()?.unwrap_or_default();
         let request = CheckLanesRequest { repository, lane: lane.unwrap_or_default(), labels };
-        let found = with_client(context, Purpose::Answer, async |client| {
-            Ok(client.operator.check_lanes(request).await?)
-        })
-        .await?;
+        let found = ask(context, async |client| Ok(client.operator.check_lanes(request).await?)).await?;
         let reports = found.into_inner().reports.into_iter();
-        return Ok(reports
-            .map(|report| about(serde_json::from_str(&report.json).unwrap_or_default(), report.repository))
-            .collect());
+        let reports =
+            reports.map(|it| about(serde_json::from_str(&it.json).unwrap_or_default(), it.repository));
+        return Ok(reports.collect());
     }
     let path = source.file.map_or_else(nearest_file, Ok)?;
     let report = lanes_file::report(context, &path, lane.as_deref(), &labels)?;
@@ -128,9 +118,8 @@ async fn reports(
 fn nearest_file() -> Result<PathBuf> {
     let mut roots = [PathBuf::new()].into_iter().chain(repository_root(Path::new(".")).ok());
     let found = roots.find_map(|root| lanes_file::find(&root).transpose());
-    found.unwrap_or_else(|| {
-        Err(Exit::Invalid.because("there is no lanes file here; name one, or run `gantry init`"))
-    })
+    found
+        .ok_or_else(|| Exit::Invalid.because("there is no lanes file here; name one, or run `gantry init`"))?
 }
 
 #[derive(PartialEq)]
@@ -139,16 +128,13 @@ enum Detail {
     Plans,
 }
 
-fn print(mut reports: Vec<Value>, detail: Detail, format: Format) -> Result<Exit> {
+fn print(reports: Vec<Value>, detail: Detail, format: Format) -> Result<Exit> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let sound = reports.iter().all(|report| list(&report["errors"]).is_empty());
-    match (format, &mut reports[..]) {
-        (_, []) => {
-            return Err(
-                Exit::Invalid.because("no repository is enrolled; list them under `coordinator.forges`")
-            );
-        }
+    let none_enrolled = "no repository is enrolled; list them under `coordinator.forges`";
+    match (format, &reports[..]) {
+        (_, []) => return Err(Exit::Invalid.because(none_enrolled)),
         (Format::Json, [only]) => output::json(only),
         (Format::Json, _) => output::json(&reports.into()),
         (Format::Text, reports) => {
@@ -157,7 +143,7 @@ fn print(mut reports: Vec<Value>, detail: Detail, format: Format) -> Result<Exit
                 for (lane, resolved) in plans.into_iter().flatten() {
                     let row = |origin: &Value| {
                         let [key, value, from] = ["key", "value", "from"].map(|name| text(&origin[name]));
-                        [format!("  {key}"), output::headline(&value, 70), from]
+                        [format!("  {key}"), output::headline(&value, Width::Summary), from]
                     };
                     output::line(format!("lane {lane}"));
                     output::columns(&list(&resolved["origins"]).iter().map(row).collect::<Vec<_>>());

@@ -103,12 +103,6 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-impl Command {
-    pub fn serves(&self) -> bool {
-        matches!(self, Self::Up(_) | Self::Coordinator(_) | Self::Worker(_))
-    }
-}
-
 /// A `home` that could not be found fails only the commands that need one.
 pub async fn execute(cli: Cli, home: &Result<Home>) -> Result<Exit> {
     let _telemetry = Telemetry::start()?;

@@ -3,11 +3,10 @@
 use gantry_proto::v1::ProviderPause;
 use serde_json::json;
 
-use crate::client::with_client;
+use crate::client::ask;
 use crate::config::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{self, Format, headline};
-use crate::stack::Purpose;
+use crate::output::{self, Format, Width, headline};
 
 #[derive(clap::Subcommand)]
 pub enum Providers {
@@ -24,7 +23,7 @@ pub enum Providers {
 
 pub async fn execute(context: Context, command: Providers) -> Result<Exit> {
     let resumes = matches!(command, Providers::Resume { .. });
-    let pauses = with_client(&context, Purpose::Answer, async |client| match command {
+    let pauses = ask(&context, async |client| match command {
         Providers::Ls => client.paused_accounts().await,
         Providers::Resume { provider } => client.resume_accounts(provider).await,
     })
@@ -38,7 +37,8 @@ pub async fn execute(context: Context, command: Providers) -> Result<Exit> {
     };
     let row = |it: ProviderPause| {
         let next_try = if resumes { "now".into() } else { it.next_try };
-        [it.provider, headline(&it.upstream, 80), it.account, it.cause, next_try, headline(&it.reason, 300)]
+        let reason = headline(&it.reason, Width::ProviderReason);
+        [it.provider, headline(&it.upstream, Width::Cell), it.account, it.cause, next_try, reason]
     };
     let head = ["PROVIDER", "UPSTREAM", "ACCOUNT", "CAUSE", "NEXT TRY", "REASON"];
     match context.format {

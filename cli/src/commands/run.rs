@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use gantry_coordinator::policy::{Vendor, starter};
 use gantry_proto::v1::{Item, ListRequest, State, SubmitRequest, submit_request};
 
-use crate::client::{Client, with_client_by};
+use crate::choice::one_of;
+use crate::client::{Client, with_client};
 use crate::config::{Context, read_text, repository_name};
 use crate::failure::{Exit, Result};
 use crate::follow::{Start, follow};
-use crate::output;
+use crate::output::{self, Width};
 use crate::stack::Purpose;
 use crate::view;
 use crate::wait::Wait;
@@ -45,8 +46,8 @@ pub struct RunArgs {
     #[arg(long = "check", value_name = "COMMAND", conflicts_with_all = ["lanes", "lane"])]
     checks: Vec<String>,
     /// With --check: the agent
-    #[arg(long, value_enum, requires = "checks")]
-    agent: Option<Agent>,
+    #[arg(long, requires = "checks", value_parser = one_of(&[("claude", Vendor::Claude), ("codex", Vendor::Codex)]))]
+    agent: Option<Vendor>,
     /// Repeating a command with the same key returns the first one's item
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -57,16 +58,8 @@ pub struct RunArgs {
     wait: Wait,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Agent {
-    Claude,
-    Codex,
-}
-
 fn forge_ticket(text: &str) -> Result<(String, u64), &'static str> {
-    let parts = text
-        .rsplit_once('#')
-        .and_then(|(repository, number)| Some((repository.to_owned(), number.parse().ok()?)));
+    let parts = text.rsplit_once('#').and_then(|(name, number)| Some((name.into(), number.parse().ok()?)));
     parts.ok_or("write it as OWNER/REPO#NUMBER, or give --title")
 }
 
@@ -88,7 +81,7 @@ pub async fn execute(context: Context, run: RunArgs) -> Result<Exit> {
         view::item(&submit(&mut client, request, wait).await?, context.format);
         return Ok(Exit::Success);
     }
-    with_client_by(&context, Purpose::Work, wait, async |client| {
+    with_client(&context, Purpose::Work, wait, async |client| {
         if client.is_own {
             mention_unfinished(client).await?;
         }
@@ -109,7 +102,7 @@ async fn mention_unfinished(client: &mut Client) -> Result<()> {
     let states = vec![State::Ready.into(), State::Running.into()];
     let request = ListRequest { states, page_size: MAX_MENTIONED, ..Default::default() };
     for Item { id, title, .. } in client.operator.list(request).await?.into_inner().items {
-        let title = output::headline(&title, 50);
+        let title = output::headline(&title, Width::Title);
         output::note(format!(
             "an earlier item, \"{title}\", is unfinished and stays so; see `gantry items wait|cancel {id}`"
         ));
@@ -127,13 +120,12 @@ fn request(run: RunArgs) -> Result<SubmitRequest> {
             (repository_name(run.repo.as_deref())?, submit_request::Ticket::Text(text))
         }
     };
-    let lanes_yaml = match (run.lanes, run.agent) {
-        (Some(file), _) => Some(read_text(&file)?).filter(|text| !text.is_empty()).ok_or_else(|| {
+    let lanes_yaml = match run.lanes {
+        Some(file) => Some(read_text(&file)?).filter(|text| !text.is_empty()).ok_or_else(|| {
             Exit::Invalid.because(format!("{} is empty; `gantry init` writes a lanes file", file.display()))
         })?,
-        _ if run.checks.is_empty() => String::new(),
-        (None, Some(Agent::Codex)) => starter::for_checks(&run.checks, Vendor::Codex),
-        (None, Some(Agent::Claude) | None) => starter::for_checks(&run.checks, Vendor::Claude),
+        None if run.checks.is_empty() => String::new(),
+        None => starter::for_checks(&run.checks, run.agent.unwrap_or_default()),
     };
     Ok(SubmitRequest {
         idempotency_key: run.idempotency_key.unwrap_or_default(),

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
 use gantry_coordinator::{Coordinator, Host};
@@ -14,7 +14,7 @@ use crate::failure::{Exit, Result};
 use crate::home::STANDING_SOCKET;
 use crate::join;
 use crate::output::note;
-use crate::stack::{LOCK_RETRY, LocalStack, Purpose, RunningWorker, WorkerHandle, try_lock};
+use crate::stack::{LOCK_RETRY, LocalStack, Purpose, RunningWorker, try_lock};
 
 /// Long enough for the Redis of a killed `gantry up` to let go of the state folder.
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(10);
@@ -44,21 +44,19 @@ pub struct WorkerArgs {
 
 pub async fn up(mut context: Context, listen: Listen) -> Result<Exit> {
     listen.apply(&mut context);
-    let locked = async {
-        loop {
-            match try_lock(&context.home)? {
-                Some(lock) => return Result::<_>::Ok(lock),
-                None => tokio::time::sleep(LOCK_RETRY).await,
-            }
-        }
-    };
     let home = context.home.path("");
     let in_use = format!("Gantry already runs in {}; stop it, or set another GANTRY_HOME", home.display());
-    let lock =
-        tokio::time::timeout(MAX_LOCK_WAIT, locked).await.map_err(|_| Exit::Invalid.because(in_use))??;
+    let began = Instant::now();
+    let lock = loop {
+        match try_lock(&context.home)? {
+            Some(lock) => break lock,
+            None if began.elapsed() < MAX_LOCK_WAIT => tokio::time::sleep(LOCK_RETRY).await,
+            None => return Err(Exit::Invalid.because(in_use)),
+        }
+    };
     let mut stack = LocalStack::start(&context, Purpose::Serve, lock).await?;
     let ready = ready_line(&context, &stack.coordinator);
-    let worker = stack.worker.as_ref().map(|worker| worker.handle.clone());
+    let worker = stack.worker.clone();
     let ended = until_stopped(stack.ended(), worker, &ready).await;
     stack.stop().await;
     ended
@@ -93,9 +91,8 @@ pub async fn worker(context: Context, arguments: WorkerArgs) -> Result<Exit> {
         named if named.is_empty() => vec![context.home.target(STANDING_SOCKET)],
         named => join::identify(named, invitation, worker.name(), &state).await?,
     };
-    let mut worker = RunningWorker::start(worker, targets);
-    let handle = worker.handle.clone();
-    let ended = until_stopped(worker.ended(), Some(handle), "gantry: the worker is ready").await;
+    let worker = RunningWorker::start(worker, targets);
+    let ended = until_stopped(worker.run.clone(), Some(worker.clone()), "gantry: the worker is ready").await;
     worker.stop().await;
     ended
 }
@@ -118,7 +115,7 @@ fn ready_line(context: &Context, coordinator: &Coordinator) -> String {
 /// The first SIGTERM drains the worker. A second one, or Ctrl-C, stops at once, and so does a lone coordinator.
 async fn until_stopped(
     ended: impl Future<Output = Result<()>>,
-    worker: Option<WorkerHandle>,
+    worker: Option<RunningWorker>,
     ready_line: &str,
 ) -> Result<Exit> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

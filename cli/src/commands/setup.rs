@@ -28,21 +28,19 @@ pub fn init() -> Result<Exit> {
     let (name, path) = (LANES_PATHS[0], root.join(LANES_PATHS[0]));
     std::fs::create_dir_all(path.with_file_name(""))?;
     std::fs::write(path, starter.lanes)?;
+    let ecosystem = starter.ecosystem;
     output::line(format!(
-        "Wrote {name} for a {} project. Lanes are read from the default branch, so:\n",
-        starter.ecosystem
+        "Wrote {name} for a {ecosystem} project. Lanes are read from the default branch, so:\n"
     ));
-    output::line(format!(
-        "  git add :/{name} && git commit -m 'Add Gantry lanes'\n  gantry run --title 'What to change'"
-    ));
+    output::line(format!("  git add :/{name} && git commit -m 'Add Gantry lanes'"));
+    output::line("  gantry run --title 'What to change'");
     starter.doubts.iter().for_each(|doubt| output::note(format!("\nRead it first: {doubt}.")));
     Ok(Exit::Success)
 }
 
 pub fn image() -> Result<Exit> {
-    let built = std::process::Command::new("bash")
-        .args(["-c", include_str!("../../../images/agent.sh"), "gantry-image"])
-        .status();
+    const SCRIPT: &str = include_str!("../../../images/agent.sh");
+    let built = std::process::Command::new("bash").args(["-c", SCRIPT, "gantry-image"]).status();
     let built =
         built.map_err(|error| Exit::Unreachable.because(format!("cannot run bash ({error}); install it")))?;
     Ok(if built.success() { Exit::Success } else { Exit::Unsuccessful })

@@ -7,11 +7,14 @@ use gantry_proto::v1::stats::{Figures, Row};
 use gantry_proto::v1::{self, Grouping, StatsRequest};
 use serde_json::{Value, json};
 
-use crate::client::with_client;
+use crate::choice::one_of;
+use crate::client::ask;
 use crate::config::{Context, repository_name};
 use crate::failure::{Exit, Result};
-use crate::output::{self, Format, enum_name, headline};
-use crate::stack::Purpose;
+use crate::output::{self, Format, Width, enum_name, headline};
+
+const GROUPINGS: [(&str, Grouping); 3] =
+    [("lane", Grouping::Lane), ("model", Grouping::Model), ("harness", Grouping::Harness)];
 
 #[derive(clap::Args)]
 pub struct Stats {
@@ -19,32 +22,19 @@ pub struct Stats {
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     days: u32,
     /// What to give a row each
-    #[arg(long, value_enum, default_value = "lane")]
-    by: By,
+    #[arg(long, default_value = "lane", value_parser = one_of(&GROUPINGS))]
+    by: Grouping,
     /// Only this repository
     #[arg(long, value_name = "NAME_PATH_OR_URL")]
     repo: Option<String>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum By {
-    Lane,
-    Model,
-    Harness,
-}
-
 pub async fn execute(context: Context, Stats { days, by, repo }: Stats) -> Result<Exit> {
-    let by = match by {
-        By::Lane => Grouping::Lane,
-        By::Model => Grouping::Model,
-        By::Harness => Grouping::Harness,
-    };
     let repository = repo.map(|name| repository_name(Some(&name))).transpose()?.unwrap_or_default();
     let request = StatsRequest { days, by: by.into(), repository };
-    let stats = with_client(&context, Purpose::Answer, async |client| {
-        Ok(StatisticsClient::new(client.connection.clone()).get(request).await?.into_inner())
-    })
-    .await?;
+    let stats =
+        ask(&context, async |it| Ok(StatisticsClient::new(it.connection.clone()).get(request).await?));
+    let stats = stats.await?.into_inner();
     match context.format {
         Format::Json => output::json(&stats_json(&stats)),
         Format::Text => print(&stats, by),
@@ -97,7 +87,8 @@ fn print(stats: &v1::Stats, by: Grouping) {
     let total = (stats.groups.len() > 1).then(|| cells("all", stats.total.unwrap_or_default()));
     output::table(header, groups.chain(total));
     if !stats.failures.is_empty() {
-        let rows = stats.failures.iter().map(|it| [it.count.to_string(), headline(&it.signature, 200)]);
+        let rows =
+            stats.failures.iter().map(|it| [it.count.to_string(), headline(&it.signature, Width::Line)]);
         output::line("");
         output::table(["TIMES", "FAILURE"], rows);
     }
@@ -110,7 +101,7 @@ fn cells(name: &str, figures: Figures) -> [String; 10] {
         None => "unknown".into(),
     };
     [
-        headline(name, 200),
+        headline(name, Width::Line),
         figures.items.to_string(),
         figures.proposed.to_string(),
         figures.merged.to_string(),

@@ -10,7 +10,7 @@ use crate::client::{Client, millis};
 use crate::config::Context;
 use crate::failure::{Exit, Result};
 use crate::join::JoinToken;
-use crate::output::{self, Format, headline};
+use crate::output::{self, Format, Width, headline};
 use crate::view;
 
 #[derive(clap::Subcommand)]
@@ -74,8 +74,9 @@ fn print(workers: Vec<WorkerStatus>, format: Format) {
         return output::json(&workers.into_iter().map(document).collect());
     }
     let row = |it: WorkerStatus| {
-        let (jobs, offers) = (format!("{}/{}", it.running, it.slots), headline(&it.offers.join(", "), 80));
-        [it.name, it.state, jobs, it.last_seen, offers, headline(&it.reason, 200)]
+        let (offers, reason) =
+            (headline(&it.offers.join(", "), Width::Cell), headline(&it.reason, Width::Line));
+        [it.name, it.state, format!("{}/{}", it.running, it.slots), it.last_seen, offers, reason]
     };
     output::table(["NAME", "STATE", "JOBS", "LAST SEEN", "OFFERS", "REASON"], workers.into_iter().map(row));
 }

@@ -39,15 +39,14 @@ impl Globs {
         if pattern.is_empty() || pattern.len() > MAX_BYTES {
             return Err(format!("a glob has 1 to {MAX_BYTES} bytes"));
         }
+        let mistake = |why: &str| format!("{pattern:?}: {why}");
         if pattern.starts_with('!') {
-            return Err(format!(
-                "{pattern:?}: globs cannot be negated; write \\! for a name that starts with it"
-            ));
+            return Err(mistake("globs cannot be negated; write \\! for a name that starts with it"));
         }
         if pattern.contains("[:") {
-            return Err(format!("{pattern:?}: named classes are not read; write a range such as [0-9]"));
+            return Err(mistake("named classes are not read; write a range such as [0-9]"));
         }
-        GlobBuilder::new(pattern).build().map(drop).map_err(|error| format!("{pattern:?}: {}", error.kind()))
+        GlobBuilder::new(pattern).build().map(drop).map_err(|error| mistake(&error.kind().to_string()))
     }
 
     pub fn matches(&self, path: &[u8]) -> bool {
@@ -72,12 +71,8 @@ impl<'a> Restriction<'a> {
         let compile = |pattern: &'a String| {
             readings(pattern).into_iter().map(|reading| {
                 let folded_glob = fold(reading.as_bytes());
-                Reading {
-                    pattern,
-                    exact: Matcher::new(&reading),
-                    folded: Matcher::new(&folded_glob),
-                    folded_glob,
-                }
+                let (exact, folded) = (Matcher::new(&reading), Matcher::new(&folded_glob));
+                Reading { pattern, exact, folded_glob, folded }
             })
         };
         Self(patterns.iter().flat_map(compile).collect())
@@ -124,15 +119,14 @@ impl Matcher {
     fn new(pattern: &str) -> Self {
         let pattern = tidy(pattern);
         let literal = |text: &&str| !text.contains(SPECIAL);
+        let at_any_depth = pattern.strip_prefix("**/");
         if literal(&pattern.as_str()) {
             Self::Exact(pattern)
         } else if let Some(folder) = pattern.strip_suffix("/**").filter(literal) {
             Self::Under(format!("{folder}/"))
-        } else if let Some(name) = pattern.strip_prefix("**/").filter(literal) {
+        } else if let Some(name) = at_any_depth.filter(literal) {
             Self::Named(format!("/{name}"))
-        } else if let Some(name) =
-            pattern.strip_prefix("**/").and_then(|it| it.strip_suffix("/**")).filter(literal)
-        {
+        } else if let Some(name) = at_any_depth.and_then(|it| it.strip_suffix("/**")).filter(literal) {
             Self::UnderNamed(format!("/{name}/"))
         } else {
             lock(&COMPILED).get_or_insert_ref(&pattern, || Self::compile(&pattern)).clone()

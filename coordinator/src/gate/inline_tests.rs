@@ -53,10 +53,9 @@ fn assertions<'a>(lines: &[&'a [u8]]) -> Vec<Unit<'a>> {
         let line = line.trim_ascii();
         let code = line.strip_prefix(b"///").or(line.strip_prefix(b"//!")).unwrap_or(line).trim_ascii();
         if code.starts_with(b">>> ") {
-            let expected = lines.get(index + 1).map(|next| next.trim_ascii());
-            return Some(
-                [code].into_iter().chain(expected.filter(|next| !next.starts_with(b"\"\"\""))).collect(),
-            );
+            let next = lines.get(index + 1).map(|next| next.trim_ascii());
+            let expected = next.filter(|next| !next.starts_with(b"\"\"\""));
+            return Some([code].into_iter().chain(expected).collect());
         }
         STARTS.iter().any(|start| code.starts_with_str(start)).then(|| vec![code])
     });

@@ -17,28 +17,21 @@ pub fn judge<C: Contents>(rules: &Rules, entries: &[Entry], contents: &C) -> Res
         for (entry, found) in entries.iter().zip(&mut found) {
             found.extend(scan(entry, &mut earlier, contents)?);
         }
-        for link in links::escaping(entries, contents)? {
-            match link {
-                links::Escape::Changed(index) => {
-                    found[index]
-                        .push(finding(Rule::EscapingLink, "the link does not stay inside the repository"));
-                }
-                links::Escape::Untouched(path) => findings.push(finding(
-                    Rule::EscapingLink,
-                    format!("the change makes the link {} lead out of the repository", display_path(&path)),
-                )),
-            }
+        let escapes = links::escaping(entries, contents)?;
+        for index in escapes.changed {
+            found[index].push(finding(Rule::EscapingLink, "the link does not stay inside the repository"));
+        }
+        for path in escapes.untouched {
+            let detail =
+                format!("the change makes the link {} lead out of the repository", display_path(&path));
+            findings.push(finding(Rule::EscapingLink, detail));
         }
     }
 
     let judged = entries.iter().zip(found).map(|(entry, mut findings)| {
         findings.sort_by_key(|finding| finding.rule);
-        PathVerdict {
-            path: display_path(&entry.path),
-            status: entry.status(),
-            decision: strictest(&findings),
-            findings,
-        }
+        let decision = strictest(&findings);
+        PathVerdict { path: display_path(&entry.path), status: entry.status(), decision, findings }
     });
     let paths: Vec<_> = judged.collect();
     let decision = paths.iter().map(|path| path.decision).fold(strictest(&findings), Decision::max);
@@ -145,9 +138,8 @@ impl<'a> PathRules<'a> {
         if let Some(pattern) = listed(&self.review) {
             add(Rule::ReviewPaths, &format!("in review_paths {pattern}"));
         }
-        if built_in(&paths::RULE_FILES).is_some()
-            || existed && built_in(&paths::EXISTING_RULE_FILES).is_some()
-        {
+        let is_in = |list| built_in(list).is_some();
+        if is_in(&paths::RULE_FILES) || existed && is_in(&paths::EXISTING_RULE_FILES) {
             add(Rule::RuleFile, "a rule file, which steers agents or automation");
         }
         let [old, new] = [entry.old, entry.new].map(|side| side.map(|side| side.mode));

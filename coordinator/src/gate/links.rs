@@ -12,18 +12,20 @@ const MAX_STEPS: usize = 256;
 /// Linux's `PATH_MAX`.
 const MAX_TARGET_BYTES: usize = 4096;
 
-pub(super) enum Escape {
-    /// The index of a changed entry.
-    Changed(usize),
-    /// A link that stayed inside until other links changed.
-    Untouched(BString),
+/// The links that lead out of the repository.
+#[derive(Default)]
+pub(super) struct Escapes {
+    /// The indices of changed entries.
+    pub changed: Vec<usize>,
+    /// Links that stayed inside until other links changed.
+    pub untouched: Vec<BString>,
 }
 
-pub(super) fn escaping<C: Contents>(entries: &[Entry], contents: &C) -> Result<Vec<Escape>, C::Error> {
+pub(super) fn escaping<C: Contents>(entries: &[Entry], contents: &C) -> Result<Escapes, C::Error> {
     let changed: Vec<_> =
         entries.iter().enumerate().filter(|(_, entry)| entry.involves(Mode::Link)).collect();
     if changed.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Escapes::default());
     }
     let changed_paths: HashSet<_> = changed.iter().map(|(_, entry)| &entry.path).collect();
     let mut untouched = contents.links()?;
@@ -45,9 +47,9 @@ pub(super) fn escaping<C: Contents>(entries: &[Entry], contents: &C) -> Result<V
     }
 
     let changed = changed.iter().filter(|(_, entry)| link(entry.new).is_some() && after.escapes(&entry.path));
-    let untouched = untouched.iter().filter(|(path, _)| after.escapes(path) && !before.escapes(path));
-    let untouched = untouched.map(|(path, _)| Escape::Untouched(path.clone()));
-    Ok(changed.map(|(index, _)| Escape::Changed(*index)).chain(untouched).collect())
+    let untouched = untouched.into_iter().map(|(path, _)| path);
+    let untouched = untouched.filter(|path| after.escapes(path) && !before.escapes(path));
+    Ok(Escapes { changed: changed.map(|(index, _)| *index).collect(), untouched: untouched.collect() })
 }
 
 #[derive(Default)]
@@ -76,11 +78,8 @@ fn stays_inside<'a>(path: &'a [u8], target_of: impl Fn(&[u8]) -> Option<&'a Vec<
         match ahead.pop() {
             None => return true,
             Some(b"" | b".") => {}
-            Some(b"..") => {
-                if here.pop().is_none() {
-                    return false;
-                }
-            }
+            Some(b"..") if here.is_empty() => return false,
+            Some(b"..") => drop(here.pop()),
             Some(name) if is_git(&fold(name)) => return false,
             Some(name) => {
                 here.push(name);

@@ -59,9 +59,8 @@ impl Rules {
     fn is_check_script(&self, path: &[u8]) -> bool {
         // A check may change folders first, so the script may lie in any.
         let path = format!("/{}", paths::fold(path));
-        self.check_scripts
-            .iter()
-            .any(|script| path.ends_with(&format!("/{}", paths::fold(script.as_bytes()))))
+        let is_path = |script: &String| path.ends_with(&format!("/{}", paths::fold(script.as_bytes())));
+        self.check_scripts.iter().any(is_path)
     }
 }
 

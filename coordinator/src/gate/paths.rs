@@ -111,11 +111,8 @@ pub(super) fn fold(path: &[u8]) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    text.chars()
-        .filter(|c| !is_invisible(*c))
-        .flat_map(char::to_uppercase)
-        .flat_map(char::to_lowercase)
-        .collect()
+    let visible = text.chars().filter(|c| !is_invisible(*c));
+    visible.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
 /// Whether a folded name means `.git` on some file system. NTFS also has short names, streams and backslashes.
@@ -180,13 +177,10 @@ impl Pattern {
 
     fn starts(&self, names: &[&str]) -> bool {
         self.names.iter().zip(names).all(|(parts, name)| match parts.as_slice() {
-            [first, middle @ .., last] => name
-                .strip_prefix(first.as_str())
-                .and_then(|rest| rest.strip_suffix(last.as_str()))
-                .and_then(|rest| {
-                    middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part.as_str())?.1))
-                })
-                .is_some(),
+            [first, middle @ .., last] => {
+                let inner = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+                middle.iter().fold(inner, |rest, part| Some(rest?.split_once(part)?.1)).is_some()
+            }
             whole => whole == [*name],
         })
     }

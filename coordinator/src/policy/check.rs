@@ -99,11 +99,8 @@ pub fn judge(check: &Check, run: &Execution, forgiven: Option<&Findings>) -> Sta
         _ => {}
     }
     let forgiven = forgiven.filter(|it| it.exit_code.is_none_or(|code| run.exit_code <= code));
-    let Some((forgiven, mut lines)) =
-        forgiven.and_then(|forgiven| Some((forgiven, finding_lines(check, run)?)))
-    else {
-        return fail(Vec::new());
-    };
+    let Some(forgiven) = forgiven else { return fail(Vec::new()) };
+    let Some(mut lines) = finding_lines(check, run) else { return fail(Vec::new()) };
     let found = Findings::from_lines(&lines);
     lines.retain(|(fingerprint, _)| !forgiven.truncated && !forgiven.forgives(fingerprint, &found));
     let known = match check.ratchet {

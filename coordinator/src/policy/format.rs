@@ -380,11 +380,8 @@ impl TryFrom<f64> for Share {
     type Error = String;
 
     fn try_from(share: f64) -> Result<Self, String> {
-        if (0.0..=1.0).contains(&share) {
-            Ok(Self(share))
-        } else {
-            Err(format!("{share} is not from 0 to 1"))
-        }
+        let fits = (0.0..=1.0).contains(&share);
+        fits.then_some(Self(share)).ok_or_else(|| format!("{share} is not from 0 to 1"))
     }
 }
 
@@ -392,6 +389,13 @@ impl RunSection {
     /// The command block, if that is what runs.
     pub fn command(&self) -> Option<&Command> {
         self.command.as_ref().filter(|_| self.runner == Some(RunnerName::Command) || self.agent().is_none())
+    }
+}
+
+impl Review {
+    /// Each reviewer with its path in the lane and its name.
+    pub fn stages(&self) -> impl Iterator<Item = (String, &str, &Stage)> {
+        self.reviewers.iter().map(|(Name(name), stage)| (format!("review.reviewers.{name}"), &**name, stage))
     }
 }
 

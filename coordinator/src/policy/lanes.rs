@@ -92,7 +92,7 @@ impl Lanes {
         harness_folders.extend(harness_folders_in(&root));
         let shared =
             Arc::new(Shared { root, defaults, operator: operator.clone(), branch_rules, harness_folders });
-        let written = shared.root.at("lanes").into_iter().flat_map(Node::entries);
+        let written = shared.root.entries_at("lanes");
         let lanes: BTreeMap<_, _> =
             written.map(|(name, node)| (name.to_owned(), Lane::read(name, node, &shared))).collect();
         if problems.is_empty() && lanes.is_empty() {
@@ -130,7 +130,7 @@ impl Lanes {
 
 /// The harness folders that a document's lanes name, those with mistakes included.
 fn harness_folders_in(root: &Node) -> Vec<String> {
-    let lanes = root.at("lanes").into_iter().flat_map(Node::entries);
+    let lanes = root.entries_at("lanes");
     let named = lanes.flat_map(|(_, lane)| ynf::HARNESS_PATHS.map(|path| lane.at(path))).flatten();
     let folder = |node: &Node| match node.decode("") {
         Ok(HarnessRef::Folder(folder)) => Some(folder),
@@ -162,18 +162,11 @@ impl Lane {
         check_run(&written.run, &mut mistake);
         check_reactions_and_stages(&written, &mut mistake);
         let intake = written.intake.iter().enumerate().filter_map(|(index, entry)| {
-            intake(entry).unwrap_or_else(|message| {
-                mistake(&format!("intake.{index}"), &message);
-                None
-            })
+            intake(entry).inspect_err(|why| mistake(&format!("intake.{index}"), why)).ok()?
         });
-        let lane = Self {
-            name: name.to_owned(),
-            intake: intake.collect(),
-            written,
-            node: node.clone(),
-            shared: shared.clone(),
-        };
+        let intake = intake.collect();
+        let lane =
+            Self { name: name.to_owned(), intake, written, node: node.clone(), shared: shared.clone() };
         if problems.is_empty() { Ok(lane) } else { Err(Problems(problems)) }
     }
 
@@ -219,10 +212,8 @@ impl Lane {
         let (own, defaults) = (&self.written.pr, &self.shared.defaults.pr);
         let branch_rules = self.shared.branch_rules.as_ref().map(|(pr, _)| pr);
         let layers = |list: fn(&Pr) -> &Option<Vec<Glob>>| -> Vec<Vec<String>> {
-            let lists = [
-                branch_rules.and_then(|pr| list(pr).as_ref()),
-                list(own).as_ref().or(list(defaults).as_ref()),
-            ];
+            let of_lane = list(own).as_ref().or(list(defaults).as_ref());
+            let lists = [branch_rules.and_then(|pr| list(pr).as_ref()), of_lane];
             lists.into_iter().flatten().filter(|list| !list.is_empty()).map(|list| texts(list)).collect()
         };
         let limit = |ceiling: u64, limit: fn(&Pr) -> Option<u64>| {
@@ -235,6 +226,8 @@ impl Lane {
             Either::Short(command) | Either::Long(format::Check { command, .. }) => command.as_ref(),
         });
         let built_in = Rules::default();
+        let max_files = ceiling.max_files.map_or(built_in.max_files.into(), |count| count.0);
+        let max_bytes = ceiling.max_bytes.map_or(built_in.max_bytes, |amount| amount.0);
         Rules {
             protected: [texts(&ceiling.protected_paths), harness, layers(|pr| &pr.protected_paths).concat()]
                 .concat(),
@@ -242,12 +235,8 @@ impl Lane {
             append_only: layers(|pr| &pr.append_only_paths).concat(),
             review: layers(|pr| &pr.review_paths).concat(),
             check_scripts: scripts::check_scripts(commands),
-            max_files: limit(ceiling.max_files.map_or(built_in.max_files.into(), |n| n.0), |pr| {
-                Some(pr.max_files?.0)
-            }) as u32,
-            max_bytes: limit(ceiling.max_bytes.map_or(built_in.max_bytes, |n| n.0), |pr| {
-                Some(pr.max_bytes?.0)
-            }),
+            max_files: limit(max_files, |pr| Some(pr.max_files?.0)) as u32,
+            max_bytes: limit(max_bytes, |pr| Some(pr.max_bytes?.0)),
         }
     }
 
@@ -274,6 +263,7 @@ fn check_run(run: &format::RunSection, mistake: &mut impl FnMut(&str, &str)) {
 }
 
 fn check_reactions_and_stages(lane: &format::Lane, mistake: &mut impl FnMut(&str, &str)) {
+    const FORMS: &str = "write `{retry: N, then: ACTION}` or `{resume_with: EVIDENCE, max: N, then: ACTION}`";
     for (trigger, reaction) in &lane.when {
         let Either::Long(repeat) = reaction else { continue };
         let path = format!("when.{}", trigger.key());
@@ -281,22 +271,17 @@ fn check_reactions_and_stages(lane: &format::Lane, mistake: &mut impl FnMut(&str
             _ if *trigger == Trigger::NoCi => mistake(&path, "this takes a plain action, such as `escalate`"),
             (Some(_), None) if repeat.then.is_some() && repeat.max.is_none() => {}
             (None, Some(_)) => {}
-            _ => mistake(
-                &path,
-                "write `{retry: N, then: ACTION}` or `{resume_with: EVIDENCE, max: N, then: ACTION}`",
-            ),
+            _ => mistake(&path, FORMS),
         }
     }
-    let reviewers =
-        lane.review.reviewers.iter().map(|(name, stage)| (format!("review.reviewers.{}", name.0), stage));
-    for (path, stage) in reviewers.chain(lane.triage.iter().map(|stage| ("triage".to_owned(), stage))) {
+    let triage = lane.triage.iter().map(|stage| ("triage".to_owned(), "triage", stage));
+    for (path, _, stage) in lane.review.stages().chain(triage) {
         let format::Stage { prompt, vendor, model, effort, command, .. } = stage;
-        if command.is_some() && (prompt.is_some() || vendor.is_some() || model.is_some() || effort.is_some())
-        {
-            mistake(
-                &path,
-                "a stage is either a `command`, or an agent with `prompt`, `vendor`, `model` and `effort`",
-            );
+        let is_agent = prompt.is_some() || vendor.is_some() || model.is_some() || effort.is_some();
+        if command.is_some() && is_agent {
+            let why =
+                "a stage is either a `command`, or an agent with `prompt`, `vendor`, `model` and `effort`";
+            mistake(&path, why);
         }
     }
     if lane.triage.as_ref().is_some_and(|triage| !triage.paths.is_empty()) {
@@ -310,20 +295,16 @@ fn intake(entry: &format::Intake) -> Result<Option<Intake>, String> {
     let polled = [search.is_some(), schedule.is_some(), jira_search.is_some()];
     let pushed = [webhook.is_some(), jira_webhook.is_some(), topic.is_some()];
     if polled.iter().chain(&pushed).filter(|given| **given).count() != 1 {
-        return Err(
-            "each entry has one of github.search, github.webhook, schedule, jira.search, jira.webhook and topic".into(),
-        );
+        let sources = "github.search, github.webhook, schedule, jira.search, jira.webhook and topic";
+        return Err(format!("each entry has one of {sources}"));
     }
     match every {
         Some(every) if polled.contains(&true) && every >= Period::from_secs(1) => {
-            let query =
-                search.map(|text| text.parse::<Query>()).transpose().map_err(|why| why.to_string())?;
-            Ok(match schedule {
-                Some(format::Schedule { title, body, labels }) => {
-                    Some(Intake::Schedule { every, title, body, labels })
-                }
-                None => query.map(|query| Intake::Search { query, every }),
-            })
+            if let Some(format::Schedule { title, body, labels }) = schedule {
+                return Ok(Some(Intake::Schedule { every, title, body, labels }));
+            }
+            let query = search.map(|text| text.parse::<Query>()).transpose();
+            Ok(query.map_err(|why| why.to_string())?.map(|query| Intake::Search { query, every }))
         }
         None if pushed.contains(&true) => {
             Ok(webhook.map(|format::Webhook { labels, repos }| Intake::Webhook { labels, repos }))

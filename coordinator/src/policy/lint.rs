@@ -1,7 +1,6 @@
 //! Everything that is wrong with a set of lanes, and every key in them that has no effect.
 
 use bstr::BString;
-use serde::Serialize;
 
 use super::Refusal;
 use super::document::Problem;
@@ -16,7 +15,7 @@ use super::values::{Either, Glob};
 use super::ynf::{GATEWAY_NAMES, LANE_KEYS, without_effect};
 use crate::gate::{Globs, Restriction};
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub struct Lint {
     pub errors: Vec<Problem>,
     pub notes: Vec<Problem>,
@@ -71,9 +70,8 @@ pub fn unmatched_patterns(lanes: &Lanes, files: &[BString]) -> Vec<Problem> {
     let in_defaults = |(path, why)| lanes.shared.root.problem("", &format!("defaults.{path}"), why);
     let mut notes: Vec<_> = in_rules(&lanes.shared.defaults.pr).into_iter().map(in_defaults).collect();
     for lane in lanes.lanes.values().flatten() {
-        let reviewers = lane.written.review.reviewers.iter();
-        let of_reviewers = reviewers
-            .flat_map(|(name, it)| unmatched(&format!("review.reviewers.{}.paths", name.0), &it.paths));
+        let reviewers = lane.written.review.stages();
+        let of_reviewers = reviewers.flat_map(|(path, _, it)| unmatched(&format!("{path}.paths"), &it.paths));
         let found = in_rules(&lane.written.pr).into_iter().chain(of_reviewers);
         notes.extend(found.map(|(path, why)| lane.problem(&path, why)));
     }
@@ -127,12 +125,11 @@ fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
     if plan.environment.setup.is_empty() && egress.is_some_and(|egress| !egress.hosts().is_empty()) {
         note("run.egress", "no effect: only `setup` has a network, and this lane has none");
     }
-    for name in
-        run.env.iter().filter(|name| plan.runner.grant().is_some() && GATEWAY_NAMES.contains(&name.as_ref()))
-    {
+    let has_grant = plan.runner.grant().is_some();
+    for name in run.env.iter().map(AsRef::as_ref).filter(|name| has_grant && GATEWAY_NAMES.contains(name)) {
         note(
             "run.env",
-            &format!("no effect: {} stays outside the container, and the gateway adds the key", name.0),
+            &format!("no effect: {name} stays outside the container, and the gateway adds the key"),
         );
     }
     match plan.runner {
@@ -144,10 +141,8 @@ fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
         }
         _ => {}
     }
-    if plan.runner.grant().is_some()
-        && !plan.has_blocking_check()
-        && (plan.harness.is_some() || lane.harness_ref().is_none())
-    {
+    let harness_known = plan.harness.is_some() || lane.harness_ref().is_none();
+    if has_grant && harness_known && !plan.has_blocking_check() {
         note("checks", "the lane has no blocking check, so every change that passes the gate is proposed");
     }
     for (trigger, reaction) in &lane.written.when {
@@ -156,13 +151,11 @@ fn lane_notes(lane: &Lane, plan: &Plan) -> Vec<Problem> {
             Either::Short(written) => (Some(*written), false),
             Either::Long(repeat) => (repeat.then, repeat.resume_with.is_some() && repeat.max.is_none()),
         };
-        if written.is_some_and(|written| {
-            written != Written::Escalate && action(plan.kind, *trigger, written) == Action::Escalate
-        }) {
-            note(
-                &path,
-                "this escalates: only converged work is proposed, by open_pr when originating and push_commit when adopting",
-            );
+        let escalates = |written| action(plan.kind, *trigger, written) == Action::Escalate;
+        if written != Some(Written::Escalate) && written.is_some_and(escalates) {
+            let why =
+                "only converged work is proposed, by open_pr when originating and push_commit when adopting";
+            note(&path, &format!("this escalates: {why}"));
         }
         if unbounded {
             note(&path, &format!("with no `max`, the agent resumes at most {MAX_RESUMES} times"));

@@ -58,9 +58,8 @@ sections! {
 
 /// Whether a list of globs admits a name. No list admits everything.
 pub(super) fn admits(globs: &Option<Vec<Glob>>, name: &str) -> bool {
-    globs
-        .as_ref()
-        .is_none_or(|globs| Globs::new(&texts(globs)).matches(name.trim_start_matches('/').as_bytes()))
+    let name = name.trim_start_matches('/').as_bytes();
+    globs.as_ref().is_none_or(|globs| Globs::new(&texts(globs)).matches(name))
 }
 
 impl Ceiling {

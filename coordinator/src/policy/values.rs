@@ -13,8 +13,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::gate::Globs;
 
 /// A length of time, written like `90s`, `30m`, `1h30m` or `90d`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(description = "", extend("pattern" = "^([0-9.]+ ?[a-z]+ ?)+$", "examples" = ["30m", "1h30m", "90d"]))]
 pub struct Period(pub Duration);
 
 impl Period {
@@ -34,12 +35,9 @@ impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match humantime::parse_duration(&text) {
-            Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
-            _ => Err(format!(
-                "{text:?} is not a duration of up to 100 years; write it like 90s, 30m, 2h or 7d"
-            )),
-        }
+        let duration = humantime::parse_duration(&text).ok().filter(|duration| *duration <= Self::MAX);
+        let what = "a duration of up to 100 years; write it like 90s, 30m, 2h or 7d";
+        duration.map(Self).ok_or_else(|| format!("{text:?} is not {what}"))
     }
 }
 
@@ -62,16 +60,6 @@ impl fmt::Display for Period {
         let (size, unit) =
             units.into_iter().find(|(size, _)| millis.is_multiple_of(*size)).unwrap_or((1, "ms"));
         write!(f, "{}{unit}", millis / size)
-    }
-}
-
-impl JsonSchema for Period {
-    fn schema_name() -> Cow<'static, str> {
-        "Period".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "pattern": "^([0-9.]+ ?[a-z]+ ?)+$", "examples": ["30m", "1h30m", "90d"]})
     }
 }
 
@@ -186,11 +174,8 @@ impl<const MAX: u64> TryFrom<u64> for UpTo<MAX> {
     type Error = String;
 
     fn try_from(number: u64) -> Result<Self, String> {
-        if (1..=MAX).contains(&number) {
-            Ok(Self(number))
-        } else {
-            Err(format!("{number} is not from 1 to {MAX}"))
-        }
+        let fits = (1..=MAX).contains(&number);
+        fits.then_some(Self(number)).ok_or_else(|| format!("{number} is not from 1 to {MAX}"))
     }
 }
 
@@ -221,11 +206,8 @@ impl TryFrom<f64> for Dollars {
 
     fn try_from(dollars: f64) -> Result<Self, String> {
         let micros = (dollars * 1e6).round();
-        if (1.0..=1e15).contains(&micros) {
-            Ok(Self { micros: micros as u64 })
-        } else {
-            Err(format!("{dollars} is not a positive amount of dollars"))
-        }
+        let amount = (1.0..=1e15).contains(&micros).then_some(Self { micros: micros as u64 });
+        amount.ok_or_else(|| format!("{dollars} is not a positive amount of dollars"))
     }
 }
 

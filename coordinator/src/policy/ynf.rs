@@ -97,7 +97,7 @@ pub fn reads_harness_dir(plan: &Plan) -> bool {
 
 pub(super) fn harness_notes(manifest: &Node) -> Vec<Problem> {
     let mut notes = without_effect(manifest, "", &HARNESS_KEYS);
-    for (name, sensor) in manifest.at("sensors").into_iter().flat_map(Node::entries) {
+    for (name, sensor) in manifest.entries_at("sensors") {
         let is = |key, value: &str| {
             sensor.at(key).is_some_and(|node| node.decode::<String>("").is_ok_and(|text| text == value))
         };

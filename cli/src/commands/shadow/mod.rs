@@ -15,8 +15,9 @@ use crate::client::{Client, with_client};
 use crate::config::{Context, read_text, repository_name};
 use crate::failure::{Exit, Result};
 use crate::follow::{interruption, watch};
-use crate::output::{self, enum_name, headline};
+use crate::output::{self, Width, enum_name, headline};
 use crate::stack::Purpose;
+use crate::wait::Wait;
 
 #[derive(clap::Subcommand)]
 pub enum Shadow {
@@ -70,7 +71,7 @@ pub struct RunArgs {
 
 pub async fn execute(context: Context, command: Shadow) -> Result<Exit> {
     let purpose = if matches!(command, Shadow::Run(_)) { Purpose::Work } else { Purpose::Answer };
-    with_client(&context, purpose, async |client| {
+    with_client(&context, purpose, Wait::default(), async |client| {
         let ids = match command {
             Shadow::Run(run) => vec![start(client, *run).await?],
             Shadow::Report { runs } => runs,
@@ -111,7 +112,8 @@ async fn start(client: &mut Client, run: RunArgs) -> Result<String> {
     let attempts_done = async {
         for (attempt, number) in attempts.iter().zip(1..) {
             watch(client, &attempt.item, Until::Done, drop).await?;
-            output::note(format!("  {number} of {} tried: {}", attempts.len(), headline(&attempt.title, 70)));
+            let title = headline(&attempt.title, Width::Summary);
+            output::note(format!("  {number} of {} tried: {title}", attempts.len()));
         }
         Ok(())
     };
@@ -137,14 +139,12 @@ async fn grade(mut service: ShadowClient<Connection>, run: &str) -> Result<()> {
             Err(status) if status.code() == tonic::Code::NotFound => return Ok(()),
             pair => pair?.into_inner(),
         };
-        let Pair { ticket, patch_a, patch_b, .. } = &pair;
-        output::note(format!(
-            "\n== Ticket\n{}\n\n== Patch A\n{patch_a}\n== Patch B\n{patch_b}",
-            ticket.trim_end()
-        ));
+        let Pair { id, ticket, patch_a, patch_b, .. } = pair;
+        output::note(format!("\n== Ticket\n{}\n", ticket.trim_end()));
+        output::note(format!("== Patch A\n{patch_a}\n== Patch B\n{patch_b}"));
         let Some(a) = ask(&mut answers, "A").await? else { return Ok(()) };
         let Some(b) = ask(&mut answers, "B").await? else { return Ok(()) };
-        service.grade(GradeRequest { run: run.into(), pair: pair.id, a: a.into(), b: b.into() }).await?;
+        service.grade(GradeRequest { run: run.into(), pair: id, a: a.into(), b: b.into() }).await?;
     }
 }
 

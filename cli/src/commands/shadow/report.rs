@@ -7,7 +7,7 @@ use gantry_proto::v1::shadow_run::Attempt;
 use gantry_proto::v1::{Grade, ShadowRun};
 use serde::Serialize;
 
-use crate::output::{self, Format};
+use crate::output::{self, COMMIT_WIDTH, Format};
 
 /// A share, with its Wilson 95% interval.
 #[derive(Serialize)]
@@ -58,6 +58,7 @@ fn summary(run: ShadowRun) -> Summary {
     let finished = || run.attempts.iter().filter(|attempt| attempt.finished && !attempt.void);
     let cost = finished().map(|attempt| Some(attempt.cost_micros? as f64 / 1e6)).sum::<Option<f64>>();
     let count = finished().count();
+    let is_valid = |grade| matches!(grade, Grade::Equivalent | Grade::DifferentValid);
     let grades = finished().map(Attempt::grade).filter(|grade| *grade != Grade::Unspecified);
     Summary {
         models: finished().map(|attempt| attempt.model.clone()).filter(|model| !model.is_empty()).collect(),
@@ -65,9 +66,7 @@ fn summary(run: ShadowRun) -> Summary {
         could_not_run: run.attempts.iter().filter(|attempt| attempt.void).count(),
         upper_bound: Share::of(finished().map(|attempt| attempt.converged)),
         graded_by_tests: Share::of(finished().filter_map(|attempt| attempt.passes_fix_tests)),
-        graded_by_people: Share::of(
-            grades.map(|grade| matches!(grade, Grade::Equivalent | Grade::DifferentValid)),
-        ),
+        graded_by_people: Share::of(grades.map(is_valid)),
         cost_per_attempt_usd: cost.filter(|_| count > 0).map(|dollars| dollars / count as f64),
         items: run.attempts.iter().map(|attempt| attempt.item.clone()).collect(),
         id: run.id,
@@ -82,9 +81,9 @@ fn summary(run: ShadowRun) -> Summary {
 pub fn print(mut runs: Vec<ShadowRun>, format: Format) {
     let tried: Vec<BTreeSet<_>> =
         runs.iter().map(|run| run.attempts.iter().map(|attempt| attempt.fix.clone()).collect()).collect();
-    runs.iter_mut().for_each(|run| {
-        run.attempts.retain(|attempt| tried.iter().all(|fixes| fixes.contains(&attempt.fix)))
-    });
+    for run in &mut runs {
+        run.attempts.retain(|attempt| tried.iter().all(|fixes| fixes.contains(&attempt.fix)));
+    }
     let summaries: Vec<_> = runs.into_iter().map(summary).collect();
     if format == Format::Json {
         return output::json(&serde_json::json!({ "runs": summaries }));
@@ -96,8 +95,8 @@ pub fn print(mut runs: Vec<ShadowRun>, format: Format) {
     output::columns(&[
         row("run", |it| it.id.clone()),
         row("lane", |it| it.lane.clone()),
-        row("policy", |it| format!("{:.12}", it.policy_commit)),
-        row("harness", |it| format!("{:.12}", it.harness_commit.as_deref().unwrap_or("none"))),
+        row("policy", |it| format!("{:.COMMIT_WIDTH$}", it.policy_commit)),
+        row("harness", |it| format!("{:.COMMIT_WIDTH$}", it.harness_commit.as_deref().unwrap_or("none"))),
         row("model", |it| {
             it.models.iter().cloned().reduce(|all, next| all + ", " + &next).unwrap_or("none".into())
         }),

@@ -14,6 +14,7 @@ use super::{Node, Problem, Problems, Value, join, unknown};
 const MAX_PROBLEMS: usize = 50;
 
 type LeftOut = HashSet<*const Node>;
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Node {
     /// `prefix` is this node's own path, for messages.
@@ -40,7 +41,8 @@ impl Node {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, thiserror::Error)]
+#[error("{message}")]
 struct Error {
     message: String,
     missing: Option<&'static str>,
@@ -48,14 +50,6 @@ struct Error {
     /// The key is missing only because its value was left out.
     follows_another: bool,
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
@@ -137,7 +131,7 @@ struct Children<'a> {
 impl<'de> de::SeqAccess<'de> for Children<'_> {
     type Error = Error;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
         let Some((key, reader)) = self.ahead.next() else { return Ok(None) };
         seed.deserialize(reader).map(Some).map_err(|error| reader.locate(error, Some(&key)))
     }
@@ -146,13 +140,13 @@ impl<'de> de::SeqAccess<'de> for Children<'_> {
 impl<'de> de::MapAccess<'de> for Children<'_> {
     type Error = Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
         self.current = self.ahead.next();
         let Some((key, reader)) = &self.current else { return Ok(None) };
         seed.deserialize(StrDeserializer::new(key)).map(Some).map_err(|error| reader.locate(error, Some(key)))
     }
 
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
         let (key, reader) = self.current.take().ok_or_else(|| Error::custom("a value has no key"))?;
         seed.deserialize(reader).map_err(|error| reader.locate(error, Some(&key)))
     }
@@ -161,7 +155,7 @@ impl<'de> de::MapAccess<'de> for Children<'_> {
 impl<'de> Deserializer<'de> for Reader<'_> {
     type Error = Error;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &self.node.value {
             Value::Null => visitor.visit_unit(),
             Value::Quoted(text) => visitor.visit_str(text),
@@ -182,30 +176,29 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     /// Where text is wanted, `1.10` and `true` are text, exactly as written.
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &self.node.value {
             Value::Plain(text) => visitor.visit_str(text),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         if matches!(self.node.value, Value::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if matches!(self.node.value, Value::Null) {
-            visitor.visit_seq(self.entries())
-        } else {
-            self.deserialize_any(visitor)
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.node.value {
+            Value::Null => visitor.visit_seq(self.entries()),
+            _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.node.value {
             Value::Null => visitor.visit_map(self.entries()),
             Value::List(_) => Err(Error::invalid_type(Unexpected::Seq, &visitor)),
@@ -213,16 +206,11 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         }
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
         self.deserialize_map(visitor)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &str,
-        names: &[&str],
-        visitor: V,
-    ) -> Result<V::Value, Error> {
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, names: &[&str], visitor: V) -> Result<V::Value> {
         match &self.node.value {
             Value::Plain(text) | Value::Quoted(text) => visitor.visit_enum(StrDeserializer::new(text)),
             Value::Map(entries) if entries.len() == 1 => {
@@ -233,14 +221,14 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value> {
         if name == EMBEDDED {
             EMBEDDED_NODE.set(Some(self.node.clone()));
         }
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         visitor.visit_unit()
     }
 

@@ -9,7 +9,6 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(super) use decode::Embedded;
@@ -41,7 +40,7 @@ pub struct File<'a> {
     pub bytes: &'a [u8],
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub file: String,
     /// Counted from 1.
@@ -51,7 +50,8 @@ pub struct Problem {
     pub message: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
@@ -70,14 +70,6 @@ impl fmt::Display for Problem {
         f.write_str(&parts.join(": ").replace(char::is_control, "\u{fffd}"))
     }
 }
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
-    }
-}
-
-impl std::error::Error for Problems {}
 
 /// A value with its place. Aliases and merge keys are already expanded.
 #[derive(Clone, Debug)]
@@ -103,6 +95,10 @@ impl Node {
     pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &Node)> {
         let entries = if let Value::Map(entries) = &self.value { entries.as_slice() } else { &[] };
         entries.iter().map(|(key, node)| (&**key, node))
+    }
+
+    pub(super) fn entries_at(&self, path: &str) -> impl Iterator<Item = (&str, &Node)> {
+        self.at(path).into_iter().flat_map(Node::entries)
     }
 
     /// A map's keys, or a list's indices.
@@ -142,10 +138,10 @@ impl Node {
 
     /// A problem at `path`, or at the nearest value above it. `prefix` is this node's own path.
     pub(super) fn problem(&self, prefix: &str, path: &str, message: impl Into<String>) -> Problem {
-        let (node, _) = self.descend(path);
+        let (Node { file, line, .. }, _) = self.descend(path);
         Problem {
-            file: node.file.to_string(),
-            line: Some(node.line),
+            file: file.to_string(),
+            line: Some(*line),
             path: join(prefix, path),
             message: message.into(),
         }

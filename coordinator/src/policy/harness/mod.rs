@@ -33,7 +33,7 @@ pub struct Harness {
     /// What has no effect in Gantry.
     pub(super) notes: Vec<Problem>,
     /// The sensors with no profile and with each one, or why they cannot all be had.
-    sensors: BTreeMap<Option<String>, Result<Sensors, Problems>>,
+    pub(super) sensors: BTreeMap<Option<String>, Result<Sensors, Problems>>,
 }
 
 impl Harness {
@@ -65,11 +65,6 @@ impl Harness {
         let instructions =
             String::from_utf8_lossy(&instructions).trim_start_matches('\u{feff}').replace("\r\n", "\n");
         Ok(Self { manifest, node, instructions, notes, sensors })
-    }
-
-    /// `None` if there is no such profile.
-    pub(super) fn sensors(&self, profile: Option<&str>) -> Option<&Result<Sensors, Problems>> {
-        self.sensors.get(&profile.map(str::to_owned))
     }
 }
 
@@ -111,9 +106,8 @@ impl Loader<'_> {
     ) -> Result<Sensors, Problems> {
         let refuse = |path: &str, message: &str| Problems(vec![node.problem("", path, message)]);
         let mut lists = vec![("includes".to_owned(), &manifest.includes)];
-        lists.extend(profile.and_then(|name| {
-            Some((format!("profiles.{name}.includes"), &manifest.profiles.get(name)?.includes))
-        }));
+        let profile = profile.and_then(|name| manifest.profiles.get_key_value(name));
+        lists.extend(profile.map(|(name, profile)| (format!("profiles.{name}.includes"), &profile.includes)));
 
         let mut sensors = Sensors::new();
         for (key, list) in lists {
@@ -146,11 +140,9 @@ impl Loader<'_> {
                 }
             }
         }
-        let places = node.at("sensors").into_iter().flat_map(Node::entries);
-        for (name, sensor, place) in
-            places.filter_map(|(name, node)| Some((name, manifest.sensors.get(name)?, node.place())))
-        {
-            if sensors.insert(name.to_owned(), (sensor.clone(), place)).is_some() {
+        for (name, written) in node.entries_at("sensors") {
+            let Some(sensor) = manifest.sensors.get(name) else { continue };
+            if sensors.insert(name.to_owned(), (sensor.clone(), written.place())).is_some() {
                 return Err(refuse(&format!("sensors.{name}"), "an included sensor has the same name"));
             }
         }

@@ -24,23 +24,19 @@ impl TryFrom<String> for HarnessRef {
     fn try_from(text: String) -> Result<Self, String> {
         let Some((repository, reference)) = text.rsplit_once('@').filter(|_| !text.starts_with("./")) else {
             let folder = inside("", &text).filter(|_| !text.is_empty() && !text.contains("://"));
-            return folder
-                .map(Self::Folder)
-                .ok_or(format!("{text:?} is neither a folder of the repository nor REPOSITORY@TAG"));
+            let neither = format!("{text:?} is neither a folder of the repository nor REPOSITORY@TAG");
+            return folder.map(Self::Folder).ok_or(neither);
         };
         if !made_of(reference, "._/+-") || reference.starts_with(['/', '+', '-']) || reference.contains("..")
         {
             return Err(format!("{text:?} must end with @ and a tag or a commit"));
         }
         let host = repository.split('/').next().unwrap_or_default();
+        let is_odd = repository.starts_with('-') || repository.contains("::") || repository.contains("..");
         let url = match repository.split_once("://") {
-            _ if repository.starts_with('-') || repository.contains("::") || repository.contains("..") => {
-                None
-            }
-            _ if repository.contains(|c: char| c.is_whitespace() || c.is_control()) => None,
-            Some((scheme, _)) => {
-                matches!(scheme, "https" | "http" | "ssh" | "git" | "file").then(|| repository.to_owned())
-            }
+            _ if is_odd || repository.contains(|c: char| c.is_whitespace() || c.is_control()) => None,
+            Some(("https" | "http" | "ssh" | "git" | "file", _)) => Some(repository.to_owned()),
+            Some(_) => None,
             None if repository.starts_with('/') || host.contains(':') => Some(repository.to_owned()),
             None => (host.contains('.') && host != repository).then(|| format!("https://{repository}")),
         };

@@ -10,37 +10,29 @@ use crate::is_default;
 /// What a lane can react to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[derive(strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
 pub enum Trigger {
     Converged,
     CiFailed,
     NoCi,
     ChangesRequested,
     #[serde(rename = "outcome.budget")]
-    #[strum(serialize = "outcome.budget")]
     Budget,
     #[serde(rename = "outcome.stuck")]
-    #[strum(serialize = "outcome.stuck")]
     Stuck,
     #[serde(rename = "outcome.tamper")]
-    #[strum(serialize = "outcome.tamper")]
     Tamper,
     #[serde(rename = "outcome.operator_error")]
-    #[strum(serialize = "outcome.operator_error")]
     OperatorError,
     #[serde(rename = "outcome.error")]
-    #[strum(serialize = "outcome.error")]
     Error,
     #[serde(rename = "outcome.aborted")]
-    #[strum(serialize = "outcome.aborted")]
     Aborted,
 }
 
 impl Trigger {
     /// Its key under `when`.
-    pub fn key(self) -> &'static str {
-        self.into()
+    pub fn key(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
     }
 }
 

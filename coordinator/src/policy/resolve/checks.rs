@@ -18,7 +18,7 @@ impl Resolver<'_> {
         vendor: Vendor,
     ) -> Result<(), Refusal> {
         let Some((harness, agent)) = self.harness.zip(self.lane.written.run.agent()) else { return Ok(()) };
-        let Some(sensors) = harness.sensors(profile) else {
+        let Some(sensors) = harness.sensors.get(&profile.map(str::to_owned)) else {
             let profiles = harness.manifest.profiles.keys().map(String::as_str);
             self.agent_misfit("profile", unknown("profile", profile.unwrap_or_default(), profiles));
             return Ok(());
@@ -27,10 +27,8 @@ impl Resolver<'_> {
         self.sensors = Some(sensors);
 
         for (name, (sensor, place)) in sensors {
-            let (blocking, verifier) = (
-                sensor.tolerance == Tolerance::Blocking,
-                sensor.role == Some(SensorRole::ConvergenceVerifier),
-            );
+            let blocking = sensor.tolerance == Tolerance::Blocking;
+            let verifier = sensor.role == Some(SensorRole::ConvergenceVerifier);
             let mut cannot =
                 |why: &str| self.agent_misfit("harness", format!("the sensor `{name}` ({place}) {why}"));
             match &sensor.source {
@@ -43,17 +41,14 @@ impl Resolver<'_> {
                     ratchet: sensor.ratchet,
                     version_command: text(&sensor.version_command),
                     verifier,
-                    disclosed: false,
-                    timeout: None,
+                    ..Check::default()
                 }),
                 Source::Files(_) | Source::Focus(_) if verifier => {
                     cannot("cannot be a convergence-verifier without a command")
                 }
-                Source::Files(_) if blocking => {
-                    cannot(
-                        "judges files by their age, which a git tree lacks; give it a command, or the tolerance `report`",
-                    );
-                }
+                Source::Files(_) if blocking => cannot(
+                    "judges files by their age, which a git tree lacks; give it a command, or the tolerance `report`",
+                ),
                 Source::Focus(focus) => {
                     let focus = match focus {
                         Either::Short(name) => self.focus("harness", name),

@@ -49,17 +49,13 @@ impl Resolver<'_> {
                 self.misfit(path, format!("the image {image} is not among the operator's `images`"));
             }
         }
-        let beyond = self.ceiling.hosts_beyond(&environment.hosts);
+        let beyond = self.ceiling.hosts_beyond(&environment.hosts).join(", ");
         if !beyond.is_empty() {
-            self.over_ceiling(
-                "run.egress",
-                format!("the operator's `setup_hosts` do not allow {}", beyond.join(", ")),
-            );
+            self.over_ceiling("run.egress", format!("the operator's `setup_hosts` do not allow {beyond}"));
         }
         let passed = self.harness.map(|Harness { manifest, .. }| {
-            profile
-                .and_then(|name| manifest.profiles.get(name)?.env_passthrough.as_ref())
-                .unwrap_or(&manifest.env_passthrough)
+            let of_profile = profile.and_then(|name| manifest.profiles.get(name)?.env_passthrough.as_ref());
+            of_profile.unwrap_or(&manifest.env_passthrough)
         });
         for name in run.env.iter().filter(|name| environment.env.contains(&name.0)) {
             if !self.ceiling.env.contains(name) {

@@ -110,7 +110,7 @@ impl<'a> Resolver<'a> {
         let pr_layers = shared.branch_rules.iter().map(|(pr, _)| pr);
         let min_sample = stop.and_then(|stop| stop.min_sample);
         let no_ci_after = lane.no_ci_after.or(defaults.no_ci_after).or(built_in.no_ci_after);
-        let reviewers = lane.review.reviewers.iter();
+        let reactions = lane.when.iter().map(|(on, written)| (*on, reaction(lane.kind, *on, written)));
         let mut plan = Plan {
             lane: self.lane.name().to_owned(),
             id: text(&lane.id),
@@ -128,9 +128,7 @@ impl<'a> Resolver<'a> {
             forgive_base_failures: lane.forgive_base_failures,
             changed_tests: lane.changed_tests,
             rules: self.lane.rules(self.ceiling),
-            reactions: Reactions(
-                lane.when.iter().map(|(on, written)| (*on, reaction(lane.kind, *on, written))).collect(),
-            ),
+            reactions: Reactions(reactions.collect()),
             labels: defaults.labels.clone().into_iter().chain(lane.labels.clone()).collect(),
             pacing: Pacing {
                 priority: lane.priority,
@@ -147,10 +145,10 @@ impl<'a> Resolver<'a> {
             triage: lane.triage.as_ref().map(|stage| self.stage("triage", "triage", stage, vendor)),
             require_criteria: lane.require_criteria,
             review: Review {
-                reviewers: reviewers
-                    .map(|(name, stage)| {
-                        self.stage(&format!("review.reviewers.{}", name.0), &name.0, stage, vendor)
-                    })
+                reviewers: lane
+                    .review
+                    .stages()
+                    .map(|(path, name, it)| self.stage(&path, name, it, vendor))
                     .collect(),
                 quorum: lane.review.quorum.map(Count::small),
                 rounds: lane.review.rounds.map_or(built_in.review.rounds, UpTo::small),
@@ -171,27 +169,22 @@ impl<'a> Resolver<'a> {
 
     fn fill(&mut self, template: &str) -> String {
         let Some(labels) = self.labels else { return template.to_owned() };
-        placeholders::substitute(template, |name| placeholders::label_value(labels, name)).unwrap_or_else(
-            |refusal| {
-                self.label_refusal.get_or_insert(refusal);
-                template.to_owned()
-            },
-        )
+        let filled = placeholders::substitute(template, |name| placeholders::label_value(labels, name));
+        filled.unwrap_or_else(|refusal| {
+            self.label_refusal.get_or_insert(refusal);
+            template.to_owned()
+        })
     }
 
     fn focus_and_profile(&mut self) -> (Option<&'a Focus>, Option<&'a str>) {
         let Some(agent) = self.lane.written.run.agent() else { return (None, None) };
+        let names_part = agent.focus.is_some() || agent.profile.is_some() || !agent.sensor_scope.is_empty();
         match agent.harness.as_ref().map(|harness| self.ceiling.admit_harness(harness)) {
             Some(Err(refusal)) => self.agent_misfit("harness", refusal.to_string()),
-            None if agent.focus.is_some()
-                || agent.profile.is_some()
-                || !agent.sensor_scope.is_empty()
-                || ynf::has_harness_in_image(&self.lane.written) =>
-            {
-                self.agent_misfit(
-                    "harness",
-                    "this lane needs a harness, and Gantry reads none from an image; name a folder or a pin",
-                );
+            None if names_part || ynf::has_harness_in_image(&self.lane.written) => {
+                let why =
+                    "this lane needs a harness, and Gantry reads none from an image; name a folder or a pin";
+                self.agent_misfit("harness", why);
             }
             _ => {}
         }
@@ -217,10 +210,8 @@ impl<'a> Resolver<'a> {
             Some(VendorName::Claude) => Vendor::Claude,
             Some(VendorName::Codex) => Vendor::Codex,
             Some(VendorName::Cursor | VendorName::Copilot) => {
-                self.misfit(
-                    format!("{path}.vendor"),
-                    "Gantry runs claude and codex; run another CLI as a `command` with a `grant`",
-                );
+                let why = "Gantry runs claude and codex; run another CLI as a `command` with a `grant`";
+                self.misfit(format!("{path}.vendor"), why);
                 default
             }
             None => default,
@@ -233,19 +224,15 @@ impl<'a> Resolver<'a> {
             return Runner::Command(Command {
                 argv: argv.iter().map(|word| self.fill(&placeholders::with_container_paths(word))).collect(),
                 result_file: result_file.as_deref().map(placeholders::with_container_paths),
-                grant: grant
-                    .as_ref()
-                    .map(|grant| Grant { provider: grant.provider, model: text(&grant.model) }),
+                grant: grant.as_ref().map(|it| Grant { provider: it.provider, model: text(&it.model) }),
             });
         }
         let Some(agent) = run.agent() else { return Runner::default() };
         let vendor = self.vendor(run.agent_key(), agent.vendor, self.default_vendor());
         let wanted = self.harness.and_then(|harness| harness.manifest.default_vendor.as_deref());
         if let Some(wanted) = wanted.filter(|wanted| agent.vendor.is_none() && *wanted != vendor.name()) {
-            self.agent_misfit(
-                "vendor",
-                format!("the harness's default_vendor is `{wanted}`; choose claude or codex here"),
-            );
+            let why = format!("the harness's default_vendor is `{wanted}`; choose claude or codex here");
+            self.agent_misfit("vendor", why);
         }
         Runner::Agent(Agent {
             vendor,
@@ -281,27 +268,22 @@ impl<'a> Resolver<'a> {
             self.misfit("run", format!("{} is not among the operator's `providers`", grant.provider.name()));
         }
         if self.sensors.is_some_and(|sensors| !sensors.is_empty()) && !plan.has_blocking_check() {
-            self.agent_misfit(
-                "harness",
-                "no sensor is a blocking command, so a run could never converge; add one, or `checks`",
-            );
+            let why = "no sensor is a blocking command, so a run could never converge; add one, or `checks`";
+            self.agent_misfit("harness", why);
         }
         if plan.environment.history && !plan.harness_folders.is_empty() {
             let why = "`history` would show a turn the harness that lies in this repository; pin the harness elsewhere";
             self.misfit("run.history", why);
         }
-        let voting =
-            plan.review.reviewers.iter().filter(|reviewer| !reviewer.advisory && !reviewer.required).count();
+        let voting = plan.review.reviewers.iter().filter(|it| !it.advisory && !it.required).count();
         let harness_known = self.harness.is_some() || self.lane.harness_ref().is_none();
         if harness_known && plan.review.quorum.is_some_and(|quorum| quorum as usize > voting) {
-            self.misfit(
-                "review.quorum",
-                format!("the quorum is larger than the number of reviewers, {voting}"),
-            );
+            let why = format!("the quorum is larger than the number of reviewers, {voting}");
+            self.misfit("review.quorum", why);
         }
-        if let Some(name) = self.lane.written.review.reviewers.keys().find(|name| self.is_sensor(&name.0)) {
-            let why = "the harness has a sensor of this name; rename the reviewer";
-            self.misfit(format!("review.reviewers.{}", name.0), why);
+        if let Some((path, ..)) = self.lane.written.review.stages().find(|(_, name, _)| self.is_sensor(name))
+        {
+            self.misfit(path, "the harness has a sensor of this name; rename the reviewer");
         }
     }
 }

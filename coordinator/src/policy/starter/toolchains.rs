@@ -91,11 +91,10 @@ fn python(read: Read) -> Option<Toolchain> {
     };
     // Each manager only writes out what it has locked, so that every kind of project is installed and tested alike.
     let setup = if read("uv.lock").is_some() {
+        let export = "python3 -m uv export --frozen --all-packages --no-hashes";
         vec![
             format!("{PIP} uv"),
-            format!(
-                "python3 -m uv export --frozen --all-packages --no-hashes {extra_option}{group_option}> /tmp/locked.txt"
-            ),
+            format!("{export} {extra_option}{group_option}> /tmp/locked.txt"),
             format!("{PIP} -r /tmp/locked.txt pytest"),
         ]
     } else if read("poetry.lock").is_some() {
@@ -106,10 +105,8 @@ fn python(read: Read) -> Option<Toolchain> {
         ]
     } else {
         let knows_groups = group.map(|_| format!("{PIP} 'pip>=25.1'"));
-        knows_groups
-            .into_iter()
-            .chain([format!("{PIP} {}{itself}{group_option}pytest", files.concat())])
-            .collect()
+        let install = format!("{PIP} {}{itself}{group_option}pytest", files.concat());
+        knows_groups.into_iter().chain([install]).collect()
     };
     let version = read(".python-version").and_then(|text| version(&text, 2));
     Some(Toolchain {
@@ -132,10 +129,8 @@ fn node(read: Read) -> Option<Toolchain> {
         let version = pinned("pnpm").unwrap_or(unpinned.into());
         ("pnpm", format!("npm install --global pnpm@{version} && pnpm install --frozen-lockfile"))
     } else if pinned("yarn").is_some_and(|version| !version.starts_with("1.")) {
-        (
-            "yarn",
-            "npm install --global --force corepack && corepack enable && yarn install --immutable".into(),
-        )
+        let corepack = "npm install --global --force corepack && corepack enable";
+        ("yarn", format!("{corepack} && yarn install --immutable"))
     } else if read("yarn.lock").is_some() {
         ("yarn", "yarn install --frozen-lockfile".into())
     } else if read("package-lock.json").is_some() {
@@ -148,22 +143,19 @@ fn node(read: Read) -> Option<Toolchain> {
     };
     // Without CI, some test runners wait for files to change.
     let run = |script: &str| format!("CI=true {manager} run {script}");
-    let (test, doubt) = match (["test", "test:unit"].into_iter().find(has), manager) {
-        (Some(script), _) => (run(script), None),
-        (None, "pnpm") if read("pnpm-workspace.yaml").is_some() => (run("--recursive test"), None),
-        (None, "npm") if package["workspaces"].is_array() => (run("test --workspaces --if-present"), None),
-        (None, _) => (
-            "node --test".into(),
-            Some("package.json has no test script, and `node --test` passes when it finds no test"),
-        ),
+    let test = match (["test", "test:unit"].into_iter().find(has), manager) {
+        (None, "pnpm") if read("pnpm-workspace.yaml").is_some() => Some("--recursive test"),
+        (None, "npm") if package["workspaces"].is_array() => Some("test --workspaces --if-present"),
+        (script, _) => script,
     };
+    let doubt = "package.json has no test script, and `node --test` passes when it finds no test";
     let others = ["lint", "typecheck"].into_iter().filter(has).map(|name| (name, run(name)));
     let version = read(".nvmrc").and_then(|text| version(&text, 1));
     Some(Toolchain {
         ecosystem: "node",
         image: format!("node:{}", version.as_deref().unwrap_or("lts")),
         setup: vec![install],
-        checks: others.chain([("test", test)]).collect(),
-        doubt,
+        checks: others.chain([("test", test.map_or("node --test".into(), run))]).collect(),
+        doubt: test.is_none().then_some(doubt),
     })
 }
