@@ -87,32 +87,26 @@ impl Ci {
             .map(|required| (&required.name, required.matcher()))
             .collect();
         let all_count = required.is_empty() || self.required_unknown;
-        let deciding = |state| {
-            let counts = |check: &Check| all_count || required.iter().any(|(_, matches)| matches(check));
-            checks.iter().copied().filter(|check| check.state == state && counts(check)).collect::<Vec<_>>()
-        };
-        let names = |checks: Vec<&Check>| checks.iter().map(|check| check.name.clone()).collect::<Vec<_>>();
+        let counts = |check: &Check| all_count || required.iter().any(|(_, matches)| matches(check));
+        let in_state = |state| checks.iter().copied().filter(move |check| check.state == state);
         let missing: Vec<_> =
             (required.iter().filter(|(_, matches)| !checks.iter().any(|check| matches(check))))
                 .map(|(name, _)| (*name).clone())
                 .collect();
 
-        let failed = deciding(CheckState::Failed);
+        let failed: Vec<_> = in_state(CheckState::Failed).filter(|check| counts(check)).cloned().collect();
         if !failed.is_empty() {
-            return CiVerdict::Failed(failed.into_iter().cloned().collect());
+            return CiVerdict::Failed(failed);
         }
         // A workflow that awaits approval has no jobs yet, so it may be what a missing check waits for.
-        let unapproved = match missing.is_empty() {
-            true => deciding(CheckState::NeedsApproval),
-            false => {
-                checks.iter().copied().filter(|check| check.state == CheckState::NeedsApproval).collect()
-            }
-        };
-        let running = deciding(CheckState::Running);
+        let unapproved = in_state(CheckState::NeedsApproval).filter(|it| counts(it) || !missing.is_empty());
+        let unapproved: Vec<_> = unapproved.map(|check| check.name.clone()).collect();
+        let running = in_state(CheckState::Running).filter(|check| counts(check));
+        let running: Vec<_> = running.map(|check| check.name.clone()).collect();
         CiVerdict::Waiting(if !unapproved.is_empty() {
-            Waiting::Approval(names(unapproved))
+            Waiting::Approval(unapproved)
         } else if !running.is_empty() {
-            Waiting::Running(names(running))
+            Waiting::Running(running)
         } else if !missing.is_empty() && !checks.is_empty() {
             Waiting::Missing(missing)
         } else if checks.iter().any(|check| check.state == CheckState::Passed) {

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::{Context, anyhow};
 use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
@@ -16,14 +17,14 @@ use crate::secret::Secret;
 use crate::store::{Blobs, OpenError, Store};
 use crate::{Settings, tls, wiring};
 
-/// What the program that hosts a coordinator decides.
+/// The options of the program that runs a coordinator.
 pub struct Host {
     /// A private folder for the socket, mirrors and blobs.
     pub state_dir: PathBuf,
     pub socket: PathBuf,
-    /// The providers of the one worker, when no other can ever connect.
+    /// Set when only one worker can ever connect, to the providers that it offers.
     pub only_providers: Option<Vec<gantry_proto::v1::Provider>>,
-    /// One that was started for a single command takes in no tickets, and works only on that command's items.
+    /// False for a coordinator started for one command, which polls no forge and works only on that command's items.
     pub is_standing: bool,
     /// Whether to make a link to the web page, with a loopback listener for it if there is no other.
     pub page: bool,
@@ -46,7 +47,7 @@ impl From<OpenError> for StartError {
     }
 }
 
-/// Serves until it is dropped. It holds nothing that a restart needs.
+/// Serves until it is dropped. It keeps no state that a restart would need.
 pub struct Coordinator {
     runner: Runner,
     socket: PathBuf,
@@ -56,7 +57,7 @@ pub struct Coordinator {
     _lock: File,
 }
 
-fn mistake(error: impl Into<anyhow::Error>) -> StartError {
+fn bad_settings(error: impl Into<anyhow::Error>) -> StartError {
     StartError::Settings(format!("{:#}", error.into()))
 }
 
@@ -66,21 +67,18 @@ impl Coordinator {
         if !mistakes.is_empty() {
             return Err(StartError::Settings(mistakes.join("\n")));
         }
-        let acceptor =
-            settings.listen.and(settings.tls.as_ref()).map(tls::acceptor).transpose().map_err(mistake)?;
-        let forges = settings.open_forges().map_err(mistake)?;
+        let tls_files = settings.listen.and(settings.tls.as_ref());
+        let acceptor = tls_files.map(tls::acceptor).transpose().map_err(bad_settings)?;
+        let forges = settings.open_forges().map_err(bad_settings)?;
         let viewer = host.page.then(crate::ids::token);
-        let admin = settings.listen.map(|_| admin_token(settings.token.clone())).transpose()?;
+        let admin = settings.listen.map(|_| admin_token(&settings)).transpose().map_err(bad_settings)?;
         let tcp = match settings.listen.or(host.page.then(|| ([127, 0, 0, 1], 0).into())) {
-            Some(address) => Some((
-                listen(address).await?,
-                Listener::Tcp { admin, viewer: viewer.as_deref().map(Into::into) },
-            )),
+            Some(address) => Some(listen(address).await.map_err(bad_settings)?),
             None => None,
         };
         let store = Store::open(&settings).await?;
-        let (lock, socket) = listen_privately(&host).map_err(mistake)?;
-        let blobs = Blobs::open(&settings, &host.state_dir, &store).await.map_err(mistake)?;
+        let (lock, socket) = listen_privately(&host).map_err(bad_settings)?;
+        let blobs = Blobs::open(&settings, &host.state_dir, &store).await.map_err(bad_settings)?;
 
         store.migrate().await?;
 
@@ -88,10 +86,9 @@ impl Coordinator {
         let runner = services.runner.clone();
         runner.spawn(api::serve(services.clone(), Listener::Socket, UnixListenerStream::new(socket)));
         let scheme = if acceptor.is_some() { "https" } else { "http" };
-        let url = tcp
-            .as_ref()
-            .and_then(|(listener, _)| Some(format!("{scheme}://{}", listener.local_addr().ok()?)));
-        if let Some((socket, listener)) = tcp {
+        let url = tcp.as_ref().and_then(|tcp| Some(format!("{scheme}://{}", tcp.local_addr().ok()?)));
+        if let Some(socket) = tcp {
+            let listener = Listener::Tcp { admin, viewer: viewer.as_deref().map(Into::into) };
             let plain = TcpIncoming::from(socket).with_nodelay(Some(true));
             match acceptor {
                 Some(acceptor) => runner.spawn(api::serve(services, listener, tls::accept(acceptor, plain))),
@@ -119,22 +116,17 @@ impl Drop for Coordinator {
     }
 }
 
-fn admin_token(token: Option<Secret>) -> Result<secrecy::SecretString, StartError> {
-    token.unwrap_or(Secret::Env { env: "GANTRY_TOKEN".into() }).read().map_err(|error| {
-        StartError::Settings(format!(
-            "a TCP listener needs a token, in GANTRY_TOKEN or `coordinator.token`: {error:#}"
-        ))
-    })
+fn admin_token(settings: &Settings) -> anyhow::Result<secrecy::SecretString> {
+    let token = settings.token.clone().unwrap_or(Secret::Env { env: "GANTRY_TOKEN".into() });
+    token.read().context("a TCP listener needs a token, in GANTRY_TOKEN or `coordinator.token`")
 }
 
-async fn listen(address: std::net::SocketAddr) -> Result<TcpListener, StartError> {
-    TcpListener::bind(address).await.map_err(|error| {
-        StartError::Settings(format!("cannot listen on {address} ({error}); choose another address"))
-    })
+async fn listen(address: std::net::SocketAddr) -> anyhow::Result<TcpListener> {
+    let bound = TcpListener::bind(address).await;
+    bound.map_err(|error| anyhow!("cannot listen on {address} ({error}); choose another address"))
 }
 
 fn listen_privately(host: &Host) -> anyhow::Result<(File, UnixListener)> {
-    use anyhow::Context;
     let folder = host.state_dir.display();
     std::fs::create_dir_all(&host.state_dir)
         .with_context(|| format!("cannot create the state folder {folder}"))?;
@@ -142,7 +134,7 @@ fn listen_privately(host: &Host) -> anyhow::Result<(File, UnixListener)> {
     lock.try_lock()
         .ok()
         .with_context(|| format!("another coordinator uses {folder}; stop it, or set another GANTRY_HOME"))?;
-    // With the lock held, a socket that is already there is a dead coordinator's.
+    // We have the lock, so an existing socket was left by a coordinator that died.
     let _ = std::fs::remove_file(&host.socket);
     let socket = UnixListener::bind(&host.socket)
         .with_context(|| format!("cannot listen on {}; set a shorter GANTRY_HOME", host.socket.display()))?;

@@ -1,9 +1,12 @@
-//! Statistics, worked out from daily counters.
+//! Statistics, worked out from daily counters. `stats.proto` says what each figure means.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use gantry_proto::v1::Stats;
+use gantry_proto::v1::stats::{Failure, Figures, Row};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::flow::lane_key;
 use crate::ids::Time;
@@ -36,44 +39,6 @@ pub enum Grouping {
     Lane,
     Model,
     Harness,
-}
-
-/// `stats.proto` says what each field means.
-#[derive(Serialize)]
-pub struct Report {
-    pub total: Figures,
-    pub groups: Vec<Row>,
-    pub days: Vec<Row>,
-    pub failures: Vec<Failure>,
-}
-
-#[derive(Serialize)]
-pub struct Row {
-    pub name: String,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
-
-#[derive(Serialize)]
-pub struct Failure {
-    pub signature: String,
-    pub count: u64,
-}
-
-#[derive(Serialize)]
-pub struct Figures {
-    pub items: u64,
-    pub proposed: u64,
-    pub merged: u64,
-    pub declined: u64,
-    pub turns: u64,
-    pub tokens: u64,
-    pub cost_usd: Option<f64>,
-    pub cost_per_merged_usd: Option<f64>,
-    pub merged_per_day: f64,
-    pub r#yield: Option<f64>,
-    pub turns_per_item: Option<f64>,
-    pub seconds_to_proposal: Option<f64>,
 }
 
 /// Totals by the counters' names.
@@ -130,7 +95,7 @@ impl Counter {
 }
 
 impl Counts {
-    pub fn report(&self, by: Grouping) -> Report {
+    pub fn report(&self, by: Grouping) -> Stats {
         let (mut total, mut groups) = (Sums::default(), BTreeMap::<String, Sums>::new());
         let mut days = vec![Sums::default(); self.days];
         for (counter, values) in &self.counters {
@@ -139,26 +104,44 @@ impl Counts {
             groups.entry(counter.group(by)).or_default().add(&counter.name, sum);
             values.iter().for_each(|&(day, value)| days[day].add(&counter.name, value));
         }
-        let mut groups: Vec<_> =
-            groups.into_iter().map(|(name, sums)| Row { name, figures: sums.figures(self.days) }).collect();
-        groups.sort_by_key(|group| Reverse(group.figures.items));
+        let group = |(name, sums): (String, Sums)| Row { name, figures: Some(sums.figures(self.days)) };
+        let mut groups: Vec<_> = groups.into_iter().map(group).collect();
+        groups.sort_by_key(|group| Reverse(group.figures.map(|figures| figures.items)));
         let day = |(sums, day): (&Sums, u64)| Row {
             name: format!("{:.10}", Time::start_of(day).to_string()),
-            figures: sums.figures(1),
+            figures: Some(sums.figures(1)),
         };
-        Report {
-            total: total.figures(self.days),
-            groups,
-            days: days.iter().zip(self.first_day..).map(day).collect(),
-            failures: total.failures(),
-        }
+        let days = days.iter().zip(self.first_day..).map(day).collect();
+        Stats { total: Some(total.figures(self.days)), groups, days, failures: total.failures() }
     }
+}
+
+/// As the web page reads them: a row's figures stand beside its name.
+pub fn to_json(stats: &Stats) -> Value {
+    let figures = |it: Figures| {
+        json!({
+            "items": it.items, "proposed": it.proposed, "merged": it.merged, "declined": it.declined,
+            "turns": it.turns, "tokens": it.tokens, "cost_usd": it.cost_usd,
+            "cost_per_merged_usd": it.cost_per_merged_usd, "merged_per_day": it.merged_per_day,
+            "yield": it.r#yield, "turns_per_item": it.turns_per_item, "seconds_to_proposal": it.seconds_to_proposal,
+        })
+    };
+    let row = |row: &Row| {
+        let mut fields = row.figures.map(figures).unwrap_or_default();
+        fields["name"] = row.name.as_str().into();
+        fields
+    };
+    let failure = |it: &Failure| json!({ "signature": it.signature, "count": it.count });
+    json!({
+        "total": stats.total.map(figures),
+        "groups": Value::from_iter(stats.groups.iter().map(row)),
+        "days": Value::from_iter(stats.days.iter().map(row)),
+        "failures": Value::from_iter(stats.failures.iter().map(failure)),
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
 
     /// Two days from 2024-10-04. Each lane has a model of its own name, and no harness.
@@ -167,10 +150,8 @@ mod tests {
             let counter = serde_json::from_value(json!(["acme/shop", lane, lane, null, name])).unwrap();
             (counter, values.into_iter().enumerate().collect())
         };
-        json!(
-            Counts { first_day: 20_000, days: 2, counters: counters.iter().map(counter).collect() }
-                .report(by)
-        )
+        let counts = Counts { first_day: 20_000, days: 2, counters: counters.iter().map(counter).collect() };
+        to_json(&counts.report(by))
     }
 
     #[test]

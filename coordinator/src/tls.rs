@@ -15,7 +15,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use crate::settings::Tls;
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Also makes it the process's default, which HTTP, Redis and S3 clients need before they are built.
 pub fn crypto() -> Arc<CryptoProvider> {
@@ -55,7 +55,7 @@ pub fn accept(
 ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
     let shake = move |connection: io::Result<TcpStream>| {
         let handshake = connection.map(|connection| acceptor.accept(connection));
-        async { tokio::time::timeout(HANDSHAKE_PATIENCE, handshake.ok()?).await.ok()?.ok() }
+        async { tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake.ok()?).await.ok()?.ok() }
     };
     connections.map(shake).buffer_unordered(usize::MAX).filter_map(|done| std::future::ready(done.map(Ok)))
 }

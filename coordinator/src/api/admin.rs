@@ -14,17 +14,16 @@ use crate::api::Services;
 use crate::dispatch::{AccountPause, WorkerBlock, WorkerChange, WorkerStatus};
 use crate::gate::Globs;
 use crate::ids;
-use crate::policy::Provider;
 use crate::tokens::{Enrolment, Holder, Token};
 
 const MAX_REPOSITORIES: usize = 100;
 
 pub struct Service(pub Arc<Services>);
 
-/// The administrator's name.
+/// The caller's name, if the caller is an administrator of every repository.
 fn admin<T>(request: &Request<T>) -> Result<String, Status> {
     let caller = Caller::of(request)?;
-    caller.require(Role::Admin, "").map(|()| caller.name)
+    caller.require_admin().map(|()| caller.name)
 }
 
 impl From<Token> for v1::Token {
@@ -86,16 +85,16 @@ impl From<WorkerStatus> for v1::WorkerStatus {
     }
 }
 
-fn mistake(request: &v1::CreateTokenRequest) -> Option<String> {
+fn validate(request: &v1::CreateTokenRequest) -> Result<(), String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
     if !(1..=64).contains(&request.name.len()) || !request.name.chars().all(is_plain) {
-        Some("a token's name is 1 to 64 letters, digits, `-`, `_`, `.` and `@`".into())
+        Err("a token's name is 1 to 64 letters, digits, `-`, `_`, `.` and `@`".into())
     } else if request.roles.is_empty() || request.roles.iter().any(|role| role.parse::<Role>().is_err()) {
-        Some(format!("give one or more of the roles {}", Role::VARIANTS.join(", ")))
+        Err(format!("give one or more of the roles {}", Role::VARIANTS.join(", ")))
     } else if request.repositories.len() > MAX_REPOSITORIES {
-        Some(format!("a token names at most {MAX_REPOSITORIES} repositories; use a glob, such as acme/*"))
+        Err(format!("a token names at most {MAX_REPOSITORIES} repositories; use a glob, such as acme/*"))
     } else {
-        request.repositories.iter().find_map(|glob| Globs::validate(glob).err())
+        request.repositories.iter().try_for_each(|glob| Globs::validate(glob))
     }
 }
 
@@ -103,7 +102,7 @@ fn mistake(request: &v1::CreateTokenRequest) -> Option<String> {
 impl v1::admin_server::Admin for Service {
     async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> Reply<v1::CreateTokenResponse> {
         let by = admin(&request)?;
-        mistake(request.get_ref()).map_or(Ok(()), |why| Err(Status::invalid_argument(why)))?;
+        validate(request.get_ref()).map_err(Status::invalid_argument)?;
         let v1::CreateTokenRequest { name, roles, repositories, expires_in_ms } = request.into_inner();
         let (token, secret) =
             self.issue(name, Holder::Operator { roles, repositories }, expires_in_ms, by).await?;
@@ -135,11 +134,8 @@ impl v1::admin_server::Admin for Service {
         let name = format!("join-{}", &ids::token()[..8]);
         let (token, secret) =
             self.issue(name, Holder::JoinToken { max_uses: uses }, Some(expires_in_ms), by).await?;
-        Ok(Response::new(v1::InviteResponse {
-            token,
-            secret,
-            authority: String::from_utf8_lossy(&authority).into(),
-        }))
+        let authority = String::from_utf8_lossy(&authority).into();
+        Ok(Response::new(v1::InviteResponse { token, secret, authority }))
     }
 
     async fn list_workers(&self, _: Request<v1::ListWorkersRequest>) -> Reply<v1::ListWorkersResponse> {
@@ -175,7 +171,7 @@ impl v1::admin_server::Admin for Service {
         request: Request<v1::ResumeProviderRequest>,
     ) -> Reply<v1::ProviderPauses> {
         let (by, name) = (admin(&request)?, &request.get_ref().provider);
-        let provider = [Provider::Anthropic, Provider::Openai].into_iter().find(|it| it.name() == name);
+        let provider = view::PROVIDERS.into_iter().find(|it| it.name() == name);
         if provider.is_none() && !name.is_empty() {
             return Err(Status::invalid_argument("the providers are anthropic and openai"));
         }
@@ -188,19 +184,14 @@ impl v1::admin_server::Admin for Service {
 #[tonic::async_trait]
 impl v1::joining_server::Joining for Service {
     async fn join(&self, request: Request<v1::JoinRequest>) -> Reply<v1::JoinResponse> {
-        let join_token: JoinToken = auth::admitted(&request)?;
+        let JoinToken { digest: join_digest, created_by: by } = auth::admitted(&request)?;
         let v1::JoinRequest { worker: name, token_digest } = request.into_inner();
         worker::check_name(&name)?;
         let digest: [u8; 32] = hex::FromHex::from_hex(token_digest)
             .map_err(|_| Status::invalid_argument("`token_digest` must be a SHA-256 in hex"))?;
-        match self
-            .0
-            .tokens
-            .enrol(&join_token.digest, &name, &hex::encode(digest), &join_token.created_by)
-            .await?
-        {
+        match self.0.tokens.enrol(&join_digest, &name, &hex::encode(digest), &by).await? {
             Enrolment::Done => {
-                tracing::info!(worker = name, by = join_token.created_by, "a worker joined");
+                tracing::info!(worker = name, by, "a worker joined");
                 Ok(Response::new(v1::JoinResponse {}))
             }
             Enrolment::NameTaken => Err(Status::already_exists(format!(

@@ -16,7 +16,6 @@ use subtle::ConstantTimeEq;
 use tonic::Status;
 
 use super::caller::{Caller, Role};
-
 use crate::api::Services;
 use crate::flow::LOCAL_ADMINISTRATOR;
 use crate::ids;
@@ -24,7 +23,7 @@ use crate::tokens::{BUILT_IN, Holder};
 
 const WATCH: &str = "/gantry.v1.Operator/Watch";
 
-/// The calls whose answers can go on for longer than their token does.
+/// The streaming calls, which may outlast their token.
 const STREAMS: [&str; 4] =
     [WATCH, "/gantry.v1.Operator/Download", "/gantry.v1.Worker/Attend", "/gantry.v1.Worker/FetchSource"];
 
@@ -41,7 +40,7 @@ const BAD_IDENTITY: &str =
 pub enum Listener {
     /// Only the coordinator's own user can open it.
     Socket,
-    /// The configured token, and the one in the link that `gantry up` prints.
+    /// `admin` is the configured token, and `viewer` the one in the link that `gantry up` prints.
     Tcp { admin: Option<SecretString>, viewer: Option<SecretString> },
 }
 
@@ -56,12 +55,14 @@ pub enum WorkerIdentity {
     },
 }
 
-/// A join token.
 #[derive(Clone)]
 pub struct JoinToken {
     pub digest: String,
     pub created_by: String,
 }
+
+/// The state of the middleware that checks tokens.
+pub type AuthState = State<(Arc<Services>, Listener)>;
 
 enum Bearer {
     Operator(Caller),
@@ -69,7 +70,7 @@ enum Bearer {
     Joining(JoinToken),
 }
 
-/// What [`admit`] found the caller to be.
+/// The identity that [`admit`] attached to the request.
 pub fn admitted<T: Clone + Send + Sync + 'static>(request: &tonic::Request<impl Sized>) -> Result<T, Status> {
     request.extensions().get().cloned().ok_or_else(no_token)
 }
@@ -81,7 +82,7 @@ fn no_token() -> Status {
 }
 
 impl Listener {
-    /// The operator who makes a call, which counts against that operator's rate.
+    /// Identifies an operator, and counts the call against their rate limit.
     pub async fn identify(&self, services: &Services, headers: &HeaderMap) -> Result<Caller, Status> {
         match self.bearer(services, headers).await?.ok_or_else(no_token)? {
             Bearer::Operator(caller) => services.limits.call(&caller.name).map(|()| caller),
@@ -93,8 +94,9 @@ impl Listener {
 
     /// The one place where a token becomes a caller, for gRPC and for the web page.
     async fn bearer(&self, services: &Services, headers: &HeaderMap) -> Result<Option<Bearer>, Status> {
-        let built_in =
-            |name: &str, role| Ok(Some(Bearer::Operator(Caller::new(name.into(), vec![role], Vec::new()))));
+        let built_in = |name: &str, role| {
+            Ok(Some(Bearer::Operator(Caller { name: name.into(), roles: vec![role], repositories: vec![] })))
+        };
         let Self::Tcp { admin, viewer } = self else { return built_in(LOCAL_ADMINISTRATOR, Role::Admin) };
         let Some(digest) = token_digest(headers) else { return Ok(None) };
         for (known, name, role) in [(admin, "admin", Role::Admin), (viewer, "viewer", Role::View)] {
@@ -107,7 +109,7 @@ impl Listener {
         Ok(services.tokens.find(&digest).await?.map(|token| match token.holder {
             Holder::Operator { roles, repositories } => {
                 let roles = roles.iter().filter_map(|role| role.parse().ok()).collect();
-                Bearer::Operator(Caller::new(token.name, roles, repositories))
+                Bearer::Operator(Caller { name: token.name, roles, repositories })
             }
             Holder::Worker => Bearer::Worker(WorkerIdentity::Joined { name: token.name, digest }),
             Holder::JoinToken { .. } => Bearer::Joining(JoinToken { digest, created_by: token.created_by }),
@@ -119,7 +121,7 @@ fn token_digest(headers: &HeaderMap) -> Option<String> {
     headers.get(http::header::AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ").map(ids::digest)
 }
 
-/// Passes a stream on for as long as its token stands. While Redis is away, nobody can revoke one.
+/// Ends a stream once its token is revoked or expires. A failed lookup does not: revoking needs Redis too.
 fn until_revoked(services: Arc<Services>, digest: String, body: Body) -> Body {
     let frames = stream::unfold(Some((services, digest, body)), async |open| {
         let (services, digest, mut body) = open?;
@@ -127,9 +129,8 @@ fn until_revoked(services: Arc<Services>, digest: String, body: Body) -> Body {
             let frame = tokio::time::timeout(RECHECK_EVERY, body.frame()).await;
             if matches!(services.tokens.find(&digest).await, Ok(None)) {
                 let mut trailers = HeaderMap::new();
-                Status::unauthenticated("the token has been revoked, or has expired")
-                    .add_header(&mut trailers)
-                    .ok()?;
+                let status = Status::unauthenticated("the token has been revoked, or has expired");
+                status.add_header(&mut trailers).ok()?;
                 return Some((Ok(Frame::trailers(trailers)), None));
             } else if let Ok(frame) = frame {
                 return Some((frame?, Some((services, digest, body))));
@@ -140,21 +141,17 @@ fn until_revoked(services: Arc<Services>, digest: String, body: Body) -> Body {
 }
 
 /// Lets each kind of token reach its own services and no others.
-pub async fn admit(
-    State((services, listener)): State<(Arc<Services>, Listener)>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub async fn admit(State((services, listener)): AuthState, request: Request, next: Next) -> Response {
     let answer = async {
         let (mut parts, body) = request.into_parts();
         let (path, headers, found) = (parts.uri.path(), &parts.headers, &mut parts.extensions);
-        // A worker's own token is revoked together with its session and its leases.
+        // Only an operator's streams need rechecking: revoking a worker ends its session and its leases.
         let mut operator = None;
         if path.starts_with("/gantry.v1.Worker/") {
             found.insert(match listener.bearer(&services, headers).await? {
                 Some(Bearer::Worker(identity)) => identity,
                 Some(Bearer::Operator(caller)) => {
-                    operator.insert(caller).require(Role::Admin, "").map(|()| WorkerIdentity::Any)?
+                    operator.insert(caller).require_admin().map(|()| WorkerIdentity::Any)?
                 }
                 _ => return Err(Status::unauthenticated(BAD_IDENTITY)),
             });
@@ -168,16 +165,17 @@ pub async fn admit(
         }
         let is_stored = operator.is_some_and(|caller| !BUILT_IN.contains(&caller.name.as_str()));
         let revocable = (is_stored && STREAMS.contains(&path)).then(|| token_digest(headers)).flatten();
-        let place = (path == WATCH).then(|| services.limits.watcher()).transpose()?;
+        let permit = (path == WATCH).then(|| services.limits.watcher()).transpose()?;
         let mut response = next.run(Request::from_parts(parts, body)).await;
-        // An answer that is only a status has no stream.
+        // A response with its status in the headers has no body to cut short.
         if let Some(digest) = revocable.filter(|_| !response.headers().contains_key(Status::GRPC_STATUS)) {
             response = response.map(|body| until_revoked(services, digest, body));
         }
-        Ok(match place {
-            Some(place) => response.map(|body| Body::new(body.map_frame(move |frame| (frame, &place).0))),
-            None => response,
-        })
+        if let Some(permit) = permit {
+            // The body owns the permit, which is therefore released when the stream ends.
+            response = response.map(|body| Body::new(body.map_frame(move |frame| (frame, &permit).0)));
+        }
+        Ok(response)
     };
     answer.await.unwrap_or_else(Status::into_http)
 }

@@ -9,6 +9,9 @@ use crate::api::Services;
 use crate::flow::Item;
 use crate::gate::Globs;
 
+/// In place of a repository's name. Only a token with no list of repositories matches it.
+pub const EVERY_REPOSITORY: &str = "";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Role {
@@ -30,21 +33,16 @@ impl Role {
 pub struct Caller {
     /// Recorded with every change that it makes.
     pub name: String,
-    roles: Vec<Role>,
+    pub roles: Vec<Role>,
     /// Globs. Empty: every repository that is served.
-    repositories: Vec<String>,
+    pub repositories: Vec<String>,
 }
 
 impl Caller {
-    pub fn new(name: String, roles: Vec<Role>, repositories: Vec<String>) -> Self {
-        Self { name, roles, repositories }
-    }
-
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
         admitted(request)
     }
 
-    /// The empty name stands for every repository.
     pub fn sees(&self, repository: &str) -> bool {
         let matches = |glob: &String| {
             // `Globs` drops a pattern's leading slash, which here marks a path on this machine.
@@ -55,10 +53,10 @@ impl Caller {
     }
 
     fn has(&self, role: Role) -> bool {
-        let implies = |held: &Role| {
-            matches!((*held, role), (Role::Admin, _) | (_, Role::View) | (Role::SubmitInline, Role::Submit))
-        };
-        self.roles.contains(&role) || self.roles.iter().any(implies)
+        self.roles.iter().any(|granted| match (*granted, role) {
+            (Role::Admin, _) | (_, Role::View) | (Role::SubmitInline, Role::Submit) => true,
+            (granted, role) => granted == role,
+        })
     }
 
     pub fn require(&self, role: Role, repository: &str) -> Result<(), Status> {
@@ -69,13 +67,17 @@ impl Caller {
         (self.has(role) && self.sees(repository)).then_some(()).ok_or_else(denied)
     }
 
+    pub fn require_admin(&self) -> Result<(), Status> {
+        self.require(Role::Admin, EVERY_REPOSITORY)
+    }
+
     /// The item, if the caller has `role` on its repository.
     pub async fn item(&self, services: &Services, role: Role, id: &str) -> Result<Arc<Item>, Status> {
         let item = services.items.get(id.parse()?).await?;
         self.require(role, &item.request.repository).map(|()| item)
     }
 
-    /// For a call that has the coordinator open a repository that the caller named.
+    /// As [`Caller::require`], for a repository that the caller named and the coordinator is about to open.
     pub fn require_to_open(&self, services: &Services, role: Role, repository: &str) -> Result<(), Status> {
         match services.forges.get(repository) {
             Some(forge) => self.require(role, forge.code.name()),
@@ -89,7 +91,7 @@ impl Caller {
     fn require_off_forge(&self, role: Role, repository: &str) -> Result<(), Status> {
         self.require(role, repository)?;
         let is_named = !self.repositories.is_empty() && !repository.contains("..");
-        if is_named { Ok(()) } else { self.require(Role::Admin, "") }
+        if is_named { Ok(()) } else { self.require_admin() }
     }
 }
 
@@ -108,7 +110,8 @@ mod tests {
             (Role::Admin, Some("/srv/git/**"), "/srv/git/../private", false),
             (Role::View, Some("/srv/git/**"), "/srv/git/shop", false),
         ] {
-            let caller = Caller::new("ci".into(), vec![role], Vec::from_iter(glob.map(String::from)));
+            let repositories = Vec::from_iter(glob.map(String::from));
+            let caller = Caller { name: "ci".into(), roles: vec![role], repositories };
             let answer = caller.require_off_forge(Role::Submit, repository);
             assert_eq!(answer.is_ok(), allowed, "{role:?} {glob:?} {repository}");
         }

@@ -23,14 +23,14 @@ pub async fn trajectory(services: &Services, id: ItemId) -> Result<Chunks> {
     let mut parts = Vec::new();
     for Entry { time, kind, turn, message, data } in log {
         let timestamp = time.to_string();
-        let entry = Line { timestamp: &timestamp, r#type: &kind, turn, message: message.into(), data: &data };
-        parts.push(once(json_lines([entry]).or_unexpected()?));
+        let line = Line { timestamp: &timestamp, r#type: &kind, turn, message: message.into(), data: &data };
+        parts.push(once(json_lines([line]).or_unexpected()?));
         let job = data["job"].as_u64().and_then(|job| transcripts.remove_entry(&u32::try_from(job).ok()?));
         let Some((job, blob)) = job else { continue };
         let bytes =
             StreamReader::new(services.workspaces.blob(id, &blob).await?.map_err(std::io::Error::other));
         let data = json!({ "job": job });
-        let batches = SplitStream::new(bytes.split(b'\n')).try_chunks(LINES_AT_ONCE).map(move |batch| {
+        let batches = SplitStream::new(bytes.split(b'\n')).try_chunks(LINES_PER_MESSAGE).map(move |batch| {
             let batch = batch.map_err(|error| error.1)?;
             let line = |message| Line { timestamp: &timestamp, r#type: "output", turn, message, data: &data };
             json_lines(batch.iter().map(|text| line(String::from_utf8_lossy(text))))
@@ -40,9 +40,10 @@ pub async fn trajectory(services: &Services, id: ItemId) -> Result<Chunks> {
     Ok(stream::iter(parts).flatten().boxed())
 }
 
-/// Each batch is one message to the caller, which costs far more than a line does.
-const LINES_AT_ONCE: usize = 1024;
+/// Lines are sent in batches, because a message costs far more than a line.
+const LINES_PER_MESSAGE: usize = 1024;
 
+/// One line of a trajectory.
 #[derive(Serialize)]
 struct Line<'a> {
     timestamp: &'a str,

@@ -1,4 +1,4 @@
-//! Turns an item's job into all that a worker is told.
+//! Builds the message that gives a worker a job.
 
 use gantry_proto::v1::{self, job::Work};
 
@@ -12,16 +12,15 @@ use crate::workspace::Layout;
 
 const SETUP_TIMEOUT_MS: u64 = 60 * 60 * 1000;
 
-/// Lets checks finish judging a turn that used up the clock.
-const LEAST_WALL_MS: u64 = 1000;
+/// A job gets this long even when the item's time budget is spent, so that checks can still judge the last turn.
+const MIN_WALL_MS: u64 = 1000;
 
 pub fn message(settings: &Settings, item: &Item, lease: Lease, assignment: Assignment) -> v1::Job {
     let Assignment { job, mirror_key, layout, task, instructions, budget } = assignment;
     let (plan, role) = (&item.policy.plan, job.role);
-    let grant = role
-        .grant(plan)
-        .zip(budget)
-        .map(|(grant, budget)| model_grant(settings, grant, allowance(item, &job, &budget)));
+    let allowance = budget.map(|budget| allowance(item, &job, &budget));
+    let grant =
+        role.grant(plan).zip(allowance).map(|(grant, allowance)| model_grant(settings, grant, allowance));
     let (work, probes) = match (role.runner(plan), role.check(plan)) {
         (Some(Runner::Agent(agent)), _) => {
             let conversation = item.carryover.conversation.as_ref().filter(|_| role == JobRole::Turn);
@@ -35,10 +34,8 @@ pub fn message(settings: &Settings, item: &Item, lease: Lease, assignment: Assig
         // A job that the plan lacks runs `false`, so that it can never pass.
         (None, check) => {
             let argv = gantry_proto::script(check.map_or("false", |check| &check.command));
-            (
-                Work::Command(v1::Command { argv, ..Default::default() }),
-                Vec::from_iter(check.and_then(version_probe)),
-            )
+            let work = v1::Command { argv, ..Default::default() };
+            (Work::Command(work), Vec::from_iter(check.and_then(version_probe)))
         }
     };
     v1::Job {
@@ -54,7 +51,7 @@ pub fn message(settings: &Settings, item: &Item, lease: Lease, assignment: Assig
             harness_tree: text(layout.harness),
         }),
         limits: Some(v1::Limits {
-            wall_ms: LEAST_WALL_MS.max(item.time_for(role).as_millis() as u64),
+            wall_ms: MIN_WALL_MS.max(item.time_for(role).as_millis() as u64),
             idle_ms: Some(plan.budgets.idle.0.as_millis() as u64),
             change_bytes: plan.rules.max_bytes,
             change_files: plan.rules.max_files,
@@ -143,22 +140,18 @@ fn version_probe(check: &Check) -> Option<v1::Probe> {
     Some(v1::Probe { name: check.name.clone(), command: check.version_command.clone()? })
 }
 
-/// Finds a blocking check's missing tool before any model is paid. Only a bare program name can be told:
+/// Finds a blocking check's missing tool before any model is paid. Only bare program names are probed:
 /// a path may be the harness's, which a turn does not have, or a file that the turn is about to write.
 fn preflight(plan: &Plan) -> Vec<v1::Probe> {
-    let program = |command: &str| {
-        let word = command.split_whitespace().next()?;
-        word.bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-            .then(|| word.to_owned())
-    };
+    let is_bare =
+        |word: &&str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     let blocking = plan.checks.iter().filter(|check| check.tolerance == Tolerance::Blocking);
-    let commands =
-        blocking.flat_map(|check| [Some(&check.command), check.version_command.as_ref()]).flatten();
-    let programs: std::collections::BTreeSet<_> = commands.filter_map(|command| program(command)).collect();
-    let probe = |name: String| v1::Probe {
+    let commands = blocking.flat_map(|check| check.version_command.iter().chain([&check.command]));
+    let first_words = commands.filter_map(|command| command.split_whitespace().next());
+    let programs: std::collections::BTreeSet<_> = first_words.filter(is_bare).collect();
+    let probe = |name: &str| v1::Probe {
+        name: name.into(),
         command: format!("command -v -- {name} || {{ echo {name}: not found; exit 127; }}"),
-        name,
     };
     programs.into_iter().map(probe).collect()
 }

@@ -1,4 +1,4 @@
-//! How much callers may ask of one coordinator.
+//! One coordinator's limits on each caller's rate, and on the number of watchers.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -10,41 +10,42 @@ use tonic::Status;
 
 use crate::{lock, settings};
 
-/// A caller may spend this much of its rate at once.
+/// A burst may be as many calls as the rate allows in this time.
 const BURST: Duration = Duration::from_secs(1);
 
 pub struct Limits {
-    stated: settings::Limits,
-    /// For each token's name, when the calls that it has made so far are paid for.
-    paid_until: Mutex<HashMap<String, Instant>>,
+    settings: settings::Limits,
+    /// A leaky bucket for each token's name: the time at which it will have drained.
+    drained_at: Mutex<HashMap<String, Instant>>,
     watchers: Arc<Semaphore>,
 }
 
 impl Limits {
-    pub fn new(stated: settings::Limits) -> Self {
-        let watchers = Arc::new(Semaphore::new(stated.watchers.get() as usize));
-        Self { stated, paid_until: Mutex::default(), watchers }
+    pub fn new(settings: settings::Limits) -> Self {
+        let watchers = Arc::new(Semaphore::new(settings.watchers.get() as usize));
+        Self { settings, drained_at: Mutex::default(), watchers }
     }
 
     pub(super) fn call(&self, by: &str) -> Result<(), Status> {
-        let (rate, now, mut callers) = (self.stated.calls_per_second, Instant::now(), lock(&self.paid_until));
+        let (rate, now) = (self.settings.calls_per_second, Instant::now());
+        let mut callers = lock(&self.drained_at);
         if callers.len() == callers.capacity() {
-            callers.retain(|_, paid_until| *paid_until > now);
+            callers.retain(|_, drained_at| *drained_at > now);
         }
-        let paid_until = callers.entry(by.into()).or_insert(now);
-        let next = now.max(*paid_until) + Duration::from_secs(1) / rate.get();
+        let drained_at = callers.entry(by.into()).or_insert(now);
+        let next = now.max(*drained_at) + Duration::from_secs(1) / rate.get();
         if next > now + BURST {
             return Err(Status::resource_exhausted(format!(
                 "`{by}` makes more than {rate} calls a second; slow down, or raise `limits.calls_per_second`"
             )));
         }
-        *paid_until = next;
+        *drained_at = next;
         Ok(())
     }
 
     pub(super) fn watcher(&self) -> Result<OwnedSemaphorePermit, Status> {
         self.watchers.clone().try_acquire_owned().map_err(|_| {
-            let limit = self.stated.watchers;
+            let limit = self.settings.watchers;
             Status::resource_exhausted(format!(
                 "this coordinator has {limit} watchers already; ask again later, or raise `limits.watchers`"
             ))

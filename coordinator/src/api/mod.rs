@@ -32,11 +32,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::server::{Connected, Server};
-use tonic_health::ServingStatus;
+use tonic_health::ServingStatus::{NotServing, Serving};
+use tonic_reflection::server::Builder as Reflection;
 
 pub use auth::Listener;
 pub use limits::Limits;
-
 pub use view::providers;
 
 use crate::Settings;
@@ -58,7 +58,7 @@ use crate::workspace::Workspaces;
 const MAX_STATUS_BYTES: usize = 2500;
 const KEEPALIVE: Duration = Duration::from_secs(20);
 
-/// What handlers call. It has no methods of its own.
+/// The services that handlers call.
 pub struct Services {
     pub(crate) settings: Arc<Settings>,
     pub(crate) runner: Runner,
@@ -75,7 +75,7 @@ pub struct Services {
     pub(crate) shadows: Shadows,
     pub(crate) tokens: Tokens,
     pub(crate) limits: Limits,
-    /// Where a large report waits while it arrives.
+    /// Where a large report is spooled while it arrives.
     pub(crate) spool_dir: std::path::PathBuf,
 }
 
@@ -89,53 +89,44 @@ pub async fn serve<Io>(
 ) where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
-    let failing = services.runner.failing.clone();
     let served = async {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(gantry_proto::DESCRIPTOR)
-        };
-        let (health, health_service) = tonic_health::server::health_reporter();
-        let mut failing = services.runner.failing.subscribe();
-        let mut report_health = async move || {
-            let status = if *failing.borrow_and_update() == 0 {
-                ServingStatus::Serving
-            } else {
-                ServingStatus::NotServing
-            };
-            for service in ["", v1::operator_server::SERVICE_NAME, v1::worker_server::SERVICE_NAME] {
-                health.set_service_status(service, status).await;
-            }
-            failing.changed().await
-        };
-        services.runner.spawn(async move { while report_health().await.is_ok() {} });
-        let guarded = Routes::new(OperatorServer::new(operator::Service(services.clone())))
-            .add_service(StatisticsServer::new(stats::Service(services.clone())))
-            .add_service(AdminServer::new(admin::Service(services.clone())))
-            .add_service(JoiningServer::new(admin::Service(services.clone())))
-            .add_service(LandingServer::new(landing::Service(services.clone())))
-            .add_service(ShadowServer::new(shadow::Service(services.clone())))
-            .add_service(WorkerServer::new(worker::Service(services.clone())))
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .into_axum_router()
-            .layer(axum::middleware::from_fn_with_state((services.clone(), listener.clone()), auth::admit));
-        let routes = Routes::from(
-            guarded.merge(webhook::routes(services.clone())).merge(web::routes(services, listener)),
-        )
-        .add_service(health_service);
-        Server::builder()
-            .accept_http1(true)
-            .http2_keepalive_interval(Some(KEEPALIVE))
-            .add_routes(routes)
-            .serve_with_incoming(connections)
-            .await?;
-        anyhow::Ok(())
+        let mut server = Server::builder().accept_http1(true).http2_keepalive_interval(Some(KEEPALIVE));
+        anyhow::Ok(server.add_routes(routes(&services, listener)?).serve_with_incoming(connections).await?)
     };
     if let Err(error) = served.await {
         tracing::error!("stopped serving: {error:#}");
-        failing.send_modify(|count| *count += 1);
+        services.runner.failing.send_modify(|count| *count += 1);
     }
+}
+
+fn routes(services: &Arc<Services>, listener: Listener) -> anyhow::Result<Routes> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let mut failing = services.runner.failing.subscribe();
+    let mut report_health = async move || {
+        let status = if *failing.borrow_and_update() == 0 { Serving } else { NotServing };
+        for service in ["", v1::operator_server::SERVICE_NAME, v1::worker_server::SERVICE_NAME] {
+            health.set_service_status(service, status).await;
+        }
+        failing.changed().await
+    };
+    services.runner.spawn(async move { while report_health().await.is_ok() {} });
+    let reflection =
+        || Reflection::configure().register_encoded_file_descriptor_set(gantry_proto::DESCRIPTOR);
+    let routes = Routes::new(OperatorServer::new(operator::Service(services.clone())))
+        .add_service(StatisticsServer::new(stats::Service(services.clone())))
+        .add_service(AdminServer::new(admin::Service(services.clone())))
+        .add_service(JoiningServer::new(admin::Service(services.clone())))
+        .add_service(LandingServer::new(landing::Service(services.clone())))
+        .add_service(ShadowServer::new(shadow::Service(services.clone())))
+        .add_service(WorkerServer::new(worker::Service(services.clone())))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .into_axum_router()
+        // The layer covers only the services above. Webhooks and the page make their own checks.
+        .layer(axum::middleware::from_fn_with_state((services.clone(), listener.clone()), auth::admit))
+        .merge(webhook::routes(services.clone()))
+        .merge(web::routes(services.clone(), listener));
+    Ok(Routes::from(routes).add_service(health_service))
 }
 
 impl From<Error> for Status {
@@ -160,8 +151,8 @@ impl From<Malformed> for Status {
     }
 }
 
-/// A text field that was filled in.
-fn given(text: String) -> Option<String> {
+/// Protobuf writes an absent text as an empty one.
+fn non_empty(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -169,15 +160,12 @@ fn unavailable(error: impl Into<anyhow::Error>) -> Status {
     Error::Unavailable(error.into()).into()
 }
 
-/// Bytes of any length, in pieces that fit a message.
-fn in_pieces<T: Send + 'static>(chunks: crate::repo::Chunks, message: fn(bytes::Bytes) -> T) -> Streamed<T> {
+/// Splits chunks of any length so that each fits in one message.
+fn chunked<T: Send + 'static>(chunks: crate::repo::Chunks, message: fn(bytes::Bytes) -> T) -> Streamed<T> {
     use futures::{StreamExt, TryStreamExt, stream};
     let split = move |bytes: bytes::Bytes| {
-        let pieces: Vec<_> = bytes
-            .chunks(gantry_proto::CHUNK_BYTES)
-            .map(|piece| Ok(message(bytes.slice_ref(piece))))
-            .collect();
-        stream::iter(pieces)
+        let pieces = bytes.chunks(gantry_proto::CHUNK_BYTES).map(|piece| Ok(message(bytes.slice_ref(piece))));
+        stream::iter(Vec::from_iter(pieces))
     };
     chunks.map_err(unavailable).map_ok(split).try_flatten().boxed()
 }

@@ -8,14 +8,14 @@ use strum::VariantArray;
 use tonic::{Request, Response, Status};
 
 use super::caller::{Caller, Role};
-use super::{Reply, Streamed, download, given, unavailable, view, watch};
+use super::{Reply, Streamed, download, non_empty, unavailable, view, watch};
 use crate::api::Services;
 use crate::flow::{self, Command, State};
 use crate::intake::{Submission, TicketSource};
 use crate::offline::LanesReport;
 
 const DEFAULT_PAGE: usize = 50;
-const LARGEST_PAGE: usize = 1000;
+const MAX_PAGE: usize = 1000;
 const MAX_GUIDANCE_BYTES: usize = 64 << 10;
 
 pub struct Service(pub Arc<Services>);
@@ -53,13 +53,13 @@ impl v1::operator_server::Operator for Service {
         caller.require_to_open(&self.0, Role::to_submit(&lanes_yaml), &repository)?;
         let submission = Submission {
             repository,
-            lane: given(lane),
-            inline_lanes: given(lanes_yaml),
+            lane: non_empty(lane),
+            inline_lanes: non_empty(lanes_yaml),
             ticket,
             criteria,
             traceparent,
         };
-        self.show(&*self.0.intake.submit(submission, given(idempotency_key), caller.name).await?).await
+        self.show(&*self.0.intake.submit(submission, non_empty(idempotency_key), caller.name).await?).await
     }
 
     async fn get(&self, request: Request<v1::ItemRequest>) -> Reply<v1::Item> {
@@ -70,12 +70,9 @@ impl v1::operator_server::Operator for Service {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let wanted = |state: &State| request.states().any(|wanted| wanted == view::state(*state));
         let states: Vec<_> = State::VARIANTS.iter().copied().filter(wanted).collect();
-        let before = Some(&request.page_token)
-            .filter(|token| !token.is_empty())
-            .map(|token| token.parse())
-            .transpose()?;
+        let before = non_empty(request.page_token).map(|token| token.parse()).transpose()?;
         let size =
-            if request.page_size == 0 { DEFAULT_PAGE } else { LARGEST_PAGE.min(request.page_size as usize) };
+            if request.page_size == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(request.page_size as usize) };
         let found = self.0.items.list(&states, before, size + 1).await?;
         let mut items = Vec::new();
         for item in found.iter().take(size).filter(|item| caller.sees(&item.request.repository)) {
@@ -113,12 +110,8 @@ impl v1::operator_server::Operator for Service {
     }
 
     async fn approve(&self, request: Request<v1::ApproveItemRequest>) -> Reply<v1::Item> {
-        self.command(
-            Caller::of(&request)?,
-            &request.get_ref().id,
-            Command::Approve { tree: request.get_ref().tree.clone() },
-        )
-        .await
+        let v1::ApproveItemRequest { id, tree } = request.get_ref();
+        self.command(Caller::of(&request)?, id, Command::Approve { tree: tree.clone() }).await
     }
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
@@ -127,27 +120,20 @@ impl v1::operator_server::Operator for Service {
             v1::Artifact::Diff => self.0.workspaces.patch(&item).await?,
             v1::Artifact::Trajectory => download::trajectory(&self.0, item.id).await?,
         };
-        Ok(Response::new(super::in_pieces(chunks, |data| v1::DownloadResponse { data })))
+        Ok(Response::new(super::chunked(chunks, |data| v1::DownloadResponse { data })))
     }
 
     async fn check_lanes(&self, request: Request<v1::CheckLanesRequest>) -> Reply<v1::CheckLanesResponse> {
         let caller = Caller::of(&request)?;
         let v1::CheckLanesRequest { repository, lane, labels } = request.into_inner();
-        let enrolled = || {
-            self.0
-                .forges
-                .enrolled()
-                .iter()
-                .map(|forge| forge.code.name().to_owned())
-                .filter(|name| caller.sees(name))
-                .collect()
-        };
+        let enrolled = self.0.forges.enrolled().into_iter().map(|forge| forge.code.name().to_owned());
+        let visible = enrolled.filter(|name| caller.sees(name));
         let mut reports = Vec::new();
-        for repository in if repository.is_empty() { enrolled() } else { vec![repository] } {
+        for repository in non_empty(repository).map_or_else(|| visible.collect(), |named| vec![named]) {
             caller.require_to_open(&self.0, Role::View, &repository)?;
             let check = async {
                 let workspace = self.0.workspaces.open_as(&repository, &caller.name).await?;
-                self.0.policies.check_lanes(&workspace, given(lane.clone()), labels.clone()).await
+                self.0.policies.check_lanes(&workspace, non_empty(lane.clone()), labels.clone()).await
             };
             let report = check.await.unwrap_or_else(LanesReport::failed);
             let json = serde_json::to_string(&report).map_err(unavailable)?;
@@ -175,8 +161,8 @@ impl v1::operator_server::Operator for Service {
         request: Request<v1::AcceptHarnessRequest>,
     ) -> Reply<v1::AcceptHarnessResponse> {
         let caller = Caller::of(&request)?;
-        // A pin serves every repository that names it, and a limited token matches no empty name.
-        caller.require(Role::Admin, "")?;
+        // A pin affects every repository that names it.
+        caller.require_admin()?;
         let by = caller.name;
         let v1::AcceptHarnessRequest { pin, commit } = request.into_inner();
         self.0.policies.accept_harness(&pin, commit.parse()?).await?;

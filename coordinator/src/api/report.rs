@@ -25,7 +25,6 @@ const MAX_BLOB_BYTES: u64 = 256 << 20;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 const MAX_LISTED: usize = 100;
 const MAX_REASON_BYTES: usize = 500;
-
 const MAX_NAME_BYTES: usize = 300;
 
 /// `None` if the stream breaks off.
@@ -48,11 +47,8 @@ pub async fn receive(
                     change::Kind::Executable => Some(Kind::Executable),
                     change::Kind::Link => Some(Kind::Link),
                 };
-                changes.entry(
-                    change.path.to_vec().into(),
-                    kind.map(|kind| (kind, change.size)),
-                    &item.policy.plan.rules,
-                )?;
+                let file = kind.map(|kind| (kind, change.size));
+                changes.entry(change.path.to_vec().into(), file, &item.policy.plan.rules)?;
             }
             Part::Content(bytes) if role == JobRole::Turn => changes.content(&bytes)?,
             Part::Conversation(bytes) if role == JobRole::Turn => append(&mut conversation, &bytes)?,
@@ -62,12 +58,13 @@ pub async fn receive(
         }
     }
     let end = end(&result);
-    // The item's history keeps the report, and nothing quotes a turn or a check that has ended well.
+    // The report is stored in the item's history, so its output is kept only where a later message may quote it.
     let is_quoted =
         end != JobEnd::Exited(0) || matches!(role, JobRole::Triage { .. } | JobRole::Review { .. });
     let last_lines = || prompt::last_lines(&tail(&result.output.to_str_lossy(), MAX_TEXT_BYTES), TAIL_LINES);
     let uncarried =
         result.uncarried.iter().map(|entry| format!("{}: {}", display_path(&entry.path), short(&entry.why)));
+    let versions = result.versions.iter().take(MAX_LISTED).map(|(name, line)| (short(name), short(line)));
     let report = Report {
         end,
         tail: is_quoted.then(last_lines).unwrap_or_default(),
@@ -77,12 +74,7 @@ pub async fn receive(
         image: short(&result.image_digest),
         pins: pins(item, &result),
         wall_ms: result.wall_ms,
-        versions: result
-            .versions
-            .iter()
-            .take(MAX_LISTED)
-            .map(|(name, line)| (short(name), short(line)))
-            .collect(),
+        versions: versions.collect(),
         denied_hosts: result.denied_hosts.iter().take(MAX_LISTED).map(|host| short(host)).collect(),
         ran_setup: result.ran_setup,
         uncarried: uncarried.collect(),
@@ -97,7 +89,7 @@ fn short(text: &str) -> String {
     clip(text, MAX_NAME_BYTES)
 }
 
-/// Other workers are told these, so each is a digest and belongs to an image that the lane names.
+/// Pins are passed on to other workers, so only well-formed digests of the lane's own images are kept.
 fn pins(item: &Item, result: &v1::JobResult) -> std::collections::BTreeMap<String, ImagePin> {
     let is_digest = |text: &str| {
         text.strip_prefix("sha256:").is_some_and(|hex| <[u8; 32] as hex::FromHex>::from_hex(hex).is_ok())
@@ -123,7 +115,7 @@ fn result_file(bytes: &[u8]) -> Option<ResultFile> {
     Some(ResultFile { outcome: short(&outcome), detail: clip(&detail, MAX_TEXT_BYTES), model: short(&model) })
 }
 
-/// A verdict comes at a reply's end, and a summary at its start.
+/// Keeps the start of a turn's reply, for its summary, and the end of any other, for its verdict.
 fn reply(text: &str, role: JobRole) -> String {
     match role {
         JobRole::Turn => clip(text, MAX_TEXT_BYTES),

@@ -7,7 +7,7 @@ use gantry_proto::v1::{self, Grade};
 use tonic::{Request, Response, Status};
 
 use super::caller::{Caller, Role};
-use super::{Reply, given, view};
+use super::{Reply, non_empty, view};
 use crate::api::Services;
 use crate::flow::Item;
 use crate::shadow::{ShadowProgress, ShadowRequest};
@@ -16,10 +16,11 @@ use crate::ticket::TicketRef;
 const MAX_ATTEMPTS: usize = 500;
 const DEFAULT_ATTEMPTS: usize = 20;
 const DEFAULT_DAYS: u32 = 90;
+const DAY: Duration = Duration::from_secs(86_400);
 
 pub struct Service(pub Arc<Services>);
 
-/// An empty patch is wrong without being shown.
+/// An attempt that changed nothing is graded wrong without a person seeing it.
 fn grade_of(progress: &ShadowProgress, attempt: &Item) -> Grade {
     let is_empty = attempt.is_finished() && attempt.lineage.tree == attempt.lineage.baseline_tree;
     let given = progress.run.grades.get(&attempt.id).and_then(|grade| Grade::from_str_name(grade));
@@ -66,32 +67,21 @@ impl Service {
 #[tonic::async_trait]
 impl v1::shadow_server::Shadow for Service {
     async fn start(&self, request: Request<v1::StartShadowRequest>) -> Reply<v1::ShadowRun> {
-        let caller = Caller::of(&request)?;
-        let v1::StartShadowRequest {
-            repository,
-            lane,
-            lanes_yaml,
-            tickets,
-            commits,
-            latest_commits,
-            limit,
-            days,
-        } = request.into_inner();
-        caller.require_to_open(&self.0, Role::to_submit(&lanes_yaml), &repository)?;
-        let limit = if limit == 0 { DEFAULT_ATTEMPTS } else { limit as usize };
-        if limit.max(tickets.len() + commits.len()) > MAX_ATTEMPTS {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        caller.require_to_open(&self.0, Role::to_submit(&request.lanes_yaml), &request.repository)?;
+        let limit = if request.limit == 0 { DEFAULT_ATTEMPTS } else { request.limit as usize };
+        if limit.max(request.tickets.len() + request.commits.len()) > MAX_ATTEMPTS {
             return Err(Status::invalid_argument("a shadow run has at most 500 attempts; start several"));
         }
-        let look_back = Duration::from_secs(86_400) * if days == 0 { DEFAULT_DAYS } else { days };
         let wanted = ShadowRequest {
-            repository,
-            lane: given(lane),
-            inline_lanes: given(lanes_yaml),
-            tickets: tickets.into_iter().map(TicketRef::issue).collect(),
-            commits,
-            latest_commits,
+            repository: request.repository,
+            lane: non_empty(request.lane),
+            inline_lanes: non_empty(request.lanes_yaml),
+            tickets: request.tickets.into_iter().map(TicketRef::issue).collect(),
+            commits: request.commits,
+            latest_commits: request.latest_commits,
             limit,
-            look_back,
+            look_back: DAY * if request.days == 0 { DEFAULT_DAYS } else { request.days },
         };
         self.show(&caller, &self.0.shadows.start(wanted, caller.name.clone()).await?).await
     }
@@ -110,13 +100,8 @@ impl v1::shadow_server::Shadow for Service {
             next.ok_or_else(|| Status::not_found("every finished attempt is graded"))?;
         let [agent, human] = self.0.shadows.patches(item, shadow).await?;
         let (patch_a, patch_b) = if agent_first { (agent, human) } else { (human, agent) };
-        let ticket = &shadow.ticket;
-        Ok(Response::new(v1::Pair {
-            id,
-            ticket: format!("{}\n\n{}", ticket.title, ticket.body),
-            patch_a,
-            patch_b,
-        }))
+        let ticket = format!("{}\n\n{}", shadow.ticket.title, shadow.ticket.body);
+        Ok(Response::new(v1::Pair { id, ticket, patch_a, patch_b }))
     }
 
     async fn grade(&self, request: Request<v1::GradeRequest>) -> Reply<v1::GradeResponse> {
@@ -128,10 +113,8 @@ impl v1::shadow_server::Shadow for Service {
         if [request.a(), request.b()].contains(&Grade::Unspecified) {
             return Err(Status::invalid_argument("grade both patches"));
         }
-        self.0
-            .shadows
-            .grade(&progress, item, if agent_first { request.a() } else { request.b() }.as_str_name())
-            .await?;
+        let grade = if agent_first { request.a() } else { request.b() };
+        self.0.shadows.grade(&progress, item, grade.as_str_name()).await?;
         tracing::info!(run = request.run, by = caller.name, "a shadow attempt was graded");
         Ok(Response::new(v1::GradeResponse {}))
     }

@@ -7,6 +7,8 @@ use crate::error::Result;
 use crate::flow::{self, Item, Outcome, State};
 use crate::policy::Provider;
 
+pub const PROVIDERS: [Provider; 2] = [Provider::Anthropic, Provider::Openai];
+
 pub async fn item(services: &Services, item: &Item) -> Result<v1::Item> {
     let (request, plan) = (&item.request, &item.policy.plan);
     let check = |run: &flow::CheckResult| v1::CheckResult {
@@ -85,9 +87,7 @@ impl From<Provider> for v1::Provider {
 }
 
 pub fn providers(offered: &[v1::Provider]) -> impl Iterator<Item = Provider> {
-    [Provider::Anthropic, Provider::Openai]
-        .into_iter()
-        .filter(|provider| offered.contains(&(*provider).into()))
+    PROVIDERS.into_iter().filter(|provider| offered.contains(&(*provider).into()))
 }
 
 impl From<flow::Entry> for v1::LogEntry {

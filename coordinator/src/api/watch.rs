@@ -6,7 +6,6 @@ use futures::StreamExt;
 use gantry_proto::v1::watch_response::Update;
 use gantry_proto::v1::{self, Until};
 use tokio::sync::mpsc;
-
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -19,10 +18,7 @@ type Sender = mpsc::Sender<Result<v1::WatchResponse, Status>>;
 
 pub fn stream(services: Arc<Services>, id: ItemId, skip: usize, until: Until) -> Streamed<v1::WatchResponse> {
     let (sender, receiver) = mpsc::channel(16);
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it outlives the coordinator's stop, to tell the caller of it"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "it outlives the runner, to report the shutdown")]
     tokio::spawn(async move {
         let ended = tokio::select! {
             ended = follow(&services, id, skip, until, &sender) => ended,
@@ -44,10 +40,8 @@ async fn follow(
     sender: &Sender,
 ) -> Result<(), Status> {
     let send = async |update| {
-        sender
-            .send(Ok(v1::WatchResponse { update: Some(update) }))
-            .await
-            .map_err(|_| Status::cancelled("the caller left"))
+        let response = v1::WatchResponse { update: Some(update) };
+        sender.send(Ok(response)).await.map_err(|_| Status::cancelled("the caller left"))
     };
     let mut watch = services.items.watch(id, skip);
     let mut shown = None;

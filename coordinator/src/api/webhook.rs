@@ -1,4 +1,4 @@
-//! Signed deliveries from a forge. One only ever prompts a fresh look.
+//! Signed deliveries from a forge. A delivery is never trusted as evidence: it only prompts a read from the API.
 
 use std::sync::Arc;
 
@@ -10,14 +10,12 @@ use http::{HeaderMap, StatusCode};
 use crate::api::Services;
 use crate::forge::webhook::Refusal;
 
-/// The body is read before its signature can be checked, and polling covers what this turns away.
+/// Bounds what an unsigned sender can make us read. Polling finds any change whose delivery is larger.
 const MAX_BYTES: usize = 2 << 20;
 
 pub fn routes(services: Arc<Services>) -> axum::Router {
-    axum::Router::new()
-        .route("/webhook", post(receive))
-        .layer(DefaultBodyLimit::max(MAX_BYTES))
-        .with_state(services)
+    let receive = post(receive).layer(DefaultBodyLimit::max(MAX_BYTES));
+    axum::Router::new().route("/webhook", receive).with_state(services)
 }
 
 async fn receive(

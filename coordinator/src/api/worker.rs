@@ -12,7 +12,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{WorkerIdentity, admitted};
-use super::{Reply, Streamed, in_pieces, job, report, view};
+use super::{Reply, Streamed, chunked, job, report, view};
 use crate::api::Services;
 use crate::dispatch::{Account, Lease, Order, WorkerRecord, WorkerSession};
 use crate::error::Error;
@@ -62,19 +62,19 @@ fn check_labels(labels: &[String]) -> Result<(), Status> {
 }
 
 impl Service {
-    /// Refuses a lease that is lost, or that another worker holds.
-    async fn require_holder(&self, identity: &WorkerIdentity, lease: &Lease) -> Result<(), Error> {
+    /// Refuses a lease that is lost, or that belongs to another worker.
+    async fn require_owner(&self, identity: &WorkerIdentity, lease: &Lease) -> Result<(), Error> {
         match (self.0.jobs.holder(lease).await?, identity) {
-            (holder, WorkerIdentity::Joined { name, .. }) if holder != *name => Err(Error::Fenced),
+            (owner, WorkerIdentity::Joined { name, .. }) if owner != *name => Err(Error::Fenced),
             _ => Ok(()),
         }
     }
 
-    /// A lease for a commit, which checks its token itself.
+    /// For a call that ends in a write to the store. That write checks the lease, so an administrator needs no lookup.
     async fn own_lease(&self, identity: &WorkerIdentity, named: Option<&v1::Lease>) -> Result<Lease, Status> {
         let lease = lease(named)?;
         if matches!(identity, WorkerIdentity::Joined { .. }) {
-            self.require_holder(identity, &lease).await?;
+            self.require_owner(identity, &lease).await?;
         }
         Ok(lease)
     }
@@ -133,7 +133,7 @@ impl v1::worker_server::Worker for Service {
         self.0.runner.spawn(async move {
             let ended = tokio::select! {
                 ended = listen(&services, &session, incoming) => ended,
-                () = pass_orders(&services, &session, orders, &sender) => Err(Error::Replaced.into()),
+                () = forward_orders(&services, &session, orders, &sender) => Err(Error::Replaced.into()),
                 () = sender.closed() => Ok(()),
             };
             services.fleet.leave(&session);
@@ -147,7 +147,7 @@ impl v1::worker_server::Worker for Service {
     async fn fetch_source(&self, request: Request<v1::FetchSourceRequest>) -> Reply<Self::FetchSourceStream> {
         let (identity, request) = (admitted(&request)?, request.into_inner());
         let lease = lease(request.lease.as_ref())?;
-        self.require_holder(&identity, &lease).await?;
+        self.require_owner(&identity, &lease).await?;
         let chunks = match request.want {
             Some(Want::Objects(have)) => {
                 self.0.jobs.objects(&lease, object_ids(&have.have)?, &object_ids(&have.have_history)?).await?
@@ -155,7 +155,7 @@ impl v1::worker_server::Worker for Service {
             Some(Want::Conversation(_)) => self.0.jobs.conversation(&lease).await?,
             None => return Err(Status::invalid_argument("the call wants nothing")),
         };
-        Ok(Response::new(in_pieces(chunks, |data| v1::Chunk { data })))
+        Ok(Response::new(chunked(chunks, |data| v1::Chunk { data })))
     }
 
     async fn spend(&self, request: Request<v1::SpendRequest>) -> Reply<v1::Allowance> {
@@ -212,8 +212,8 @@ async fn listen(
     Ok(())
 }
 
-/// Ends when the session is replaced.
-async fn pass_orders(
+/// Sends the dispatcher's orders to the worker, until the worker connects again and replaces this session.
+async fn forward_orders(
     services: &Arc<Services>,
     session: &WorkerSession,
     mut orders: mpsc::UnboundedReceiver<Order>,
@@ -226,10 +226,8 @@ async fn pass_orders(
                 let (shared, session, sender) = (services.clone(), session.clone(), sender.clone());
                 services.runner.spawn(async move {
                     if let Some(assignment) = shared.jobs.assign(&session, &item, &lease).await {
-                        send(
-                            &sender,
-                            Outgoing::Job(job::message(&shared.settings, &item, lease, assignment)),
-                        );
+                        let job = job::message(&shared.settings, &item, lease, assignment);
+                        send(&sender, Outgoing::Job(job));
                     }
                 });
             }

@@ -33,7 +33,7 @@ const MAX_CALLS_AT_ONCE: usize = 16;
 /// What a cached reply costs beside its body.
 const CACHE_ENTRY_BYTES: usize = 2048;
 /// The most entries that a forge puts on one page.
-pub const MAX_PAGE: usize = 100;
+const MAX_PAGE: usize = 100;
 
 /// Everything that the client and the registry know of one kind of forge.
 pub struct Driver {
@@ -115,6 +115,10 @@ impl Client {
             limit: Mutex::default(),
             cache: Mutex::new(Cache { replies: LruCache::unbounded(), bytes: 0 }),
         })
+    }
+
+    pub fn open(self: &Arc<Self>, repository: &str) -> Result<Forge> {
+        (self.driver.open)(self.clone(), repository)
     }
 
     pub fn current_name(&self, repository: &str) -> String {
@@ -241,14 +245,10 @@ impl Client {
             return opentelemetry::Context::new();
         }
         let attributes = [
-            ("http.request.method", method.as_str()),
-            ("server.address", self.api.host_str().unwrap_or_default()),
+            KeyValue::new("http.request.method", method.to_string()),
+            KeyValue::new("server.address", self.api.host_str().unwrap_or_default().to_owned()),
         ];
-        trace::span(
-            &format!("forge {method}"),
-            &parent,
-            attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())),
-        )
+        trace::span(&format!("forge {method}"), &parent, attributes)
     }
 
     fn note_limit(&self, reply: &Reply) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Where tickets live ([`Tracker`]) and where code lives ([`CodeHost`]). Nothing here knows items, lanes or Redis.
 //!
-//! `github` and `gitea` each implement both. `client` is HTTP for any forge, and `rest` has the calls that these
-//! two have in common. Another forge needs a `Driver` and a [`Kind`].
+//! `client` is HTTP for any forge. `rest` implements both traits with the calls that GitHub and Gitea have in common,
+//! and `github` and `gitea` supply the rest. Another forge needs a `Driver` and a [`Kind`].
 
 mod admission;
 mod client;
@@ -58,7 +58,7 @@ pub trait Tracker: Send + Sync {
     async fn admission(&self, ticket: &TicketRef, labels: &[String]) -> Result<Admission>;
 
     /// The tickets, open or closed, that changed since `cursor`; with none, all open ones. A forge lists its pull
-    /// requests too. A change may be reported twice. CI results are no such change: ask [`CodeHost::ci`] again.
+    /// requests too. A change may be reported twice. CI results are no such change: ask [`Merging::ci`] again.
     async fn poll(&self, cursor: Option<&Cursor>) -> Result<Changes>;
 
     /// Up to `limit` tickets that match, newest first.
@@ -82,7 +82,7 @@ pub trait Tracker: Send + Sync {
 
 /// One repository, with its pull requests and CI. Every write may be repeated after a failure.
 #[async_trait]
-pub trait CodeHost: Send + Sync {
+pub trait CodeHost: Merging {
     /// Such as `owner/name`, as the operator wrote it.
     fn name(&self) -> &str;
 
@@ -106,10 +106,20 @@ pub trait CodeHost: Send + Sync {
 
     async fn set_pull_body(&self, number: PullNumber, body: &str) -> Result<()>;
 
+    async fn pull(&self, number: PullNumber) -> Result<Pull>;
+
+    /// Each writer's standing approval of, or objection to, the commit `head`.
+    async fn reviews(&self, number: PullNumber, head: ObjectId) -> Result<Vec<Review>>;
+
+    /// What the host's last reply said of our quota. It makes no call.
+    fn quota(&self) -> Option<Quota>;
+}
+
+/// A pull request's way from a draft to a merge, which no two code hosts do alike.
+#[async_trait]
+pub trait Merging: Send + Sync {
     /// Turns a draft into a pull request that can be merged.
     async fn mark_ready(&self, number: PullNumber) -> Result<()>;
-
-    async fn pull(&self, number: PullNumber) -> Result<Pull>;
 
     /// The newest run of each check on the commit `head`, and what the branch `base` requires.
     async fn ci(&self, head: ObjectId, base: &str) -> Result<Ci>;
@@ -117,18 +127,12 @@ pub trait CodeHost: Send + Sync {
     /// What a failed check said, at most 64 KiB of it. It is hostile text.
     async fn check_output(&self, check: &Check) -> Result<String>;
 
-    /// Each writer's standing approval of, or objection to, the commit `head`.
-    async fn reviews(&self, number: PullNumber, head: ObjectId) -> Result<Vec<Review>>;
-
     /// Merges if the head is still `head`, and returns the merge commit. A repeat returns the same commit.
     async fn merge(&self, number: PullNumber, head: ObjectId, method: MergeMethod) -> Result<ObjectId>;
 
     /// Whether nothing would stop our credential from merging into `base` without a review.
     /// `None` when the credential may not read the rule that decides it.
     async fn could_merge_unreviewed(&self, base: &str) -> Result<Option<bool>>;
-
-    /// What the host's last reply said of our quota. It makes no call.
-    fn quota(&self) -> Option<Quota>;
 }
 
 /// A failure, named by what the caller should do about it.

@@ -73,7 +73,7 @@ impl Forges {
         config.webhook_secret.as_ref().map(Secret::read).transpose()?;
         let mut enrolled = BTreeMap::new();
         for name in &config.repositories {
-            let Ok(forge) = (driver.open)(client.clone(), name) else {
+            let Ok(forge) = client.open(name) else {
                 bail!("{name:?} is not a repository; write it as owner/name");
             };
             if self.get(name).is_some() {
@@ -91,7 +91,7 @@ impl Forges {
             let name = url.as_ref().map_or(Some(name_or_url), |url| entry.name_in(url))?;
             let enrolled = |name: &str| entry.enrolled.get(&name.to_lowercase());
             match enrolled(name).or_else(|| enrolled(&entry.client.current_name(name))) {
-                None if entry.serves_any => entry.open(name),
+                None if entry.serves_any => entry.client.open(name).ok(),
                 enrolled => enrolled.cloned(),
             }
         })
@@ -102,21 +102,18 @@ impl Forges {
         let (url, is_web) = (crate::repo::web_address(address)?, address.starts_with("http"));
         let found = self.0.iter().filter_map(|entry| {
             // An ssh address has neither the port nor the leading folders of the web's.
-            let by_ssh = || url.path().trim_matches('/').trim_end_matches(".git");
-            let name = if is_web {
-                entry.name_in(&url)
-            } else {
-                (url.host() == entry.client.url.host()).then(by_ssh)
-            }?;
+            let by_ssh = url.path().trim_matches('/').trim_end_matches(".git");
+            let by_ssh = (url.host() == entry.client.url.host()).then_some(by_ssh);
+            let name = if is_web { entry.name_in(&url) } else { by_ssh }?;
             let is_enrolled = entry.enrolled.contains_key(&name.to_lowercase());
-            Some((!is_enrolled, entry.open(name)?))
+            Some((!is_enrolled, entry.client.open(name).ok()?))
         });
         Some(found.min_by_key(|(is_stranger, _)| *is_stranger)?.1)
     }
 
     /// Asks whether a name that is no longer enrolled has become one that is. If so, [`Forges::get`] then finds it.
     pub async fn follow_rename(&self, name: &str) {
-        for forge in self.0.iter().filter_map(|entry| entry.open(name)) {
+        for forge in self.0.iter().filter_map(|entry| entry.client.open(name).ok()) {
             if let Err(error) = forge.code.locate().await {
                 tracing::debug!(repository = name, "not found under another name: {error}");
             }
@@ -132,11 +129,9 @@ impl Forges {
     pub fn webhook(&self, headers: &HeaderMap, body: &[u8]) -> Result<Delivery, Refusal> {
         let mut refusal = Refusal::Signature;
         for entry in &self.0 {
-            let Some(Ok(secret)) = entry.webhook_secret.as_ref().map(|secret| {
-                secret.read().inspect_err(|error| tracing::warn!("cannot verify a webhook: {error:#}"))
-            }) else {
-                continue;
-            };
+            let Some(secret) = &entry.webhook_secret else { continue };
+            let warn = |error: &_| tracing::warn!("cannot verify a webhook: {error:#}");
+            let Ok(secret) = secret.read().inspect_err(warn) else { continue };
             match (entry.client.driver.verify_webhook)(&secret, headers, body) {
                 Ok(delivery) => match entry.enrolled_as(&delivery.repository) {
                     Some(name) => return Ok(Delivery { repository: name.into(), ..delivery }),
@@ -151,10 +146,6 @@ impl Forges {
 }
 
 impl Entry {
-    fn open(&self, name: &str) -> Option<Forge> {
-        (self.client.driver.open)(self.client.clone(), name).ok()
-    }
-
     /// The operator's name for a repository that may have been renamed since.
     fn enrolled_as(&self, name: &str) -> Option<&str> {
         let mut names = self.enrolled.values().map(|forge| forge.code.name());

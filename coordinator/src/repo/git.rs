@@ -100,10 +100,9 @@ pub enum PermanentError {
 
 /// A repository that git reaches by ssh or its own protocol is served over HTTPS by the same host.
 pub fn web_address(remote: &str) -> Option<url::Url> {
-    let with_scheme = if remote.contains("://") {
-        remote.to_owned()
-    } else {
-        format!("ssh://{}", remote.replacen(':', "/", 1))
+    let with_scheme = match remote.contains("://") {
+        true => remote.to_owned(),
+        false => format!("ssh://{}", remote.replacen(':', "/", 1)),
     };
     let url = url::Url::parse(&with_scheme).ok().filter(|_| !is_local(remote))?;
     match url.scheme() {

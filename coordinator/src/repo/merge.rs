@@ -6,7 +6,7 @@ use anyhow::Result;
 use bstr::{BString, ByteSlice};
 use git2::{MergeFileInput, MergeFileOptions, MergeOptions};
 
-use super::objects::{object_id, oid};
+use super::objects::{object_id, oid, regular};
 use super::{Difference, Edit, Kind, Node, Objects};
 use crate::ids::ObjectId;
 
@@ -133,8 +133,4 @@ impl Objects {
         let node = Some(Node { kind, id: self.write_blob(merged.content())? });
         Ok(if merged.is_automergeable() { Resolution::Clean(node) } else { Resolution::Conflict(node) })
     }
-}
-
-fn regular(node: Option<Node>) -> Option<Node> {
-    node.filter(|node| matches!(node.kind, Kind::File | Kind::Executable))
 }

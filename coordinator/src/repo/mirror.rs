@@ -23,27 +23,16 @@ pub struct Mirror {
     /// The repository that holds what was fetched. It outlasts this value.
     pub(super) fetched: Arc<PathBuf>,
     /// What Gantry wrote, on top of `fetched`. It is deleted with this value, so candidates never pile up.
-    scratch: Arc<TempDir>,
+    pub(super) scratch: Arc<TempDir>,
     /// A repository on this machine. Its objects are borrowed instead of copied.
     pub(super) local: Option<PathBuf>,
-    handles: Arc<std::sync::Mutex<Vec<Objects>>>,
+    pub(super) handles: Arc<std::sync::Mutex<Vec<Objects>>>,
     pub(super) transfers: Transfers,
     /// Set by a failure that damage to the mirror would explain.
     pub(super) suspect: Arc<AtomicBool>,
 }
 
 impl Mirror {
-    pub(super) fn new(
-        key: String,
-        scratch: TempDir,
-        fetched: PathBuf,
-        local: Option<PathBuf>,
-        prefix: &str,
-    ) -> Self {
-        let (scratch, fetched, transfers) = (Arc::new(scratch), Arc::new(fetched), Transfers::new(prefix));
-        Self { key, scratch, fetched, local, transfers, handles: Arc::default(), suspect: Arc::default() }
-    }
-
     /// Runs `work` on a thread that may block.
     pub async fn with<T: Send + 'static>(
         &self,

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use tempfile::TempDir;
 
 use super::git::Git;
+use super::transfer::Transfers;
 use super::{Mirror, local};
 use crate::ids;
 
@@ -65,7 +66,17 @@ impl Mirrors {
                 .or_else(|error| if fetched.exists() { Ok(()) } else { Err(error) })?;
         }
         File::open(&fetched)?.set_modified(SystemTime::now())?;
-        Ok(Mirror::new(key, self.make(Some(&fetched))?, fetched, local, &self.prefix))
+        let (scratch, fetched) = (Arc::new(self.make(Some(&fetched))?), Arc::new(fetched));
+        let transfers = Transfers::new(&self.prefix);
+        Ok(Mirror {
+            key,
+            scratch,
+            fetched,
+            local,
+            transfers,
+            handles: Arc::default(),
+            suspect: Arc::default(),
+        })
     }
 
     /// Removes a mirror that has failed and is damaged. Says whether it should be opened again.

@@ -103,9 +103,8 @@ impl Objects {
 
     pub fn resolve(&self, revision: &str) -> Result<ObjectId> {
         let commit = self.git.revparse_single(revision).and_then(|object| object.peel_to_commit());
-        object_id(
-            commit.ok().with_context(|| format!("`{revision}` is not a commit here; fetch it first"))?.id(),
-        )
+        let unknown = || format!("`{revision}` is not a commit here; fetch it first");
+        object_id(commit.ok().with_context(unknown)?.id())
     }
 
     /// The tree of a commit, or the tree itself.
@@ -179,10 +178,7 @@ impl Objects {
 
     /// The content of the regular file at `path`.
     pub fn file(&self, tree: ObjectId, path: &str) -> Result<Option<Vec<u8>>> {
-        let node = self.find(tree, path.into())?;
-        node.filter(|node| matches!(node.kind, Kind::File | Kind::Executable))
-            .map(|node| self.read(node.id))
-            .transpose()
+        regular(self.find(tree, path.into())?).map(|node| self.read(node.id)).transpose()
     }
 
     pub fn write_blob(&self, content: &[u8]) -> Result<ObjectId> {
@@ -206,13 +202,16 @@ pub(super) fn node(entry: &git2::TreeEntry<'_>) -> Result<Node> {
     Ok(Node { kind: Kind::from_mode(entry.filemode() as u32), id: object_id(entry.id())? })
 }
 
+/// The node, if it is a regular file.
+pub(super) fn regular(node: Option<Node>) -> Option<Node> {
+    node.filter(|node| matches!(node.kind, Kind::File | Kind::Executable))
+}
+
 pub(super) fn oid(id: ObjectId) -> Result<Oid> {
     Ok(Oid::from_bytes(&id.0)?)
 }
 
 pub(super) fn object_id(id: Oid) -> Result<ObjectId> {
-    let bytes = id.as_bytes().try_into().ok();
-    bytes
-        .map(ObjectId)
-        .context("the repository uses SHA-256 object ids, and Gantry reads only SHA-1 repositories")
+    let unsupported = "the repository uses SHA-256 object ids, and Gantry reads only SHA-1 repositories";
+    id.as_bytes().try_into().ok().map(ObjectId).context(unsupported)
 }

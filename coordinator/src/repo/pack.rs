@@ -26,14 +26,12 @@ impl Mirror {
         haves: Vec<ObjectId>,
         also: Vec<ObjectId>,
     ) -> Result<Chunks> {
-        let (missing, small) = self
-            .with(move |objects| {
-                let mut missing = objects.missing(&wants, &haves)?;
-                missing.extend(also);
-                let small = objects.small_pack(&missing)?;
-                Ok((missing, small))
-            })
-            .await?;
+        let select = move |objects: &Objects| {
+            let mut missing = objects.missing(&wants, &haves)?;
+            missing.extend(also);
+            Ok((objects.small_pack(&missing)?, missing))
+        };
+        let (small, missing) = self.with(select).await?;
         if let Some(pack) = small {
             return Ok(once(pack));
         }
@@ -117,14 +115,10 @@ impl Objects {
                 theirs.dedup();
                 let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
                 for (name, node) in theirs.iter().filter_map(|tree| self.entries(*tree).ok()).flatten() {
-                    by_name.entry(name).or_default().push(node);
+                    by_name.entry((name, node.kind == Kind::Folder)).or_default().push(node.id);
                 }
                 for (name, node) in self.entries(folder)? {
-                    let theirs = by_name.remove(&name).unwrap_or_default();
-                    let theirs = theirs
-                        .iter()
-                        .filter(|their| (their.kind == Kind::Folder) == (node.kind == Kind::Folder));
-                    let theirs: Vec<_> = theirs.map(|their| their.id).collect();
+                    let theirs = by_name.remove(&(name, node.kind == Kind::Folder)).unwrap_or_default();
                     match node.kind {
                         Kind::Folder => folders.push((node.id, theirs)),
                         Kind::Submodule => {}

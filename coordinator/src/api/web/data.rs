@@ -6,18 +6,18 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
+use gantry_proto::v1;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::StreamReader;
 
-use super::Refusal;
+use super::HttpError;
 use crate::api::Services;
-use crate::api::caller::{Caller, Role};
-use crate::api::stats::{self, Question};
+use crate::api::caller::{Caller, EVERY_REPOSITORY, Role};
+use crate::api::stats::{self, StatsQuery};
 use crate::api::{unavailable, view};
 use crate::flow::{self, Item, Need};
-use crate::stats::Report;
 use crate::text::clip;
 
 /// Each part of the board: its name, its states, and the most cards that it shows.
@@ -41,54 +41,50 @@ const MAX_TEXT_BYTES: usize = 16 << 10;
 const MAX_LIST_LENGTH: usize = 100;
 const MAX_DIFF_BYTES: usize = 256 << 10;
 
-type Answer<T = Value> = Result<Json<T>, Refusal>;
+type Answer = Result<Json<Value>, HttpError>;
 
 pub async fn board(State(services): State<Arc<Services>>, Extension(caller): Extension<Caller>) -> Answer {
     let (services, caller) = (&services, &caller);
-    // A limited token matches no empty name.
-    let sees_all = caller.sees("");
+    let sees_all = caller.sees(EVERY_REPOSITORY);
     let columns = COLUMNS.map(|(name, states, limit)| async move {
         let searched = if sees_all { limit } else { MAX_SEARCHED };
         let mut items = services.items.list(states, None, searched).await?;
         items.retain(|item| caller.sees(&item.request.repository));
         let count = match sees_all {
-            true => {
-                let counts = states.iter().map(|state| services.items.count(*state));
-                try_join_all(counts).await?.iter().sum()
-            }
+            true => try_join_all(states.iter().map(|it| services.items.count(*it))).await?.iter().sum(),
             false => items.len() as u64,
         };
         let mut cards = Vec::new();
         for item in items.iter().take(limit) {
-            cards.push(card(services, item, MAX_CARD_TEXT_BYTES).await?);
+            cards.push(card(item, &view::item(services, item).await?, MAX_CARD_TEXT_BYTES));
         }
-        Ok::<_, Refusal>((name, json!({ "count": count, "cards": cards })))
+        Ok::<_, HttpError>((name, json!({ "count": count, "cards": cards })))
     });
     Ok(Json(try_join_all(columns).await?.into_iter().collect()))
 }
 
-async fn card(services: &Services, item: &Item, text_bytes: usize) -> Result<Value, Refusal> {
-    let (request, usage) = (&item.request, item.ledger.usage);
-    Ok(json!({
-        "id": item.id,
+/// `shown` is the item as gRPC callers see it.
+fn card(item: &Item, shown: &v1::Item, text_bytes: usize) -> Value {
+    json!({
+        "id": shown.id,
         "state": item.state(),
         "purpose": item.kind.badge(),
-        "title": clip(&item.kind.title(), text_bytes),
-        "reason": clip(item.reason(), text_bytes),
-        "waiting_for": clip(&services.fleet.status(item).await?.waiting_for, text_bytes),
-        "repository": request.repository,
+        "title": clip(&shown.title, text_bytes),
+        "reason": clip(&shown.reason, text_bytes),
+        "waiting_for": clip(&shown.waiting_for, text_bytes),
+        "repository": shown.repository,
         "ticket": item.kind.reference().and_then(|ticket| ticket.number()),
-        "lane": request.lane,
-        "turns": item.ledger.turns,
-        "holds": item.holds().len(),
-        "tokens": usage.tokens(),
-        "cost_usd": usage.known_cost_micros().map(|micros| micros as f64 / 1e6),
+        "lane": shown.lane,
+        "turns": shown.turns,
+        "holds": shown.held.len(),
+        "tokens": item.ledger.usage.tokens(),
+        "cost_usd": item.ledger.usage.known_cost_micros().map(|micros| micros as f64 / 1e6),
         "updated_at": item.updated_at,
-    }))
+    })
 }
 
 #[derive(Deserialize)]
-pub struct Seen {
+pub struct LogPosition {
     /// How many log entries the page already has.
     #[serde(default)]
     skip: usize,
@@ -98,7 +94,7 @@ pub async fn item(
     State(services): State<Arc<Services>>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
-    Query(Seen { skip }): Query<Seen>,
+    Query(LogPosition { skip }): Query<LogPosition>,
 ) -> Answer {
     let item = caller.item(&services, Role::View, &id).await?;
     let shown = view::item(&services, &item).await?;
@@ -121,7 +117,7 @@ pub async fn item(
     });
     let (from, entries) = services.items.log_tail(item.id, skip, MAX_ENTRIES).await?;
     Ok(Json(json!({
-        "card": card(&services, &item, MAX_TEXT_BYTES).await?,
+        "card": card(&item, &shown, MAX_TEXT_BYTES),
         "details": cut(details),
         "from": from,
         "entries": entries.iter().map(|entry| cut(json!(entry))).collect::<Vec<_>>(),
@@ -161,9 +157,9 @@ pub async fn diff(
 pub async fn stats(
     State(services): State<Arc<Services>>,
     Extension(caller): Extension<Caller>,
-    Query(question): Query<Question>,
-) -> Answer<Report> {
-    Ok(Json(stats::report(&services, &caller, question).await?))
+    Query(query): Query<StatsQuery>,
+) -> Answer {
+    Ok(Json(crate::stats::to_json(&stats::report(&services, &caller, query).await?)))
 }
 
 pub async fn workers(State(services): State<Arc<Services>>) -> Answer {

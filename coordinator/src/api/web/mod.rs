@@ -1,4 +1,4 @@
-//! The read-only web page. Its files hold no data and need no token; everything under `/api` needs one.
+//! The read-only web page. Its files contain no data and need no token; everything under `/api` needs one.
 
 mod data;
 
@@ -12,7 +12,7 @@ use axum::routing::get;
 use http::{StatusCode, header};
 use tonic::{Code, Status};
 
-use super::Listener;
+use super::auth::{AuthState, Listener};
 use crate::api::Services;
 
 const STYLE: &str = "text/css; charset=utf-8";
@@ -65,25 +65,25 @@ pub fn routes(services: Arc<Services>, listener: Listener) -> Router {
 }
 
 async fn admit(
-    State((services, listener)): State<(Arc<Services>, Listener)>,
+    State((services, listener)): AuthState,
     mut request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let caller = listener.identify(&services, request.headers()).await?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
 /// A gRPC status, answered as plain HTTP.
-struct Refusal(Status);
+struct HttpError(Status);
 
-impl<T: Into<Status>> From<T> for Refusal {
+impl<T: Into<Status>> From<T> for HttpError {
     fn from(error: T) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let code = match self.0.code() {
             Code::Unauthenticated => StatusCode::UNAUTHORIZED,

@@ -3,26 +3,25 @@
 mod timeline;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
 use http::{Method, StatusCode};
-use secrecy::SecretString;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::client::{Client, Driver, configured_token};
+use super::admission::Evidence;
+use super::client::{Driver, configured_token};
 use super::reply::Reply;
-use super::rest::{Access, Pages, Paging, RepoApi, pulls, tickets, webhook};
-use super::wire::{self, escape, or_default};
-use super::{CodeHost, Error, Forge, Result, Tracker, types::*};
+use super::rest::{Dialect, Pages, RepoApi, RestForge, pulls, tickets, webhook};
+use super::wire::{self, Label, escape, or_default};
+use super::{Changes, CodeHost, Cursor, Error, Forge, MergeMethod, Merging, NewPull, Result};
 use crate::ci::{self, Check, Ci, Required};
 use crate::ids::ObjectId;
-use crate::pull::{Pull, PullNumber, PullState, Review};
-use crate::text::{clip, inert, same_name};
-use crate::ticket::{CommentId, Query, Ticket, TicketRef};
+use crate::pull::PullNumber;
+use crate::text::{clip, same_name};
+use crate::ticket::TicketRef;
 
 /// After a push to either side, Gitea takes a moment to check a pull request again. A lasting conflict gets
 /// the same answer, so the tries are counted.
@@ -36,11 +35,21 @@ pub static DRIVER: Driver = Driver {
         configured_token(config)
     },
     headers: &[],
-    open,
+    open: |client, name| Ok(Forge::new(Gitea(RepoApi::new(client, name, &DIALECT)?))),
     verify_webhook: webhook::verify,
 };
 
-static PAGING: Paging = Paging { first: &[("limit", "50"), ("page", "1")], next: next_page };
+static DIALECT: Dialect = Dialect {
+    first_page: &[("limit", "50"), ("page", "1")],
+    next_page,
+    search_parameters: |it| {
+        it.wants_pulls().map_or("", |pulls| if pulls { "&type=pulls" } else { "&type=issues" })
+    },
+    label_key: |label| label.id.to_string(),
+    // Gitea's `position` is a line of the file, and not of the diff.
+    comment_line: |comment| comment.position,
+    normalise_pull: with_branch_name,
+};
 
 struct Gitea(RepoApi);
 
@@ -58,10 +67,6 @@ struct Branch {
 struct Team {
     name: String,
     units_map: HashMap<String, String>,
-}
-
-fn open(client: Arc<Client>, name: &str) -> Result<Forge> {
-    Ok(Forge::new(Gitea(RepoApi::new(client, name, &PAGING)?)))
 }
 
 /// Not every list has links. A list with no total comes whole, and a timeline's total is only that of its page.
@@ -82,8 +87,18 @@ impl Gitea {
     async fn branch(&self, name: &str) -> Result<Branch> {
         self.0.get_stable(&format!("branches/{}", escape(name))).await?.json()
     }
+}
 
-    /// Those from the branch of `new`, and perhaps others.
+#[async_trait]
+impl RestForge for Gitea {
+    fn api(&self) -> &RepoApi {
+        &self.0
+    }
+
+    fn draft_request(&self, new: &NewPull) -> Value {
+        pulls::request(&self.0, new, "WIP: ")
+    }
+
     async fn pulls_from(&self, new: &NewPull) -> Result<Vec<wire::PullRequest>> {
         let head = format!("{}:{}", pulls::source(&self.0, new), new.branch);
         let reply = self.0.get(&format!("pulls/{}/{}", escape(&new.base), escape(&head))).await?;
@@ -100,10 +115,7 @@ impl Gitea {
         };
         Ok(pulls.into_iter().map(with_branch_name).collect())
     }
-}
 
-#[async_trait]
-impl Access for Gitea {
     /// Only administrators may ask about roles. Any other token goes by who can be assigned an issue: writers, and
     /// the members of teams that can read pull requests.
     async fn can_write(&self, login: &str) -> Result<bool> {
@@ -133,19 +145,11 @@ impl Access for Gitea {
             ))),
         }
     }
-}
-
-#[async_trait]
-impl Tracker for Gitea {
-    async fn ticket(&self, ticket: &TicketRef) -> Result<Ticket> {
-        tickets::read(&self.0, ticket).await
+    async fn evidence(&self, ticket: &TicketRef) -> Result<Evidence> {
+        timeline::evidence(self, ticket).await
     }
 
-    async fn admission(&self, ticket: &TicketRef, labels: &[String]) -> Result<Admission> {
-        tickets::admit(self, timeline::evidence(&self.0, ticket).await?, labels).await
-    }
-
-    async fn poll(&self, cursor: Option<&Cursor>) -> Result<Changes> {
+    async fn changes(&self, cursor: Option<&Cursor>) -> Result<Changes> {
         let mut pages = self.0.pages(&match cursor {
             Some(cursor) => format!("issues?state=all&{}", wire::since(cursor.since)),
             None => "issues?state=open".into(),
@@ -154,14 +158,9 @@ impl Tracker for Gitea {
         tickets::changes(&reply, pages.accept(&reply)?, pages, cursor).await
     }
 
-    async fn search(&self, query: &Query, limit: usize) -> Result<Vec<Ticket>> {
-        let kind = query.wants_pulls().map(|pulls| if pulls { "&type=pulls" } else { "&type=issues" });
-        tickets::search(&self.0, query, kind.unwrap_or_default(), limit).await
-    }
-
-    async fn relabel(&self, ticket: &TicketRef, add: &[String], remove: &[String]) -> Result<()> {
+    async fn add_labels(&self, ticket: &TicketRef, add: &[String], remove: &[String]) -> Result<Vec<Label>> {
         let attach = || tickets::add_labels(&self.0, ticket, add, remove);
-        let missing = |present: &[wire::Label]| -> Vec<&String> {
+        let missing = |present: &[Label]| -> Vec<&String> {
             add.iter().filter(|name| !present.iter().any(|label| same_name(name, &label.name))).collect()
         };
         let mut present = attach().await?;
@@ -174,68 +173,21 @@ impl Tracker for Gitea {
             }
             present = attach().await?;
         }
-        tickets::remove_labels(&self.0, ticket, &present, add, remove, |label| label.id.to_string()).await
+        Ok(present)
     }
 
-    async fn upsert_comment(
-        &self,
-        ticket: &TicketRef,
-        key: &str,
-        previous: Previous,
-        body: &str,
-    ) -> Result<CommentId> {
-        tickets::upsert_comment(&self.0, ticket, key, previous, body, self.0.user()).await
-    }
-
-    async fn closing_pull(&self, ticket: &TicketRef) -> Result<Option<Pull>> {
-        let Some(closer) = timeline::closer(&self.0, ticket).await? else { return Ok(None) };
-        Ok(Some(self.pull(closer).await?).filter(|pull| pull.state == PullState::Merged))
+    async fn closer(&self, ticket: &TicketRef) -> Result<Option<PullNumber>> {
+        timeline::closer(&self.0, ticket).await
     }
 }
 
 #[async_trait]
-impl CodeHost for Gitea {
-    fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    fn clone_url(&self) -> String {
-        self.0.clone_url()
-    }
-
-    async fn git_authorization(&self) -> Result<SecretString> {
-        self.0.git_authorization().await
-    }
-
-    async fn locate(&self) -> Result<Location> {
-        self.0.locate().await
-    }
-
-    fn fork(&self, name: &str) -> Result<Arc<dyn CodeHost>> {
-        Ok(open(self.0.client.clone(), name)?.code)
-    }
-
-    fn pull_ref(&self, number: PullNumber) -> String {
-        format!("refs/pull/{number}/head")
-    }
-
-    async fn open_pull(&self, new: &NewPull) -> Result<Pull> {
-        pulls::open(&self.0, new, pulls::request(&self.0, new, "WIP: "), || self.pulls_from(new)).await
-    }
-
-    async fn set_pull_body(&self, number: PullNumber, body: &str) -> Result<()> {
-        pulls::edit(&self.0, number, json!({ "body": inert::fit_body(body) })).await
-    }
-
+impl Merging for Gitea {
     /// A draft is a pull request whose title has one of these prefixes.
     async fn mark_ready(&self, number: PullNumber) -> Result<()> {
         let title: String = self.0.get(&format!("pulls/{number}")).await?.json_at("/title")?;
         let title = title.trim_start_matches("WIP:").trim_start_matches("[WIP]").trim_start();
         pulls::edit(&self.0, number, json!({ "title": title })).await
-    }
-
-    async fn pull(&self, number: PullNumber) -> Result<Pull> {
-        with_branch_name(self.0.get(&format!("pulls/{number}")).await?.json()?).into_pull()
     }
 
     async fn ci(&self, head: ObjectId, base: &str) -> Result<Ci> {
@@ -256,11 +208,6 @@ impl CodeHost for Gitea {
         Ok(clip(&check.summary, ci::MAX_SUMMARY_BYTES).trim().to_owned())
     }
 
-    async fn reviews(&self, number: PullNumber, head: ObjectId) -> Result<Vec<Review>> {
-        // Gitea's `position` is a line of the file, and not of the diff.
-        pulls::reviews(&self.0, self, number, head, |comment| comment.position).await
-    }
-
     async fn merge(&self, number: PullNumber, head: ObjectId, method: MergeMethod) -> Result<ObjectId> {
         let path = format!("pulls/{number}/merge");
         let body = json!({ "Do": method, "head_commit_id": head });
@@ -275,9 +222,5 @@ impl CodeHost for Gitea {
     async fn could_merge_unreviewed(&self, base: &str) -> Result<Option<bool>> {
         let branch = self.branch(base).await?;
         Ok(Some(branch.user_can_push || (branch.user_can_merge && branch.required_approvals == 0)))
-    }
-
-    fn quota(&self) -> Option<Quota> {
-        self.0.client.quota()
     }
 }

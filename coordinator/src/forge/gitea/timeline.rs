@@ -2,10 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::forge::Result;
+use super::Gitea;
 use crate::forge::admission::{Act, Evidence};
-use crate::forge::rest::{RepoApi, tickets};
+use crate::forge::rest::RepoApi;
 use crate::forge::wire::{self, Time, or_default};
+use crate::forge::{Result, Tracker};
 use crate::pull::PullNumber;
 use crate::text::same_name;
 use crate::ticket::TicketRef;
@@ -38,11 +39,11 @@ struct Merge {
     merged_at: Option<Time>,
 }
 
-pub async fn evidence(api: &RepoApi, reference: &TicketRef) -> Result<Evidence> {
+pub async fn evidence(forge: &Gitea, reference: &TicketRef) -> Result<Evidence> {
     // The text is read first, so that the history covers every edit that is in it.
-    let ticket = tickets::read(api, reference).await?;
+    let ticket = forge.ticket(reference).await?;
     let (mut labelled, mut edits) = (Vec::new(), Vec::new());
-    for event in events(api, reference).await? {
+    for event in events(&forge.0, reference).await? {
         let act = Act { by: event.user.login, at: event.created_at.0 };
         match (event.kind.as_str(), event.label) {
             // A removal has an empty body.

@@ -120,14 +120,11 @@ pub async fn closer(api: &RepoApi, ticket: &TicketRef) -> Result<Option<u64>> {
     let closer: Value = send(api, &about_ticket("Closer", fields), variables(api, ticket)?, pointer).await?;
     if let Some(commit) = closer["oid"].as_str() {
         let pulls: Vec<Value> = api.list(&format!("commits/{}/pulls", escape(commit))).await?;
-        return Ok(pulls
-            .iter()
-            .find(|pull| pull["merged_at"].is_string())
-            .and_then(|pull| pull["number"].as_u64()));
+        let merged = pulls.iter().find(|pull| pull["merged_at"].is_string());
+        return Ok(merged.and_then(|pull| pull["number"].as_u64()));
     }
-    let here = closer["repository"]["nameWithOwner"]
-        .as_str()
-        .is_some_and(|name| same_name(name, &api.current_name()));
+    let repository = closer["repository"]["nameWithOwner"].as_str();
+    let here = repository.is_some_and(|name| same_name(name, &api.current_name()));
     Ok(closer["number"].as_u64().filter(|_| here))
 }
 

@@ -1,4 +1,4 @@
-//! The REST calls that GitHub and Gitea have in common. Each passes in whatever it does differently.
+//! The REST calls that GitHub and Gitea have in common. Each says what it does differently, as a [`RestForge`].
 
 mod pages;
 pub mod pulls;
@@ -9,32 +9,81 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
-use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
-pub use pages::{Pages, Paging};
+pub use pages::Pages;
 
+use super::admission::Evidence;
 use super::client::Client;
 use super::reply::Reply;
-use super::{Error, Location, Result, wire};
+use super::wire::{self, Label};
+use super::{Changes, Cursor, Error, Merging, NewPull, Result};
+use crate::pull::PullNumber;
+use crate::ticket::{Query, TicketRef};
 
 /// How long roles and branch protection are remembered.
 const STABLE_FOR: Duration = Duration::from_secs(60);
+
+/// The calls that a forge makes in its own way. `Tracker` and `CodeHost` are implemented once, on top of these.
+#[async_trait]
+pub trait RestForge: Merging {
+    fn api(&self) -> &RepoApi;
+
+    async fn can_write(&self, login: &str) -> Result<bool> {
+        self.api().can_write(login).await
+    }
+
+    /// The login that our comments carry.
+    async fn own_login(&self) -> Result<String> {
+        self.api().user().await
+    }
+
+    /// Returns all of the ticket's labels, unless there is nothing to add or remove.
+    async fn add_labels(&self, ticket: &TicketRef, add: &[String], remove: &[String]) -> Result<Vec<Label>> {
+        tickets::add_labels(self.api(), ticket, add, remove).await
+    }
+
+    async fn evidence(&self, ticket: &TicketRef) -> Result<Evidence>;
+
+    async fn changes(&self, cursor: Option<&Cursor>) -> Result<Changes>;
+
+    /// The pull request that closed an issue.
+    async fn closer(&self, ticket: &TicketRef) -> Result<Option<PullNumber>>;
+
+    /// The body of the call that opens `new` as a draft.
+    fn draft_request(&self, new: &NewPull) -> Value;
+
+    /// The pull requests from the branch of `new`, and perhaps others.
+    async fn pulls_from(&self, new: &NewPull) -> Result<Vec<wire::PullRequest>>;
+}
+
+/// How a forge spells the calls that are otherwise the same.
+pub struct Dialect {
+    /// Added to the query of a list's first page.
+    pub first_page: &'static [(&'static str, &'static str)],
+    /// The query of the next page, given the reply for this one and its number of entries.
+    pub next_page: fn(&Pages, &Reply, usize) -> Option<String>,
+    /// Those that only this forge's list of issues takes, each after a `&`.
+    pub search_parameters: fn(&Query) -> &'static str,
+    /// What names a label in a path.
+    pub label_key: fn(&Label) -> String,
+    pub comment_line: fn(&wire::LineComment) -> Option<u64>,
+    pub normalise_pull: fn(wire::PullRequest) -> wire::PullRequest,
+}
 
 /// One repository's part of the API. Paths are relative to `repos/OWNER/NAME/`.
 pub struct RepoApi {
     pub client: Arc<Client>,
     /// As the operator wrote it.
     pub name: String,
-    paging: &'static Paging,
+    dialect: &'static Dialect,
 }
 
 impl RepoApi {
-    pub fn new(client: Arc<Client>, name: &str, paging: &'static Paging) -> Result<Self> {
-        Ok(Self { client, name: owner_and_name(name)?.to_owned(), paging })
+    pub fn new(client: Arc<Client>, name: &str, dialect: &'static Dialect) -> Result<Self> {
+        Ok(Self { client, name: owner_and_name(name)?.to_owned(), dialect })
     }
 
     /// The name that the forge has for the repository, as far as we know.
@@ -64,41 +113,13 @@ impl RepoApi {
         self.client.call(&self.current_name(), &method, &self.endpoint(path)?, body.as_ref(), None).await
     }
 
-    pub fn clone_url(&self) -> String {
-        format!("{}/{}.git", self.client.url.as_str().trim_end_matches('/'), self.current_name())
-    }
-
-    pub async fn git_authorization(&self) -> Result<SecretString> {
-        let token = self.client.credential.token(&self.client, &self.current_name()).await?;
-        let login = format!("x-access-token:{}", token.expose_secret());
-        Ok(format!("Basic {}", BASE64_STANDARD.encode(login)).into())
-    }
-
-    pub async fn locate(&self) -> Result<Location> {
-        let name = self.current_name();
-        let url = self.client.endpoint(&format!("repos/{name}"))?;
-        let reply = self.client.get(&name, &url, Duration::ZERO).await?;
-        let name: String = reply.json_at("/full_name")?;
-        self.client.note_name(&self.name, owner_and_name(&name)?);
-        Ok(Location { name, archived: reply.json_at("/archived")? })
-    }
-
     /// The login of the user whose token this is.
     pub async fn user(&self) -> Result<String> {
         self.fetch(&self.client.endpoint("user")?, None).await?.json_at("/login")
     }
-}
 
-/// Says who has write access to a repository.
-#[async_trait]
-pub trait Access: Sync {
     /// Unknown people and deleted accounts have an empty login.
-    async fn can_write(&self, login: &str) -> Result<bool>;
-}
-
-#[async_trait]
-impl Access for RepoApi {
-    async fn can_write(&self, login: &str) -> Result<bool> {
+    pub async fn can_write(&self, login: &str) -> Result<bool> {
         if login.is_empty() {
             return Ok(false);
         }

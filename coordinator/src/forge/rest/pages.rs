@@ -11,14 +11,6 @@ use crate::forge::{Error, Result};
 
 const MAX_PAGES: u32 = 500;
 
-/// How a forge splits its lists.
-pub struct Paging {
-    /// Added to the query of the first page.
-    pub first: &'static [(&'static str, &'static str)],
-    /// The query of the next page, given the reply for this one and its number of entries.
-    pub next: fn(&Pages, &Reply, usize) -> Option<String>,
-}
-
 impl RepoApi {
     /// Every page of a list.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
@@ -27,7 +19,7 @@ impl RepoApi {
 
     pub fn pages(&self, path: &str) -> Result<Pages<'_>> {
         let mut url = self.endpoint(path)?;
-        url.query_pairs_mut().extend_pairs(self.paging.first);
+        url.query_pairs_mut().extend_pairs(self.dialect.first_page);
         let next = Some(url.clone());
         Ok(Pages { api: self, first: url, next, field: None, max_age: Duration::ZERO, read: 0, entries: 0 })
     }
@@ -79,7 +71,7 @@ impl Pages<'_> {
         };
         self.read += 1;
         self.entries += page.len() as u64;
-        self.next = (self.api.paging.next)(self, reply, page.len()).map(|query| {
+        self.next = (self.api.dialect.next_page)(self, reply, page.len()).map(|query| {
             let mut url = self.first.clone();
             url.set_query(Some(&query));
             url

@@ -2,32 +2,120 @@
 
 use std::collections::HashSet;
 
+use async_trait::async_trait;
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::{Access, Pages, RepoApi};
-use crate::forge::admission::Evidence;
+use super::{Pages, RepoApi, RestForge};
 use crate::forge::reply::Reply;
 use crate::forge::wire::{self, Label, escape, number};
-use crate::forge::{Admission, Changes, Cursor, Error, Previous, Result};
+use crate::forge::{Admission, Changes, CodeHost, Cursor, Error, Previous, Result, Tracker};
+use crate::pull::{Pull, PullState};
 use crate::text::{has_name, inert, same_name};
 use crate::ticket::{CommentId, Query, Ticket, TicketRef};
 
 /// Each poll looks this many seconds behind the last, for a change that was stamped before it was visible.
 const POLL_OVERLAP: u64 = 5;
 
-pub async fn read(api: &RepoApi, ticket: &TicketRef) -> Result<Ticket> {
-    api.get(&format!("issues/{}", number(ticket)?)).await?.json::<wire::Issue>().map(Ticket::from)
-}
-
-pub async fn admit(access: &dyn Access, evidence: Evidence, labels: &[String]) -> Result<Admission> {
-    let mut writers = HashSet::new();
-    for login in evidence.people(labels) {
-        if access.can_write(login).await? {
-            writers.insert(login.to_owned());
-        }
+#[async_trait]
+impl<F: RestForge> Tracker for F {
+    async fn ticket(&self, ticket: &TicketRef) -> Result<Ticket> {
+        self.api().get(&format!("issues/{}", number(ticket)?)).await?.json::<wire::Issue>().map(Ticket::from)
     }
-    Ok(evidence.judge(labels, &writers))
+
+    async fn admission(&self, ticket: &TicketRef, labels: &[String]) -> Result<Admission> {
+        let evidence = self.evidence(ticket).await?;
+        let mut writers = HashSet::new();
+        for login in evidence.people(labels) {
+            if self.can_write(login).await? {
+                writers.insert(login.to_owned());
+            }
+        }
+        Ok(evidence.judge(labels, &writers))
+    }
+
+    async fn poll(&self, cursor: Option<&Cursor>) -> Result<Changes> {
+        self.changes(cursor).await
+    }
+
+    async fn search(&self, query: &Query, limit: usize) -> Result<Vec<Ticket>> {
+        let api = self.api();
+        let mut path = format!("issues?state={}", if query.closed { "closed" } else { "open" });
+        let labels: Vec<_> = query.required_labels().filter(|name| !name.contains(',')).map(escape).collect();
+        if !labels.is_empty() {
+            path += &format!("&labels={}", labels.join(","));
+        }
+        if let Some(seconds) = query.updated_since() {
+            path += &format!("&{}", wire::since(seconds));
+        }
+        let mut pages = api.pages(&(path + (api.dialect.search_parameters)(query)))?;
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        while found.len() < limit
+            && let Some(page) = pages.next::<wire::Issue>().await?
+        {
+            // The parameters only narrow the list, and Gitea ignores a label that it does not know.
+            let tickets = page.into_iter().map(Ticket::from);
+            found.extend(
+                tickets.filter(|it| query.matches(&api.name, it) && seen.insert(it.reference.clone())),
+            );
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    async fn relabel(&self, ticket: &TicketRef, add: &[String], remove: &[String]) -> Result<()> {
+        let api = self.api();
+        let present = self.add_labels(ticket, add, remove).await?;
+        for label in present.iter().filter(|it| has_name(remove, &it.name) && !has_name(add, &it.name)) {
+            let path = format!("issues/{}/labels/{}", number(ticket)?, (api.dialect.label_key)(label));
+            let reply = api.write(Method::DELETE, &path, None).await?;
+            if reply.status != StatusCode::NOT_FOUND {
+                reply.ok()?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn upsert_comment(
+        &self,
+        ticket: &TicketRef,
+        key: &str,
+        previous: Previous,
+        body: &str,
+    ) -> Result<CommentId> {
+        let api = self.api();
+        let marker = format!("<!-- gantry:{} -->", escape(key));
+        let body = json!({ "body": format!("{marker}\n\n{}", inert::fit_body(body)) });
+        let comments = format!("issues/{}/comments", number(ticket)?);
+        let write = async |method, path: String| {
+            let id: u64 = api.write(method, &path, Some(body.clone())).await?.json_at("/id")?;
+            Ok(CommentId(id.to_string()))
+        };
+
+        if let Previous::Id(id) = &previous {
+            match write(Method::PATCH, format!("issues/comments/{}", escape(&id.0))).await {
+                // Someone deleted it, and an earlier attempt may have replaced it already.
+                Err(Error::NotFound(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        let mut marked: Vec<wire::Comment> =
+            if previous == Previous::Never { Vec::new() } else { api.list(&comments).await? };
+        marked.retain(|comment| comment.body.starts_with(&marker));
+        if !marked.is_empty() {
+            // Anyone can copy the marker.
+            let login = api.client.login.get_or_try_init(|| self.own_login()).await?;
+            if let Some(ours) = marked.iter().find(|comment| same_name(&comment.user.login, login)) {
+                return write(Method::PATCH, format!("issues/comments/{}", ours.id)).await;
+            }
+        }
+        write(Method::POST, comments).await
+    }
+
+    async fn closing_pull(&self, ticket: &TicketRef) -> Result<Option<Pull>> {
+        let Some(closer) = self.closer(ticket).await? else { return Ok(None) };
+        Ok(Some(self.pull(closer).await?).filter(|pull| pull.state == PullState::Merged))
+    }
 }
 
 /// Finishes a poll whose first `reply` listed the issues `first`.
@@ -52,30 +140,6 @@ pub async fn changes(
     Ok(Changes { tickets, cursor: Cursor { since: reply.date().saturating_sub(POLL_OVERLAP), etag } })
 }
 
-/// `parameters` are those that only this forge's list takes, each after a `&`.
-pub async fn search(api: &RepoApi, query: &Query, parameters: &str, limit: usize) -> Result<Vec<Ticket>> {
-    let mut path = format!("issues?state={}", if query.closed { "closed" } else { "open" });
-    let labels: Vec<_> = query.required_labels().filter(|name| !name.contains(',')).map(escape).collect();
-    if !labels.is_empty() {
-        path += &format!("&labels={}", labels.join(","));
-    }
-    if let Some(seconds) = query.updated_since() {
-        path += &format!("&{}", wire::since(seconds));
-    }
-    let mut pages = api.pages(&(path + parameters))?;
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
-    while found.len() < limit
-        && let Some(page) = pages.next::<wire::Issue>().await?
-    {
-        // The parameters only narrow the list, and Gitea ignores a label that it does not know.
-        let tickets = page.into_iter().map(Ticket::from);
-        found.extend(tickets.filter(|it| query.matches(&api.name, it) && seen.insert(it.reference.clone())));
-    }
-    found.truncate(limit);
-    Ok(found)
-}
-
-/// Returns all of the ticket's labels, unless there is nothing to add or remove.
 pub async fn add_labels(
     api: &RepoApi,
     ticket: &TicketRef,
@@ -86,67 +150,7 @@ pub async fn add_labels(
     let labels: Option<_> = match (add, remove) {
         ([], []) => None,
         ([], _) => api.get(&path).await?.json_at("/labels")?,
-        _ => api
-            .write(Method::POST, &format!("{path}/labels"), Some(json!({ "labels": add })))
-            .await?
-            .json()?,
+        _ => api.write(Method::POST, &(path + "/labels"), Some(json!({ "labels": add }))).await?.json()?,
     };
     Ok(labels.unwrap_or_default())
-}
-
-/// Removes those of the `present` labels that are in `remove` and not in `keep`.
-pub async fn remove_labels(
-    api: &RepoApi,
-    ticket: &TicketRef,
-    present: &[Label],
-    keep: &[String],
-    remove: &[String],
-    key_of: fn(&Label) -> String,
-) -> Result<()> {
-    for label in present.iter().filter(|label| has_name(remove, &label.name) && !has_name(keep, &label.name))
-    {
-        let path = format!("issues/{}/labels/{}", number(ticket)?, key_of(label));
-        let reply = api.write(Method::DELETE, &path, None).await?;
-        if reply.status != StatusCode::NOT_FOUND {
-            reply.ok()?;
-        }
-    }
-    Ok(())
-}
-
-/// `own_login` is awaited only if the login is needed and not yet known.
-pub async fn upsert_comment(
-    api: &RepoApi,
-    ticket: &TicketRef,
-    key: &str,
-    previous: Previous,
-    body: &str,
-    own_login: impl Future<Output = Result<String>>,
-) -> Result<CommentId> {
-    let marker = format!("<!-- gantry:{} -->", escape(key));
-    let body = json!({ "body": format!("{marker}\n\n{}", inert::fit_body(body)) });
-    let comments = format!("issues/{}/comments", number(ticket)?);
-    let write = async |method, path: String| {
-        let id: u64 = api.write(method, &path, Some(body.clone())).await?.json_at("/id")?;
-        Ok(CommentId(id.to_string()))
-    };
-
-    if let Previous::Id(id) = &previous {
-        match write(Method::PATCH, format!("issues/comments/{}", escape(&id.0))).await {
-            // Someone deleted it, and an earlier attempt may have replaced it already.
-            Err(Error::NotFound(_)) => {}
-            outcome => return outcome,
-        }
-    }
-    let mut marked: Vec<wire::Comment> =
-        if previous == Previous::Never { Vec::new() } else { api.list(&comments).await? };
-    marked.retain(|comment| comment.body.starts_with(&marker));
-    if !marked.is_empty() {
-        // Anyone can copy the marker.
-        let login = api.client.login.get_or_try_init(|| own_login).await?;
-        if let Some(ours) = marked.iter().find(|comment| same_name(&comment.user.login, login)) {
-            return write(Method::PATCH, format!("issues/comments/{}", ours.id)).await;
-        }
-    }
-    write(Method::POST, comments).await
 }

@@ -1,15 +1,19 @@
-//! GitHub's CI: statuses, check runs and workflow runs, and what a branch requires of them.
+//! Merging on GitHub: statuses, check runs and workflow runs, and what a branch requires of them.
 
 use std::collections::{HashMap, HashSet};
 
+use async_trait::async_trait;
+use http::Method;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::{GitHub, graphql};
 use crate::ci::{Check, CheckRun, CheckState, Ci, MAX_OUTPUT_BYTES, MAX_SUMMARY_BYTES, Required, newest};
-use crate::forge::rest::RepoApi;
+use crate::forge::rest::{RepoApi, pulls};
 use crate::forge::wire::{self, escape, or_default};
-use crate::forge::{Error, Result};
+use crate::forge::{CodeHost, Error, MergeMethod, Merging, Result};
 use crate::ids::ObjectId;
+use crate::pull::PullNumber;
 use crate::text::{clip, tail};
 
 #[derive(Deserialize)]
@@ -65,20 +69,61 @@ impl Progress {
     }
 }
 
-pub async fn ci(api: &RepoApi, head: ObjectId, base: &str) -> Result<Ci> {
-    let statuses = api.pages(&format!("commits/{head}/status"))?.within("statuses");
-    let runs = api.pages(&format!("commits/{head}/check-runs"))?.within("check_runs");
-    let workflows = api.pages(&format!("actions/runs?head_sha={head}"))?.within("workflow_runs");
-    // Workflows are read first: if one was complete then, all its jobs are in the list that follows.
-    let workflows = match workflows.all().await {
-        // An Enterprise Server may have no Actions.
-        Err(Error::NotFound(_)) => Vec::new(),
-        workflows => workflows?,
-    };
-    let mut checks = combine(runs.all().await?, workflows);
-    checks.extend(statuses.all::<wire::Status>().await?.into_iter().map(Check::from));
-    let protection = Protection::read(api, base).await?;
-    Ok(Ci { checks, required: protection.required(), required_unknown: protection.hidden })
+#[async_trait]
+impl Merging for GitHub {
+    async fn mark_ready(&self, number: PullNumber) -> Result<()> {
+        graphql::mark_ready(&self.0, number).await
+    }
+
+    async fn ci(&self, head: ObjectId, base: &str) -> Result<Ci> {
+        let statuses = self.0.pages(&format!("commits/{head}/status"))?.within("statuses");
+        let runs = self.0.pages(&format!("commits/{head}/check-runs"))?.within("check_runs");
+        let workflows = self.0.pages(&format!("actions/runs?head_sha={head}"))?.within("workflow_runs");
+        // Workflows are read first: if one was complete then, all its jobs are in the list that follows.
+        let workflows = match workflows.all().await {
+            // An Enterprise Server may have no Actions.
+            Err(Error::NotFound(_)) => Vec::new(),
+            workflows => workflows?,
+        };
+        let mut checks = combine(runs.all().await?, workflows);
+        checks.extend(statuses.all::<wire::Status>().await?.into_iter().map(Check::from));
+        let protection = Protection::read(&self.0, base).await?;
+        Ok(Ci { checks, required: protection.required(), required_unknown: protection.hidden })
+    }
+
+    async fn check_output(&self, check: &Check) -> Result<String> {
+        let mut output = clip(&check.summary, MAX_SUMMARY_BYTES) + "\n";
+        if let Some(run) = &check.run {
+            output += &run_output(&self.0, run, MAX_OUTPUT_BYTES - output.len()).await?;
+        }
+        Ok(output.trim().to_owned())
+    }
+
+    async fn merge(&self, number: PullNumber, head: ObjectId, method: MergeMethod) -> Result<ObjectId> {
+        let body = json!({ "sha": head, "merge_method": method });
+        let reply = self.0.write(Method::PUT, &format!("pulls/{number}/merge"), Some(body)).await;
+        match reply.and_then(|reply| reply.json_at("/sha")) {
+            Err(failure) => pulls::merge_outcome(self.pull(number).await?, head, Some(failure)),
+            merged => merged,
+        }
+    }
+
+    async fn could_merge_unreviewed(&self, base: &str) -> Result<Option<bool>> {
+        let protection = Protection::read(&self.0, base).await?;
+        let asks = |rule: &Value| rule["required_approving_review_count"].as_u64() > Some(0);
+        if protection.rules.iter().any(|rule| asks(&rule["parameters"])) {
+            return Ok(Some(false));
+        }
+        if protection.classic["enabled"] != true {
+            return Ok(Some(true));
+        }
+        // A token that can read the rule is an administrator's, so the rule binds it only with `enforce_admins`.
+        let rule: Value = match self.0.get(&format!("branches/{}/protection", escape(base))).await?.json() {
+            Err(Error::Denied(_) | Error::NotFound(_)) => return Ok(None),
+            rule => rule?,
+        };
+        Ok(Some(!asks(&rule["required_pull_request_reviews"]) || rule["enforce_admins"]["enabled"] != true))
+    }
 }
 
 /// The newest run of each job, and each unfinished or failed workflow whose state none of its jobs shows.
@@ -114,14 +159,6 @@ fn combine(runs: Vec<ListedCheckRun>, workflows: Vec<Workflow>) -> Vec<Check> {
     checks
 }
 
-pub async fn output(api: &RepoApi, check: &Check) -> Result<String> {
-    let mut output = clip(&check.summary, MAX_SUMMARY_BYTES) + "\n";
-    if let Some(run) = &check.run {
-        output += &run_output(api, run, MAX_OUTPUT_BYTES - output.len()).await?;
-    }
-    Ok(output.trim().to_owned())
-}
-
 /// A run's annotations, and the end of its log if it is an Actions job, in `room` bytes.
 async fn run_output(api: &RepoApi, run: &CheckRun, room: usize) -> Result<String> {
     #[derive(Deserialize)]
@@ -148,25 +185,6 @@ async fn run_output(api: &RepoApi, run: &CheckRun, room: usize) -> Result<String
     Ok(output)
 }
 
-pub async fn could_merge_unreviewed(api: &RepoApi, base: &str) -> Result<Option<bool>> {
-    let protection = Protection::read(api, base).await?;
-    let asks = |rule: &Value| rule["required_approving_review_count"].as_u64() > Some(0);
-    if protection.rules.iter().any(|rule| asks(&rule["parameters"])) {
-        return Ok(Some(false));
-    }
-    if protection.classic["enabled"] != true {
-        return Ok(Some(true));
-    }
-    // A token that can read the rule is an administrator's, so the rule binds it only with `enforce_admins`.
-    match api.get(&format!("branches/{}/protection", escape(base))).await?.json::<Value>() {
-        Ok(rule) => Ok(Some(
-            !asks(&rule["required_pull_request_reviews"]) || rule["enforce_admins"]["enabled"] != true,
-        )),
-        Err(Error::Denied(_) | Error::NotFound(_)) => Ok(None),
-        Err(error) => Err(error),
-    }
-}
-
 #[derive(Default)]
 struct Protection {
     classic: Value,
@@ -183,11 +201,8 @@ impl Protection {
         }
         let classic = branch["protection"].take();
         match api.pages(&format!("rules/branches/{name}"))?.stable().all().await {
-            Ok(rules) => Ok(Self { classic, rules, hidden: false }),
-            Err(Error::Denied(_) | Error::NotFound(_)) => {
-                Ok(Self { classic, rules: Vec::new(), hidden: true })
-            }
-            Err(error) => Err(error),
+            Err(Error::Denied(_) | Error::NotFound(_)) => Ok(Self { classic, rules: vec![], hidden: true }),
+            rules => Ok(Self { classic, rules: rules?, hidden: false }),
         }
     }
 
@@ -207,8 +222,6 @@ impl Protection {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     /// Jobs are (suite, conclusion), all named `build`; workflow runs are (suite, workflow, conclusion).
