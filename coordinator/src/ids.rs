@@ -146,7 +146,8 @@ impl FromStr for ObjectId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(pub u64);
 
-const DAY_MS: u64 = 86_400_000;
+pub const DAY: Duration = Duration::from_secs(86_400);
+const DAY_MS: u64 = DAY.as_millis() as u64;
 
 impl Time {
     pub fn since(self, earlier: Self) -> Duration {

@@ -8,7 +8,7 @@ use super::*;
 use crate::ci::CiVerdict;
 use crate::compact::compact;
 use crate::gate::Globs;
-use crate::ids::ObjectId;
+use crate::ids::{DAY, ObjectId};
 use crate::pull::{Pull, PullNumber, PullState};
 
 /// Stands in for the approver's name.
@@ -25,7 +25,8 @@ pub struct QueuedPull {
 compact! {
     /// The trains that a proposal has started for its present head, under `landing.on_green`.
     pub struct AutoLanding {
-        pub trains: u32,
+        /// When each ended.
+        pub ended: Vec<Time>,
         pub last: LastTrain,
     }
 }
@@ -113,7 +114,7 @@ impl Item {
 
     /// Whether to start a train now. One that failed is followed by another once the default branch has moved,
     /// which may have mended it.
-    pub(super) fn lands_on_green(&self, seen: &Observation) -> bool {
+    pub(super) fn lands_on_green(&self, seen: &Observation, now: Time) -> bool {
         let (Phase::Following(following), plan) = (&self.phase, &self.policy.plan) else { return false };
         let may_try = match following.landing.last {
             LastTrain::None | LastTrain::Refused(_) => true,
@@ -126,7 +127,7 @@ impl Item {
             && is_marked_ready
             && is_green
             && may_try
-            && following.landing.trains < plan.attempts
+            && following.landing.ended.iter().filter(|at| now.since(**at) < DAY).count() < plan.attempts as usize
             && self.family.children.iter().all(|train| train.has_ended)
             && self.has_only_gated_commits()
             && self.holds().is_empty()
@@ -158,7 +159,7 @@ pub fn plan_batch(green: &[Item]) -> (Vec<&Item>, Vec<String>) {
 
 impl Step {
     pub(super) fn land_if_ready(&mut self, seen: &Observation) {
-        let Some(head) = self.item.green_head().filter(|_| self.item.lands_on_green(seen)) else { return };
+        let Some(head) = self.item.green_head().filter(|_| self.item.lands_on_green(seen, self.now)) else { return };
         let train = Train { on_green: true, ..Train::new(vec![head], self.item.kind.labels()) };
         self.create_child(ItemKind::Train(train), ON_GREEN.into());
     }
@@ -167,7 +168,8 @@ impl Step {
         let Phase::Following(Following { landing, .. }) = &mut self.item.phase else { return };
         match news {
             ChildNews::Ended(ended) => {
-                *landing = AutoLanding { trains: landing.trains + 1, last: ended.into() };
+                landing.ended.push(self.now);
+                landing.last = ended.into();
                 self.item.task_at = Some(self.now);
             }
             // The item looks again when the train that is in the way moves the default branch.

@@ -36,10 +36,14 @@ fn following(item: &mut Item) -> &mut Following {
     following
 }
 
+fn failed_thrice(at: Time) -> AutoLanding {
+    AutoLanding { ended: vec![at; 3], last: LastTrain::Failed(OTHER) }
+}
+
 #[test]
 fn whether_a_proposal_lands_on_green() {
     type Change = fn(&mut Item, &mut Observation);
-    let cases: [(&str, Change, bool); 15] = [
+    let cases: [(&str, Change, bool); 16] = [
         ("marked ready", |_, _| {}, true),
         (
             "the lane does not ask",
@@ -60,9 +64,8 @@ fn whether_a_proposal_lands_on_green() {
         ("failed on an older base", |item, _| following(item).landing.last = LastTrain::Failed(OTHER), true),
         (
             "out of attempts",
-            |item, _| following(item).landing = AutoLanding { trains: 3, last: LastTrain::Failed(OTHER) },
-            false,
-        ),
+            |item, _| following(item).landing = failed_thrice(NOW), false),
+        ("out of attempts yesterday", |item, _| following(item).landing = failed_thrice(Time(0)), true),
     ];
     for (case, change, lands) in cases {
         let (mut item, mut seen) = (proposed_to_land_on_green(), ready());

@@ -175,7 +175,8 @@ impl Store {
                     outcome: train.outcome,
                     policy_commit: train.policy.commit,
                 };
-                landing = AutoLanding { trains: landing.trains + 1, last: ended.into() };
+                landing.ended.push(train.updated_at);
+                landing.last = ended.into();
             }
             trains.push(Child { id: train.id, has_ended: train.is_finished() });
             approval = format!("{head} after {}", train.id);
