@@ -94,10 +94,8 @@ impl Landing {
         if let Some(obstacle) = resolution.obstacle {
             return Err(Error::Refused(obstacle.reason()));
         }
-        let train = self
-            .items
-            .create(ItemId::new(self.items.now()), NewItem { request, kind }, resolution, uniqueness)
-            .await?;
+        let id = ItemId::new(self.items.now());
+        let train = self.items.create(id, NewItem { request, kind }, resolution, uniqueness).await?;
         if train.request.fingerprint == approval { Ok(train) } else { Err(busy(&train)) }
     }
 }

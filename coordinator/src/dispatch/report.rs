@@ -4,7 +4,7 @@ use std::io::Seek;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use gantry_proto::CHUNK_BYTES;
 use tempfile::{SpooledData, SpooledTempFile};
 use tokio_util::io::ReaderStream;
@@ -48,12 +48,9 @@ impl Jobs {
         job: &Job,
         received: Result<Received>,
     ) -> Result<()> {
-        let apply = |event| async move {
-            self.items
-                .apply(item.id, Event::Job { number: job.number, event }, &lease.guard())
-                .await
-                .map(drop)
-        };
+        let guard = lease.guard();
+        let apply =
+            |event| self.items.apply(item.id, Event::Job { number: job.number, event }, &guard).map_ok(drop);
         let report = match async { self.store_report(item, job.role, received?).await }.await {
             Ok(report) => report,
             // Sending it again would change nothing.

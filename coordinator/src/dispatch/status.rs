@@ -7,19 +7,19 @@ use crate::flow::{self, Item, Job, Need, PauseReason};
 use crate::ids::Time;
 
 #[derive(Default)]
-pub struct Status {
+pub struct ItemStatus {
     pub waiting_for: String,
     pub out_of_credit: bool,
 }
 
-impl From<String> for Status {
+impl From<String> for ItemStatus {
     fn from(waiting_for: String) -> Self {
         Self { waiting_for, out_of_credit: false }
     }
 }
 
 impl Fleet {
-    pub async fn status(&self, item: &Item) -> Result<Status> {
+    pub async fn status(&self, item: &Item) -> Result<ItemStatus> {
         Ok(match item.jobs().iter().find(|job| job.grant.is_none() && item.failure.is_none()) {
             Some(waiting) => self.snapshot().await?.status(item, waiting, self.items.now()),
             None => flow::proposal::next_step(item).into(),
@@ -29,7 +29,7 @@ impl Fleet {
 
 impl FleetSnapshot {
     /// `job` has no worker yet.
-    pub(super) fn status(&self, item: &Item, job: &Job, now: Time) -> Status {
+    pub(super) fn status(&self, item: &Item, job: &Job, now: Time) -> ItemStatus {
         let own_account = || flow::proposal::next_step(item).into();
         let needs = job.role.needs(item);
         let fitting: Vec<_> = self.workers.iter().filter(|worker| worker.fits(&needs)).collect();
@@ -41,7 +41,7 @@ impl FleetSnapshot {
             && let Some(soonest) = all.iter().min_by_key(|pause| pause.until)
         {
             let out_of_credit = all.iter().all(|pause| pause.cause == PauseReason::NoCredit);
-            return Status { waiting_for: soonest.describe(), out_of_credit };
+            return ItemStatus { waiting_for: soonest.describe(), out_of_credit };
         }
         match fitting.first() {
             _ if job.parked.is_some() => own_account(),

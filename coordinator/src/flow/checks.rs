@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::policy::{ChangedTests, Check, Tolerance};
 

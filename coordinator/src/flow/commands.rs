@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::policy::Runner;
 
 impl Step {
-    pub(super) fn submitted(&mut self, resolution: Resolution, admission: Admission) {
+    pub(super) fn submitted(&mut self, resolution: Resolution, start: Start) {
         let request = self.item.request.clone();
         let data = json!({ "repository": request.repository, "lane": request.lane, "by": request.submitted_by,
                            "inline_lanes": request.inline_lanes.is_some() });
@@ -24,7 +23,7 @@ impl Step {
         match resolution.obstacle {
             Some(Obstacle::Disabled(reason)) => self.end(End::Ignored, reason),
             Some(obstacle) => self.obstructed(obstacle),
-            None if admission == Admission::Paced => self.wait_for_room(NextWork::Start),
+            None if start == Start::Paced => self.wait_for_room(NextWork::Start),
             None => self.start(),
         }
     }

@@ -31,7 +31,7 @@ pub enum Event {
     ClosedOnForge,
     /// From another item.
     Notified(Notification),
-    Delivered(Delivery),
+    Delivered(OutboxProgress),
     /// A person has graded one of a shadow run's attempts.
     Graded {
         attempt: ItemId,
@@ -68,7 +68,7 @@ pub enum Command {
     Resume {
         guidance: String,
     },
-    /// Of the tree whose id starts with these digits.
+    /// Approves the tree whose id starts with these digits.
     Approve {
         tree: String,
     },
@@ -85,17 +85,17 @@ impl Command {
 #[serde(rename_all = "snake_case")]
 pub enum JobEvent {
     Granted(Granted),
-    /// Its total so far.
+    /// The job's total so far.
     Spent(Usage),
     /// An estimate of the requests that it has under way.
     InFlight(Usage),
-    /// It will never report.
+    /// The job will never report.
     Lost(String),
     /// The lane has nothing left to spend today.
     OverDailyCap,
-    /// It could not be handed to its worker, for this reason.
+    /// The job could not be handed to its worker, for this reason.
     Deferred(String),
-    /// Its report cannot be stored. Its worker may send it again for this long in all.
+    /// The job's report cannot be stored. The worker may send it again for this long in all.
     Unstored {
         reason: String,
         patience: Duration,
@@ -105,7 +105,7 @@ pub enum JobEvent {
 
 /// Whether a new item must be given room before it starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admission {
+pub enum Start {
     Immediate,
     Paced,
 }
@@ -203,7 +203,7 @@ pub struct DailyBudget {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conflict {
     pub path: String,
-    /// Otherwise one side was kept, and nothing in the tree shows that there was another.
+    /// Whether the file has conflict markers. Without them one side was kept, and nothing in the tree shows that there was another.
     pub is_marked: bool,
 }
 

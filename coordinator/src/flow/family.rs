@@ -6,10 +6,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::step::Step;
 use super::*;
 use crate::compact::compact;
 use crate::ids::ObjectId;
+
+/// About half a minute of tries.
+const FAILURES_WORTH_A_WAIT: u32 = 7;
 
 compact! {
     pub struct Family {
@@ -55,7 +57,7 @@ pub struct ChildEnd {
 
 /// How far one pass over the outbox got.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Delivery {
+pub struct OutboxProgress {
     /// How many messages, from the first, need no further try.
     pub done: usize,
     /// The first child among them that could not be created, and why. None after it was tried.
@@ -70,9 +72,13 @@ pub(super) enum ChildNews {
 }
 
 impl Family {
-    /// False once the outbox is empty, or has to wait for something.
+    /// Whether the outbox is worth a caller's wait: it has messages, and they are not stuck behind an outage.
     pub fn is_delivering(&self) -> bool {
-        !self.outbox.is_empty() && self.delivery.failures == 0
+        !self.outbox.is_empty() && self.delivery.failures <= FAILURES_WORTH_A_WAIT
+    }
+
+    pub fn has_child_to_create(&self) -> bool {
+        self.outbox.iter().any(|message| message.child().is_some())
     }
 }
 
@@ -84,7 +90,7 @@ impl Message {
 
 impl Step {
     /// The child works in the same repository and lane, and tells this item when it ends.
-    pub(super) fn create_child(&mut self, kind: ItemKind, submitted_by: String) {
+    pub(super) fn create_child(&mut self, kind: ItemKind, submitted_by: String) -> ItemId {
         let Item { id: parent, request, family, .. } = &mut self.item;
         let id = parent.child(family.children.len(), self.now);
         let request = Request {
@@ -95,6 +101,7 @@ impl Step {
         };
         family.children.push(Child { id, has_ended: false });
         self.post(Message::Create { id, child: Box::new(NewItem { request, kind }) });
+        id
     }
 
     pub(super) fn notify(&mut self, to: ItemId, notification: Notification) {
@@ -142,7 +149,7 @@ impl Step {
         Ok(())
     }
 
-    pub(super) fn delivered(&mut self, Delivery { mut done, mut refused, postponed }: Delivery) {
+    pub(super) fn delivered(&mut self, OutboxProgress { mut done, mut refused, postponed }: OutboxProgress) {
         let Family { children, outbox, delivery } = &mut self.item.family;
         let is_waiting = postponed.as_ref().is_some_and(|postponed| delivery.postpone(postponed, self.now));
         if let Some(Postponement { reason, .. }) = postponed.filter(|_| !is_waiting) {
@@ -151,7 +158,7 @@ impl Step {
         }
         let asked_for = Vec::from_iter(outbox.drain(..done.min(outbox.len())).filter_map(|it| it.child()));
         if !is_waiting {
-            *delivery = Retry { due: outbox.first().map(|_| self.now), failures: 0 };
+            *delivery = Retry { due: outbox.first().map(|_| self.now), ..Retry::default() };
         }
         if let Some((first, reason)) = refused {
             let unborn = Vec::from_iter(asked_for.into_iter().skip_while(|id| *id != first));

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::ci::{CiVerdict, Waiting};
 use crate::ids::ObjectId;
@@ -126,7 +125,8 @@ impl Step {
                     Some(left) => look_again = look_again.min(left),
                     None => {}
                 }
-                let deadline = left.map(|left| format!(", until {}", self.now + left));
+                let deadline =
+                    patience.map(|patience| format!(", until {}", following.since + patience * factor));
                 format!("CI ({why}){}", deadline.unwrap_or_default())
             }
         };

@@ -20,7 +20,7 @@ pub struct Item {
     pub request: Arc<Request>,
     #[serde(skip_serializing)]
     pub kind: ItemKind,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing, rename = "basis")]
     pub policy: Arc<ResolvedPolicy>,
     /// What is known of `lineage.tree`. It is dropped whenever that tree changes.
     #[serde(skip_serializing)]
@@ -56,7 +56,10 @@ pub struct Item {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskFailure {
+    /// How often in a row the task has failed, and how many of the latest failures were unexpected.
     pub failures: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unexpected: u32,
     pub reason: String,
 }
 
@@ -159,7 +162,7 @@ impl Item {
         lane_key(&self.request.repository, &self.request.lane)
     }
 
-    /// Whether end it would throw work away.
+    /// Whether ending it would throw work away.
     pub fn has_change(&self) -> bool {
         self.lineage.tree != self.lineage.baseline_tree || self.proposal.is_some()
     }

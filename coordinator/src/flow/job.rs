@@ -24,7 +24,7 @@ pub struct Job {
     /// A parked job is in no queue, and occupies no slot, until an audit lets it go on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parked: Option<Delay>,
-    /// Its report cannot be stored. It is given up at the delay's end.
+    /// Set while the job's report cannot be stored. The job is given up at the delay's end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unstored: Option<Delay>,
 }
@@ -39,7 +39,7 @@ pub struct Delay {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Granted {
     pub worker: String,
-    /// A verdict must repeat this. It is made after the ticket and the diff, so neither can hold it.
+    /// A reviewer's verdict must repeat the seal. It is drawn after the ticket and the diff exist, so neither can contain it.
     pub seal: String,
 }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 
 enum Withdrawal {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::step::Step;
 use super::*;
 use crate::ticket::TicketRef;
 

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::ci::CiVerdict;
 use crate::compact::compact;
@@ -28,6 +27,8 @@ compact! {
         /// When each ended.
         pub ended: Vec<Time>,
         pub last: LastTrain,
+        /// The latest. A train of an earlier head may end later, and says nothing of this head.
+        pub train: Option<ItemId>,
     }
 }
 
@@ -127,7 +128,8 @@ impl Item {
             && is_marked_ready
             && is_green
             && may_try
-            && following.landing.ended.iter().filter(|at| now.since(**at) < DAY).count() < plan.attempts as usize
+            && following.landing.ended.iter().filter(|at| now.since(**at) < DAY).count()
+                < plan.attempts as usize
             && self.family.children.iter().all(|train| train.has_ended)
             && self.has_only_gated_commits()
             && self.holds().is_empty()
@@ -159,17 +161,24 @@ pub fn plan_batch(green: &[Item]) -> (Vec<&Item>, Vec<String>) {
 
 impl Step {
     pub(super) fn land_if_ready(&mut self, seen: &Observation) {
-        let Some(head) = self.item.green_head().filter(|_| self.item.lands_on_green(seen, self.now)) else { return };
+        let Some(head) = self.item.green_head().filter(|_| self.item.lands_on_green(seen, self.now)) else {
+            return;
+        };
         let train = Train { on_green: true, ..Train::new(vec![head], self.item.kind.labels()) };
-        self.create_child(ItemKind::Train(train), ON_GREEN.into());
+        let train = self.create_child(ItemKind::Train(train), ON_GREEN.into());
+        if let Phase::Following(following) = &mut self.item.phase {
+            following.landing.train = Some(train);
+        }
     }
 
     pub(super) fn own_train_settled(&mut self, news: ChildNews) {
         let Phase::Following(Following { landing, .. }) = &mut self.item.phase else { return };
         match news {
             ChildNews::Ended(ended) => {
-                landing.ended.push(self.now);
-                landing.last = ended.into();
+                if landing.train == Some(ended.id) {
+                    landing.ended.push(self.now);
+                    landing.last = ended.into();
+                }
                 self.item.task_at = Some(self.now);
             }
             // The item looks again when the train that is in the way moves the default branch.

@@ -74,15 +74,9 @@ pub enum Rejected {
     NotNow(String),
 }
 
-pub fn create(
-    id: ItemId,
-    new: NewItem,
-    resolution: Resolution,
-    admission: Admission,
-    now: Time,
-) -> Transition {
+pub fn create(id: ItemId, new: NewItem, resolution: Resolution, start: Start, now: Time) -> Transition {
     let mut step = Step::new(Item::new(id, new, &resolution, now), now);
-    step.submitted(resolution, admission);
+    step.submitted(resolution, start);
     step.finish()
 }
 

@@ -74,8 +74,10 @@ impl Step {
             Announced::Done { revision, moments, comment } => {
                 notice.moments.drain(..moments.min(notice.moments.len()));
                 notice.comment = comment.or(notice.comment.take());
-                notice.retry =
-                    Retry { due: notice.retry.due.filter(|_| revision != notice.revision), failures: 0 };
+                notice.retry = Retry {
+                    due: notice.retry.due.filter(|_| revision != notice.revision),
+                    ..Retry::default()
+                };
             }
             Announced::Postponed(postponement) => {
                 notice.retry.postpone(&postponement, self.now);

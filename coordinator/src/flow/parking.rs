@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 
 /// How often to make sure that the store still has an item's jobs.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::gate::{Decision, Rules, Verdict};
 use crate::ids::ObjectId;
@@ -84,7 +83,7 @@ impl Step {
         self.item.task_at = Some(self.now);
     }
 
-    /// Publishing would bring back commits that someone took away, and that no gate has results.
+    /// Publishing would bring back commits that someone took away, and that no gate has judged.
     pub(super) fn base_dropped(&mut self) {
         self.merge(
             MergeFrom::BranchAndTarget,
@@ -136,8 +135,8 @@ impl Step {
         // Someone else's later edit of a held file would take it out of what the gate sees.
         self.item.ledger.holds = self.item.holds();
         let lineage = &mut self.item.lineage;
-        (lineage.parent, lineage.merged, lineage.replaces, lineage.branch_exists) =
-            (commit, None, None, true);
+        *lineage =
+            Lineage { parent: commit, merged: None, replaces: None, branch_exists: true, ..lineage.clone() };
         lineage.from_dropped.clear();
         let Some(pull) = pull else {
             return self

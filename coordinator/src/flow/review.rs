@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::gate::Restriction;
 use crate::policy::{self, Runner};

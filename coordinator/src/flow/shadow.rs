@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::compact::compact;
 use crate::ids::{self, ObjectId};
@@ -72,7 +71,7 @@ pub enum Subject {
 pub struct Grading {
     pub converged: bool,
     reason: String,
-    /// It was neither cancelled nor stopped by an operator's mistake, so it says something of the lane.
+    /// The attempt was neither cancelled nor stopped by an operator's mistake, so it says something of the lane.
     pub counts: bool,
     /// Whether each check passed on each subject. `None` is one that could not run.
     results: Vec<(Subject, Option<bool>)>,

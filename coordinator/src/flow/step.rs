@@ -87,10 +87,12 @@ pub enum Statistic {
 }
 
 compact! {
-    /// When work beside the phase's own is next due, and how often in a row it has failed.
+    /// When work beside the phase's own is next due, how often in a row it has failed, and how many of
+    /// the latest failures were unexpected.
     pub struct Retry {
         pub due: Option<Time>,
         pub failures: u32,
+        pub unexpected: u32,
     }
 }
 
@@ -98,7 +100,10 @@ impl Retry {
     /// False when it is time to give up.
     pub(super) fn postpone(&mut self, postponement: &Postponement, now: Time) -> bool {
         self.failures += 1;
-        self.due = postponement.next_try(self.failures, now);
+        self.unexpected = if postponement.is_unexpected { self.unexpected + 1 } else { 0 };
+        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures - 1)).min(MAX_BACKOFF);
+        let is_patient = self.failures <= MAX_FAILURES && self.unexpected <= MAX_UNEXPECTED_FAILURES;
+        self.due = is_patient.then(|| postponement.until.unwrap_or_default().max(now + backoff));
         self.due.is_some()
     }
 }
@@ -120,15 +125,6 @@ const MAX_UNEXPECTED_FAILURES: u32 = 12;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const MAX_SIGNATURE_BYTES: usize = 200;
-
-impl Postponement {
-    /// When to try again after this many failures in a row, unless it is time to give up.
-    fn next_try(&self, failures: u32, now: Time) -> Option<Time> {
-        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(MAX_BACKOFF);
-        let limit = if self.is_unexpected { MAX_UNEXPECTED_FAILURES } else { MAX_FAILURES };
-        (failures <= limit).then(|| self.until.unwrap_or_default().max(now + backoff))
-    }
-}
 
 impl Step {
     pub fn new(item: Item, now: Time) -> Self {
@@ -198,16 +194,22 @@ impl Step {
 
     pub fn postponed(&mut self, postponement: Postponement) {
         let earlier = self.item.failure.take();
-        let failures = earlier.as_ref().map_or(1, |failure| failure.failures + 1);
-        let (next_try, reason) = (postponement.next_try(failures, self.now), postponement.reason);
-        if next_try.is_none() {
+        let (failures, unexpected) = earlier.as_ref().map_or((0, 0), |it| (it.failures, it.unexpected));
+        let mut retry = Retry { due: None, failures, unexpected };
+        retry.postpone(&postponement, self.now);
+        let (Retry { due, mut failures, unexpected }, reason) = (retry, postponement.reason);
+        // An item that has called for help has nothing more to give up, so its count stops where the backoff does.
+        if matches!(self.item.phase, Phase::Waiting { .. }) {
+            failures = failures.min(MAX_UNEXPECTED_FAILURES);
+        }
+        if due.is_none() {
             return self.task_failed(format!("gave up after {failures} tries: {reason}"));
         }
         if earlier.is_none() {
             self.log("postponed", format!("will try again: {reason}"), json!({ "reason": reason }));
         }
-        self.item.task_at = next_try;
-        self.item.failure = Some(TaskFailure { failures, reason });
+        self.item.task_at = due;
+        self.item.failure = Some(TaskFailure { failures, unexpected, reason });
     }
 
     pub fn task_failed(&mut self, reason: String) {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::compact::compact;
 use crate::ids::ObjectId;

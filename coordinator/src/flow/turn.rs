@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::step::Step;
 use super::*;
 use crate::gate::Decision;
 use crate::policy::check::BASELINE_DIR;

@@ -14,7 +14,7 @@ pub use watchers::{Watch, Watchers};
 
 use crate::error::{Error, Result};
 use crate::flow::{
-    self, Admission, Entry, Event, Item, Job, NewItem, Recorded, Rejected, Resolution, Slot, State,
+    self, Entry, Event, Item, Job, NewItem, Recorded, Rejected, Resolution, Slot, Start, State,
 };
 use crate::ids::{ItemId, JobId, Time};
 use crate::metrics::METRICS;
@@ -154,9 +154,9 @@ impl Items {
             && (!flow::slot_limits(request, plan, self.max_open_proposals).is_empty()
                 || plan.pacing.yield_floor.is_some()
                 || self.store.is_paused(&lane).await?);
-        let admission = if is_paced { Admission::Paced } else { Admission::Immediate };
+        let start = if is_paced { Start::Paced } else { Start::Immediate };
         self.focus.add(id);
-        let transition = flow::create(id, new, resolution, admission, self.now());
+        let transition = flow::create(id, new, resolution, start, self.now());
         let (guard, claim) = (Guard::Create { key: idempotency_key, ticket: key, after }, Claim::fresh());
         match self.store.commit(None, transition, &guard, &claim).await? {
             Committed::Done { item, effects, claimed } => {

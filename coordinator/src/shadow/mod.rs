@@ -97,10 +97,18 @@ impl Shadows {
             .create(id, NewItem { request, kind: ItemKind::ShadowRun(run) }, resolution, uniqueness)
             .await?;
         let mut watch = self.items.watch(id, 0);
-        while watch.read().await?.0.family.is_delivering() {
+        loop {
+            let (run, _) = watch.read().await?;
+            if !run.family.has_child_to_create() {
+                return Ok(name);
+            } else if !run.family.is_delivering() {
+                let fix = "a running coordinator starts the rest once the repository can be read";
+                return Err(Error::Unavailable(anyhow::anyhow!(
+                    "the shadow run {name} has not started all its attempts; {fix}"
+                )));
+            }
             watch.progress().await;
         }
-        Ok(name)
     }
 
     pub async fn get(&self, name: &str) -> Result<ShadowProgress> {

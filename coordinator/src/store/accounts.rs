@@ -57,7 +57,7 @@ impl Store {
     /// Returns what the lane's other jobs have reserved. A reservation ends with its job's lease.
     pub async fn reserve(&self, lane: &str, job: JobId, amount: Usage) -> Result<Vec<(JobId, Usage)>> {
         let (mut script, key) = (script!("reserve"), reservations(lane));
-        script.arg(&key).arg(job.to_string()).arg(serde_json::to_string(&amount)?);
+        script.arg(&key).arg(job).arg(serde_json::to_string(&amount)?);
         let others: Vec<(String, String)> = script.invoke_async(&mut self.confirmed()).await?;
         Ok(others
             .iter()

@@ -22,7 +22,8 @@ pub(super) fn item_key(id: impl std::fmt::Display) -> String {
 }
 
 /// The hash's fields that make up an item. `json` is an object with all of the item that the others lack.
-const PARTS: [&str; 6] = ["request", "kind", "policy", "results", "ledger", "json"];
+/// Add fields and never drop one: an older coordinator that has missed an upgrade deletes an item that lacks one of its own.
+const PARTS: [&str; 6] = ["request", "kind", "basis", "results", "ledger", "json"];
 
 /// How many of [`PARTS`] the history's first record leaves out, since the hash has their first versions.
 const KEPT_IN_HASH: usize = 3;
@@ -40,12 +41,9 @@ pub(super) fn changed_parts(item: &Item, before: Option<&Item>) -> Result<Vec<(&
         part(&item.ledger, before.map(|it| &it.ledger)),
         Some(serde_json::to_string(item)),
     ];
-    PARTS
-        .into_iter()
-        .zip(parts)
-        .filter_map(|(name, json)| Some((name, json?)))
-        .map(|(name, json)| Ok((name, json?)))
-        .collect()
+    let changed =
+        PARTS.into_iter().zip(parts).filter_map(|(name, json)| Some(json?.map(|json| (name, json))));
+    Ok(changed.collect::<Result<_, _>>()?)
 }
 
 /// What an item's history starts with, given all of the item's parts.
@@ -81,13 +79,11 @@ impl Store {
     /// The item as it is, as it first was, and the events that led from the one to the other.
     pub async fn history(&self, id: ItemId) -> Result<Option<(Item, Item, Vec<Recorded>)>> {
         type Parts = Vec<Option<String>>;
+        let first_parts = Vec::from_iter(PARTS[..KEPT_IN_HASH].iter().map(|name| format!("first_{name}")));
         let (parts, replaced, records): (Parts, Parts, Vec<String>) = redis::pipe()
             .atomic()
             .hmget(item_key(id), &PARTS)
-            .hmget(
-                item_key(id),
-                Vec::from_iter(PARTS[..KEPT_IN_HASH].iter().map(|name| format!("first_{name}"))),
-            )
+            .hmget(item_key(id), first_parts)
             .lrange(format!("gantry:history:{id}"), 0, -1)
             .query_async(&mut self.unconfirmed())
             .await?;
@@ -151,12 +147,8 @@ impl Store {
 
     /// An item with its log from `skip` on, read as one. Its later commits are signalled.
     pub async fn watch(&self, id: ItemId, skip: usize) -> Result<Option<(Item, Vec<Entry>)>> {
-        let (parts, log): (Vec<Option<String>>, Vec<String>) = script!("watch")
-            .arg(id.to_string())
-            .arg(skip)
-            .arg(&PARTS)
-            .invoke_async(&mut self.confirmed())
-            .await?;
+        let (parts, log): (Vec<Option<String>>, Vec<String>) =
+            script!("watch").arg(id).arg(skip).arg(&PARTS).invoke_async(&mut self.confirmed()).await?;
         Ok(assemble(&parts)?.map(|item| (item, entries(&log))))
     }
 
@@ -182,12 +174,8 @@ impl Store {
     }
 
     pub async fn forget(&self, id: ItemId, item: Option<&Item>) -> Result<()> {
-        let ticket = item.and_then(|item| item.kind.key(&item.request.repository));
-        Ok(script!("forget")
-            .arg(id.to_string())
-            .arg(ticket.unwrap_or_default())
-            .invoke_async(&mut self.confirmed())
-            .await?)
+        let key = item.and_then(|item| item.kind.key(&item.request.repository));
+        Ok(script!("forget").arg(id).arg(key).invoke_async(&mut self.confirmed()).await?)
     }
 }
 

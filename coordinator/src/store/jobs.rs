@@ -75,7 +75,7 @@ impl Store {
     /// there already.
     pub async fn set_aside(&self, queued: &Queued) -> Result<bool> {
         let mut demote = redis::cmd("ZADD");
-        demote.arg(queued.queue()?).arg(&["XX", "CH", "+inf"]).arg(queued.job.to_string());
+        demote.arg(queued.queue()?).arg(&["XX", "CH", "+inf"]).arg(queued.job);
         Ok(demote.query_async(&mut self.unconfirmed()).await?)
     }
 
@@ -99,7 +99,6 @@ impl Store {
     }
 
     pub async fn missing_jobs(&self, jobs: &[JobId]) -> Result<Vec<JobId>> {
-        let jobs: Vec<_> = jobs.iter().map(JobId::to_string).collect();
         let missing: Vec<String> =
             script!("missing_jobs").arg(jobs).invoke_async(&mut self.confirmed()).await?;
         Ok(missing.iter().map(|job| job.parse()).collect::<Result<_, _>>()?)
@@ -107,12 +106,7 @@ impl Store {
 
     pub async fn publish_progress(&self, worker: &str, lease: &Lease, text: &str) -> Result<()> {
         let mut script = script!("publish_progress");
-        script
-            .arg(lease.job.item.to_string())
-            .arg(lease.job.to_string())
-            .arg(&lease.token)
-            .arg(text)
-            .arg(worker);
+        script.arg(lease.job.item).arg(lease.job).arg(&lease.token).arg(text).arg(worker);
         Ok(script.invoke_async(&mut self.unconfirmed()).await?)
     }
 }

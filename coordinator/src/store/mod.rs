@@ -42,7 +42,7 @@ pub use tokens::{Enrolment, Holder, Token};
 pub use workers::{KnownWorker, WorkerBlock, WorkerRecord, WorkerSession};
 
 use crate::Settings;
-use crate::ids::{ItemId, Malformed, Time};
+use crate::ids::{ItemId, JobId, Malformed, Time};
 use link::{Connection, Link, Purpose};
 
 /// The version of what is stored. A coordinator refuses a newer one.
@@ -63,6 +63,17 @@ macro_rules! script {
     }};
 }
 use script;
+
+macro_rules! as_redis_argument {
+    ($($id:ty),*) => {$(
+        impl redis::ToRedisArgs for $id {
+            fn write_redis_args<W: ?Sized + redis::RedisWrite>(&self, out: &mut W) {
+                out.write_arg_fmt(self);
+            }
+        }
+    )*};
+}
+as_redis_argument!(ItemId, JobId);
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -15,6 +15,10 @@ pub(super) fn slot_name(slot: &Slot) -> String {
     }
 }
 
+fn running_slot(lane: &str) -> String {
+    slot_name(&Slot::Running(lane.into()))
+}
+
 pub(super) fn spend_key(lane: &str, now: Time) -> String {
     format!("gantry:spend:{}:{lane}", now.day())
 }
@@ -45,11 +49,7 @@ impl Store {
     ) -> Result<Option<Full>> {
         let mut script = script!("admit");
         // Equal ranks sort by id, which is by age.
-        script.arg(item.id.to_string()).arg(if place == PlaceInLine::First {
-            -1
-        } else {
-            priority_rank(item)
-        });
+        script.arg(item.id).arg(if place == PlaceInLine::First { -1 } else { priority_rank(item) });
         for (slot, limit) in &slots {
             script.arg(slot_name(slot)).arg(limit);
         }
@@ -64,20 +64,17 @@ impl Store {
     }
 
     pub async fn is_paused(&self, lane: &str) -> Result<bool> {
-        Ok(self.confirmed().hexists("gantry:paused", slot_name(&Slot::Running(lane.into()))).await?)
+        Ok(self.confirmed().hexists("gantry:paused", running_slot(lane)).await?)
     }
 
     pub async fn pause(&self, lane: &str, why: &str) -> Result<()> {
-        Ok(self.confirmed().hset("gantry:paused", slot_name(&Slot::Running(lane.into())), why).await?)
+        Ok(self.confirmed().hset("gantry:paused", running_slot(lane), why).await?)
     }
 
     /// The lane's yield is counted afresh, or its floor would pause it again at once.
     pub async fn unpause(&self, lane: &str) -> Result<()> {
         let () = self.confirmed().del(yield_key(lane)).await?;
-        Ok(script!("unpause")
-            .arg(slot_name(&Slot::Running(lane.into())))
-            .invoke_async(&mut self.confirmed())
-            .await?)
+        Ok(script!("unpause").arg(running_slot(lane)).invoke_async(&mut self.confirmed()).await?)
     }
 
     /// How many of the lane's proposals were merged, and how many were turned down.

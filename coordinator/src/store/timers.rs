@@ -25,13 +25,11 @@ impl Store {
         let lease = |pair: &Vec<String>| {
             Some(Lease { job: pair.first()?.parse().ok()?, token: pair.get(1)?.clone() })
         };
+        let id =
+            |id: &String| id.parse::<ItemId>().map_err(|error| log_throttled("gantry:timers", &error)).ok();
+        let claimed = claimed.iter().filter_map(id).collect();
         Ok(Tick {
-            claimed: claimed
-                .iter()
-                .filter_map(|id| {
-                    id.parse::<ItemId>().map_err(|error| log_throttled("gantry:timers", &error)).ok()
-                })
-                .collect(),
+            claimed,
             expired: expired.iter().filter_map(lease).collect(),
             next_due: next_due.map(Time),
         })
@@ -41,13 +39,12 @@ impl Store {
         let mut script = script!("keep_claims");
         script.arg(CLAIM_TERM.as_millis() as u64);
         for (id, claim) in claims {
-            script.arg(id.to_string()).arg(&claim.0);
+            script.arg(id).arg(&claim.0);
         }
         Ok(script.invoke_async(&mut self.heartbeats()).await?)
     }
 
     pub async fn wake(&self, ids: &[ItemId]) -> Result<()> {
-        let ids: Vec<_> = ids.iter().map(ItemId::to_string).collect();
         Ok(script!("wake").arg(ids).invoke_async(&mut self.confirmed()).await?)
     }
 }

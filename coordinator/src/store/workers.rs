@@ -78,7 +78,7 @@ pub struct WorkerSession {
 }
 
 impl Store {
-    /// Begins the only session through which the worker is granted jobs, and returns what it holds.
+    /// Begins the only session through which the worker is granted jobs, and returns its leases.
     /// `None` if `identity`, the digest of the token that it came with, has been revoked meanwhile.
     pub async fn begin_session(
         &self,
@@ -89,8 +89,8 @@ impl Store {
         script.arg(&worker.name).arg(&token).arg(serde_json::to_string(worker)?);
         script.arg(REMEMBERED.as_millis() as u64).arg(identity);
         let begun: Option<(bool, Vec<String>)> = script.invoke_async(&mut self.confirmed()).await?;
-        let read = |(is_blocked, held): (bool, Vec<String>)| {
-            Ok((WorkerSession { worker: worker.name.clone(), token, is_blocked }, leases(&held)?))
+        let read = |(is_blocked, leased): (bool, Vec<String>)| {
+            Ok((WorkerSession { worker: worker.name.clone(), token, is_blocked }, leases(&leased)?))
         };
         begun.map(read).transpose()
     }
@@ -106,7 +106,7 @@ impl Store {
         let mut script = script!("workers", "renew");
         script.arg(term.as_millis() as u64).arg(&session.worker).arg(&session.token).arg(session.is_blocked);
         for lease in leases {
-            script.arg(lease.job.to_string()).arg(&lease.token);
+            script.arg(lease.job).arg(&lease.token);
         }
         let (goes_on, lost): (bool, Vec<String>) = script.invoke_async(&mut self.heartbeats()).await?;
         Ok((goes_on, leases.iter().filter(|lease| lost.contains(&lease.job.to_string())).cloned().collect()))
@@ -164,16 +164,16 @@ impl Store {
         let why =
             format!("it is quarantined until {ends}, after {STRIKES} failures in a row; the last: {why}");
         let mut script = script!("workers", "strike");
-        script.arg(lease.job.to_string()).arg(&lease.token).arg(lease.job.item.to_string()).arg(STRIKES);
+        script.arg(lease.job).arg(&lease.token).arg(lease.job.item).arg(STRIKES);
         script.arg(serde_json::to_string(&WorkerBlock { why, ends: Some(ends) })?);
         Ok(script.invoke_async(&mut self.confirmed()).await?)
     }
 
-    /// Forgets a worker and its identity, and returns what it held. `None` if it has no identity.
+    /// Forgets a worker and its identity, and returns its leases. `None` if it has no identity.
     pub async fn revoke_worker(&self, worker: &str) -> Result<Option<Vec<Lease>>> {
-        let held: Option<Vec<String>> =
+        let leased: Option<Vec<String>> =
             script!("workers", "revoke_worker").arg(worker).invoke_async(&mut self.confirmed()).await?;
-        held.as_deref().map(leases).transpose()
+        leased.as_deref().map(leases).transpose()
     }
 }
 

@@ -37,10 +37,6 @@ async fn tell_tracker(forges: &Forges, item: &Item, woken: Woken) -> Result<Opti
         None if woken == Woken::Yes || notice.retry.failures > 0 || notice.revision > 1 => Previous::Unknown,
         None => Previous::Never,
     };
-    Ok(Some(
-        forge
-            .tracker
-            .upsert_comment(ticket, &item.id.to_string(), previous, &proposal::status_comment(item))
-            .await?,
-    ))
+    let body = proposal::status_comment(item);
+    Ok(Some(forge.tracker.upsert_comment(ticket, &item.id.to_string(), previous, &body).await?))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Error, Result};
-use crate::flow::{Delivery, Event, Item, Message, NewItem};
+use crate::flow::{Event, Item, Message, NewItem, OutboxProgress};
 use crate::ids::ItemId;
 use crate::items::{Items, Latest, Uniqueness};
 use crate::loader::{BranchName, PolicyLoader};
@@ -30,8 +30,8 @@ impl<'a> Courier<'a> {
         Self { store, items, workspaces, policies, default_branches: HashMap::new() }
     }
 
-    pub async fn deliver(mut self, from: &Item) -> Delivery {
-        let mut delivery = Delivery::default();
+    pub async fn deliver(mut self, from: &Item) -> OutboxProgress {
+        let mut delivery = OutboxProgress::default();
         for message in &from.family.outbox {
             let sent = match message {
                 Message::Create { .. } if delivery.refused.is_some() => Ok(()),
@@ -43,7 +43,7 @@ impl<'a> Courier<'a> {
             };
             match (sent, message.child()) {
                 (Err(error), _) if error.may_pass() => {
-                    return Delivery { postponed: error.postponement(), ..delivery };
+                    return OutboxProgress { postponed: error.postponement(), ..delivery };
                 }
                 (Err(error), Some(child)) => delivery.refused = Some((child, error.to_string())),
                 (Err(error), None) => tracing::warn!(item = %from.id, "cannot tell another item: {error}"),
@@ -73,10 +73,8 @@ impl<'a> Courier<'a> {
             self.default_branches.insert(workspace.name.clone(), workspace.default_branch().await?);
         }
         let branch = self.policies.branch_name(id, kind, BranchName::Suffixed);
-        let resolution = self
-            .policies
-            .resolve(&workspace, &self.default_branches[&workspace.name], request, kind, branch)
-            .await?;
+        let default = &self.default_branches[&workspace.name];
+        let resolution = self.policies.resolve(&workspace, default, request, kind, branch).await?;
         if let Some(obstacle) = resolution.obstacle {
             return Err(Error::Refused(obstacle.reason()));
         }

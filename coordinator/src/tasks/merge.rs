@@ -54,11 +54,8 @@ pub async fn merge(workspaces: &Workspaces, item: &Item, from: MergeFrom) -> Res
         Ok((lineage, conflicts))
     });
     let (mut lineage, conflicts) = merged.await?;
-    lineage.pack = Some(
-        workspaces
-            .store_pack(&workspace, item.id, vec![lineage.baseline_tree, lineage.tree], lineage.base)
-            .await?,
-    );
+    let trees = vec![lineage.baseline_tree, lineage.tree];
+    lineage.pack = Some(workspaces.store_pack(&workspace, item.id, trees, lineage.base).await?);
     Ok(TaskResult::Merged { lineage, conflicts })
 }
 

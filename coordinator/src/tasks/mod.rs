@@ -141,11 +141,7 @@ impl Tasks {
 
 /// A coordinator that serves one command does the other tasks for any item, since those only free room or pass news on.
 fn may_spend_or_push(task: Task, item: &Item) -> bool {
-    match task {
-        Task::Phase(task) => task != PhaseTask::Observe,
-        Task::Deliver => item.family.outbox.iter().any(|message| message.child().is_some()),
-        Task::Announce | Task::Abandon | Task::Expire => false,
-    }
+    item.family.has_child_to_create() || matches!(task, Task::Phase(task) if task != PhaseTask::Observe)
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

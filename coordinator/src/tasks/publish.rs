@@ -7,7 +7,7 @@ use crate::ids::ObjectId;
 use crate::items::Items;
 use crate::loader::PolicyLoader;
 use crate::pull::PullState;
-use crate::repo::{NewCommit, Push};
+use crate::repo::{NewCommit, Objects, Push};
 use crate::store::Guard;
 use crate::ticket::TicketRef;
 use crate::workspace::{Workspace, Workspaces};
@@ -27,16 +27,11 @@ pub async fn publish(
     }
     let Publication { verdict, message, time, push } = publication.clone();
     let parents = Vec::from_iter([lineage.parent].into_iter().chain(lineage.merged));
-    let commit = workspace
-        .git(move |objects| {
-            objects.write_commit(&NewCommit {
-                tree: verdict.tree(),
-                parents: &parents,
-                message: &message,
-                time,
-            })
-        })
-        .await?;
+    let tree = verdict.tree();
+    let write = move |objects: &Objects| {
+        objects.write_commit(&NewCommit { tree, parents: &parents, message: &message, time })
+    };
+    let commit = workspace.git(write).await?;
     // Refused once the item has been cancelled.
     let note = |push| items.apply(item.id, Event::Pushing { epoch: item.epoch, push }, &Guard::Anyone);
     if !was_pushed(&workspace, item, push, commit).await? {
@@ -121,10 +116,8 @@ async fn open_pull(forge: &Forge, prefix: &str, item: &Item) -> Result<PullRef> 
         }
     };
     if !item.holds().is_empty() {
-        forge
-            .tracker
-            .relabel(&TicketRef::Pull(pull.number), &[format!("{prefix}:review-paths")], &[])
-            .await?;
+        let label = format!("{prefix}:review-paths");
+        forge.tracker.relabel(&TicketRef::Pull(pull.number), &[label], &[]).await?;
     }
     Ok(pull)
 }

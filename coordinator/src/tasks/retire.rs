@@ -12,13 +12,8 @@ const TOMBSTONE_KEPT: Duration = Duration::from_secs(5 * 365 * 86_400);
 /// All but the change itself. They are listed before the item is abandoned, so none goes that a resume makes meanwhile.
 pub async fn unneeded_blobs(blobs: &Blobs, item: &Item) -> Result<Vec<BlobName>> {
     let packs: Vec<_> = item.restart_from.iter().chain([&item.lineage]).flat_map(|it| &it.pack).collect();
-    Ok(blobs
-        .list(item.id)
-        .await
-        .or_unavailable()?
-        .into_iter()
-        .filter(|blob| !packs.contains(&blob))
-        .collect())
+    let all = blobs.list(item.id).await.or_unavailable()?;
+    Ok(all.into_iter().filter(|blob| !packs.contains(&blob)).collect())
 }
 
 pub async fn discard(blobs: &Blobs, item: ItemId, unneeded: Vec<BlobName>) -> Result<()> {

@@ -130,10 +130,8 @@ impl Workspace {
 
     /// Asks the remote, and fetches nothing.
     pub async fn branch_head(&self, fork: Option<&str>, branch: &str) -> Result<Option<ObjectId>> {
-        self.mirror
-            .remote_ref(&self.remote(fork).await?, &format!("refs/heads/{branch}"))
-            .await
-            .or_unavailable()
+        let remote = self.remote(fork).await?;
+        self.mirror.remote_ref(&remote, &format!("refs/heads/{branch}")).await.or_unavailable()
     }
 
     pub async fn fetch_branch(&self, fork: Option<&str>, branch: &str) -> Result<ObjectId> {

@@ -134,14 +134,8 @@ impl Workspace {
     }
 
     pub async fn view(&self, item: &Item, commit: ObjectId) -> Result<Arc<CheckoutView>> {
-        let hidden: Vec<BString> = item
-            .policy
-            .plan
-            .harness_folders
-            .iter()
-            .flat_map(|folder| harness_paths(folder))
-            .map(Into::into)
-            .collect();
+        let folders = item.policy.plan.harness_folders.iter();
+        let hidden: Vec<BString> = folders.flat_map(|folder| harness_paths(folder)).map(Into::into).collect();
         let build = || async {
             let vendored = vendored::vendored(self, commit).await?;
             let hidden = hidden.iter().map(|path| (path.clone(), None)).collect();
@@ -245,14 +239,10 @@ impl Workspace {
         }
         let matcher = Globs::new(&globs);
         let list = self.git(move |objects| {
-            let lockfiles = objects
-                .leaves(objects.tree_of(commit)?)?
-                .into_iter()
-                .filter(|(path, _)| matcher.matches(path));
-            Ok(ids::digest(format!(
-                "{:?}",
-                lockfiles.map(|(path, node)| (path, node.id)).collect::<Vec<_>>()
-            )))
+            let files = objects.leaves(objects.tree_of(commit)?)?.into_iter();
+            let lockfiles =
+                files.filter(|(path, _)| matcher.matches(path)).map(|(path, node)| (path, node.id));
+            Ok(ids::digest(format!("{:?}", Vec::from_iter(lockfiles))))
         });
         let lockfiles = self.lockfiles.get((commit, globs), || list).await?;
         // What an agent's manifests install is never shared with another item.
@@ -278,12 +268,9 @@ fn head_and_tree(
         JobRole::FixTests { on, .. } => with_fix_tests(objects, item, on)?,
         JobRole::Check { tree, .. } if objects.has(tree) => tree,
         JobRole::Check { tree, .. } => {
-            check_trees(
-                objects,
-                &item.policy.plan.rules,
-                &objects.diff(lineage.baseline_tree, lineage.tree)?,
-                lineage.tree,
-            )?;
+            // Another coordinator gated it. Building the check trees again gives the same ids.
+            let changes = objects.diff(lineage.baseline_tree, lineage.tree)?;
+            check_trees(objects, &item.policy.plan.rules, &changes, lineage.tree)?;
             tree
         }
         _ => return Ok((view.anchor, view.for_agents(objects, lineage.tree)?)),

@@ -118,7 +118,7 @@ async fn download(remote: &Remote, batch_url: &str, pointer: &Pointer) -> anyhow
 }
 
 /// The address may be signed, so it stays out of errors.
-async fn body(response: reqwest::Response, most_bytes: u64) -> anyhow::Result<Vec<u8>> {
+async fn body(response: reqwest::Response, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     let status = response.status();
     ensure!(
         !matches!(status.as_u16(), 401 | 403 | 404 | 410 | 422),
@@ -129,8 +129,8 @@ async fn body(response: reqwest::Response, most_bytes: u64) -> anyhow::Result<Ve
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend_from_slice(&chunk);
         ensure!(
-            body.len() as u64 <= most_bytes,
-            permanent(&format!("the server sends more than {most_bytes} bytes"))
+            body.len() as u64 <= max_bytes,
+            permanent(&format!("the server sends more than {max_bytes} bytes"))
         );
     }
     Ok(body)

@@ -106,11 +106,8 @@ impl Workspaces {
 
     /// The item's change as a patch. Its branch may be gone.
     pub async fn patch(&self, item: &Item) -> Result<Chunks> {
-        self.with_change(item)
-            .await?
-            .mirror
-            .patch(item.lineage.baseline_tree, item.lineage.tree)
-            .or_unexpected()
+        let workspace = self.with_change(item).await?;
+        workspace.mirror.patch(item.lineage.baseline_tree, item.lineage.tree).or_unexpected()
     }
 
     async fn with_change(&self, item: &Item) -> Result<Arc<Workspace>> {
@@ -213,11 +210,9 @@ impl BackgroundTask for MirrorSweep {
 
     async fn pass(&mut self) -> Result<Duration> {
         let workspaces = self.0.clone();
-        tokio::task::spawn_blocking(move || workspaces.mirrors.remove_unused())
-            .await
-            .or_unexpected()?
-            .or_unexpected()?;
-        Ok(Duration::from_secs(86_400))
+        let removal = tokio::task::spawn_blocking(move || workspaces.mirrors.remove_unused());
+        removal.await.or_unexpected()?.or_unexpected()?;
+        Ok(crate::ids::DAY)
     }
 
     fn rest_after_failure(&self) -> Duration {

@@ -37,7 +37,7 @@ fn following(item: &mut Item) -> &mut Following {
 }
 
 fn failed_thrice(at: Time) -> AutoLanding {
-    AutoLanding { ended: vec![at; 3], last: LastTrain::Failed(OTHER) }
+    AutoLanding { ended: vec![at; 3], last: LastTrain::Failed(OTHER), train: None }
 }
 
 #[test]
@@ -62,9 +62,7 @@ fn whether_a_proposal_lands_on_green() {
         ("cancelled", |item, _| following(item).landing.last = LastTrain::Final, false),
         ("failed here", |item, _| following(item).landing.last = LastTrain::Failed(ObjectId([8; 20])), false),
         ("failed on an older base", |item, _| following(item).landing.last = LastTrain::Failed(OTHER), true),
-        (
-            "out of attempts",
-            |item, _| following(item).landing = failed_thrice(NOW), false),
+        ("out of attempts", |item, _| following(item).landing = failed_thrice(NOW), false),
         ("out of attempts yesterday", |item, _| following(item).landing = failed_thrice(Time(0)), true),
     ];
     for (case, change, lands) in cases {

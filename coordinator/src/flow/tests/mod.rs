@@ -38,14 +38,8 @@ fn change(tree: ObjectId) -> Option<(ObjectId, crate::ids::BlobName)> {
 fn new_item_of(plan: Plan, kind: ItemKind) -> Item {
     let request = Request { repository: "acme/shop".into(), lane: "fix".into(), ..Request::default() };
     let resolution = resolution(plan, ObjectId([8; 20]), ObjectId([9; 20]));
-    create(
-        "1mbbqpfjm739endr".parse().unwrap(),
-        NewItem { request, kind },
-        resolution,
-        Admission::Immediate,
-        NOW,
-    )
-    .item
+    create("1mbbqpfjm739endr".parse().unwrap(), NewItem { request, kind }, resolution, Start::Immediate, NOW)
+        .item
 }
 
 pub fn new_item(plan: Plan) -> Item {
@@ -194,6 +188,14 @@ fn an_unexpected_failure_reaches_a_person_within_minutes_and_an_outage_after_a_d
         }
         assert_eq!((item.state(), now.since(NOW).as_secs() / 60), (State::Escalated, minutes));
     }
+}
+
+#[test]
+fn an_outage_uses_up_none_of_the_tries_for_an_unexpected_failure() {
+    let failure =
+        |is_unexpected| TaskResult::Postponed(Postponement { is_unexpected, ..Postponement::default() });
+    let item = (0..100).fold(proposed(""), |item, _| after_task(&item, failure(false)));
+    assert_eq!(after_task(&item, failure(true)).state(), State::Proposed);
 }
 
 #[test]

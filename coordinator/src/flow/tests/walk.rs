@@ -76,15 +76,10 @@ impl Life {
             }),
             _ => ItemKind::Proposal(ticket),
         };
-        let admission = if kind.pushes() && random.bool() { Admission::Paced } else { Admission::Immediate };
+        let start = if kind.pushes() && random.bool() { Start::Paced } else { Start::Immediate };
         let resolution = resolution(plan(&mut random, may_close), base, tree);
-        let first = create(
-            ItemId::new(NOW),
-            NewItem { request: Request::default(), kind },
-            resolution,
-            admission,
-            NOW,
-        );
+        let first =
+            create(ItemId::new(NOW), NewItem { request: Request::default(), kind }, resolution, start, NOW);
         let (stored_jobs, pushes, landed, history, reached) = Default::default();
         let item = first.item.clone();
         let mut life =
@@ -148,7 +143,7 @@ impl Life {
             assert_eq!(publication.verdict.tree(), item.lineage.tree, "seed {seed}");
             assert_fit_to_publish(&item);
             let mut stored = serde_json::json!(item);
-            let parts = serde_json::json!({ "request": item.request, "kind": item.kind, "policy": item.policy,
+            let parts = serde_json::json!({ "request": item.request, "kind": item.kind, "basis": item.policy,
                                             "results": item.results, "ledger": item.ledger });
             stored.as_object_mut().unwrap().extend(parts.as_object().cloned().unwrap());
             assert_eq!(item, serde_json::from_value(stored).unwrap());
@@ -203,8 +198,8 @@ impl Life {
         self.reached.extend(first_child.map(|_| "a landing on green"));
         let refused = first_child.filter(|_| self.one_in(3)).map(|id| (id, "busy".into()));
         let delivery = match self.one_in(4) {
-            true => Delivery { postponed: Some(Postponement::default()), ..Delivery::default() },
-            false => Delivery { done: 1, refused, postponed: None },
+            true => OutboxProgress { postponed: Some(Postponement::default()), ..OutboxProgress::default() },
+            false => OutboxProgress { done: 1, refused, postponed: None },
         };
         self.apply(Event::Delivered(delivery));
     }

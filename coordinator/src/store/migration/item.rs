@@ -33,7 +33,7 @@ pub fn convert(request: &str, basis: &str, rest: &str) -> serde_json::Result<Ite
     if let Some(results) = item.get_mut("results").filter(|_| kind.get("train").is_some()) {
         take(results, "verdict");
     }
-    (item["request"], item["policy"], item["kind"], item["phase"]) = (request, policy, kind, phase);
+    (item["request"], item["basis"], item["kind"], item["phase"]) = (request, policy, kind, phase);
     serde_json::from_value(item)
 }
 

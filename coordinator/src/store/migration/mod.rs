@@ -24,8 +24,7 @@ use crate::ids::{self, ItemId, ObjectId};
 
 const KEYS_AT_ONCE: usize = 1000;
 
-/// The names of `gantry:due` and `gantry:queues` change so that an older coordinator, which was cut off during the
-/// migration and comes back, finds nothing to work on.
+/// An older coordinator that was cut off during the migration, and comes back, finds none of the timers and queues.
 const RENAMED: [(&str, &str); 3] = [
     ("gantry:due", "gantry:timers"),
     ("gantry:queues", "gantry:queue_names"),
@@ -133,8 +132,10 @@ impl Store {
     /// read is left as it is.
     async fn old_item(&self, id: ItemId) -> Result<Option<(Item, String)>> {
         let fields: Vec<Option<String>> =
-            self.unconfirmed().hmget(item_key(id), &["request", "basis", "json", "version"]).await?;
-        let [Some(request), Some(basis), Some(rest), Some(version)] = &fields[..] else { return Ok(None) };
+            self.unconfirmed().hmget(item_key(id), &["request", "basis", "json", "version", "kind"]).await?;
+        let [Some(request), Some(basis), Some(rest), Some(version), None] = &fields[..] else {
+            return Ok(None);
+        };
         let converted = item::convert(request, basis, rest);
         let converted =
             converted.inspect_err(|error| tracing::error!(item = %id, "cannot migrate an item: {error}"));
@@ -178,6 +179,7 @@ impl Store {
                 landing.ended.push(train.updated_at);
                 landing.last = ended.into();
             }
+            landing.train = Some(train.id);
             trains.push(Child { id: train.id, has_ended: train.is_finished() });
             approval = format!("{head} after {}", train.id);
         }

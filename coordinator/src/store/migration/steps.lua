@@ -15,7 +15,7 @@ end
 ---@param old string
 ---@param new string
 function steps.rename(old, new)
-  if call('EXISTS', old) == 1 then call('RENAME', old, new) end
+  if call('EXISTS', old) == 1 and call('RENAMENX', old, new) == 0 then call('DEL', old) end
 end
 
 ---@param key string
@@ -42,7 +42,7 @@ end
 function steps.item(id, from, to, first_record, keys, ...)
   local item, aliases = 'gantry:item:' .. id, 'gantry:aliases:' .. id
   if call('HGET', item, 'version') ~= from then return end
-  call('HDEL', item, 'basis')
+  
   call('HSET', item, 'version', to, ...)
   call('RPUSH', 'gantry:history:' .. id, first_record)
   for _, key in ipairs(cjson.decode(keys)) do

@@ -84,7 +84,7 @@ local last_part = 2 + 2 * c.parts
 for at = 3, version and last_part or 0, 2 do
   -- The history's first record leaves out these large parts, so their first versions are kept when they change.
   local part = ARGV[at]
-  if part == 'kind' or part == 'policy' then call('HSETNX', item, 'first_' .. part, call('HGET', item, part)) end
+  if part == 'kind' or part == 'basis' then call('HSETNX', item, 'first_' .. part, call('HGET', item, part)) end
 end
 call('HSET', item, 'version', c.to, 'state', c.state, unpack(ARGV, 3, last_part))
 if ARGV[2] ~= '' then call('RPUSH', 'gantry:history:' .. id, ARGV[2]) end

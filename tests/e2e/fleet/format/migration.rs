@@ -51,7 +51,7 @@ async fn relay(listener: &TcpListener, redis: &Redis, budget: usize) -> Cut {
 async fn a_migration_that_is_killed_again_and_again_loses_nothing() {
     let restored = restore(&fixtures().join("1-full")).await;
     let count = "local old = 0; for _, key in ipairs(redis.call('keys', 'gantry:item:*')) do
-        old = old + redis.call('hexists', key, 'basis') end; return old";
+        old = old + 1 - redis.call('hexists', key, 'kind') end; return old";
     let mut left_in_format_1 = Vec::new();
     for budget in (0..).step_by(400) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
