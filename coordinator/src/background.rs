@@ -1,4 +1,4 @@
-//! The one runner of background work. It gives each pass a deadline, survives a panic, and keeps health honest.
+//! The one supervisor of background work. It gives each pass a deadline, survives a panic, and keeps health honest.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -39,13 +39,13 @@ pub trait BackgroundTask: Send + 'static {
 }
 
 #[derive(Clone, Default)]
-pub struct Runner {
+pub struct Supervisor {
     pub stop: CancellationToken,
     /// How many tasks have panicked lately, or listeners have stopped.
     pub failing: watch::Sender<usize>,
 }
 
-impl Runner {
+impl Supervisor {
     /// Work may be dropped at any await, as a crash would drop it: the store is all that counts.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         #[expect(clippy::disallowed_methods, reason = "this is the spawn that stops with the coordinator")]
@@ -115,9 +115,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_task_is_unhealthy_after_a_panic_until_it_is_steady_and_a_hung_pass_is_cut_short() {
-        let (runner, (sender, mut passes)) = (Runner::default(), watch::channel(0));
-        let mut failing = runner.failing.subscribe();
-        runner.run(Flaky(sender));
+        let (supervisor, (sender, mut passes)) = (Supervisor::default(), watch::channel(0));
+        let mut failing = supervisor.failing.subscribe();
+        supervisor.run(Flaky(sender));
         failing.wait_for(|count| *count == 1).await.unwrap();
         failing.wait_for(|count| *count == 0).await.unwrap();
         assert_eq!(*passes.borrow(), 4);

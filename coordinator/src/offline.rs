@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::Settings;
 use crate::gate::Verdict;
 use crate::ids::ObjectId;
+use crate::loader;
 use crate::policy::{
     self, Ceiling, File, Harness, HarnessRef, LANES_PATHS, Lanes, Refusal, RepositoryDefaults, Resolved,
     document,
@@ -31,7 +32,7 @@ pub fn gate(
     // A harness in the repository names more scripts that checks run. A pinned one is out of reach here.
     let rules = match lane.harness_ref() {
         Some(HarnessRef::Folder(folder)) => {
-            let harness = objects.harness(policy, folder)??;
+            let harness = loader::read_harness(&objects, policy, folder)??;
             policy::resolve(lane, Some(&harness), &settings.ceiling, None)?.plan.rules
         }
         _ => lane.rules(&settings.ceiling),
@@ -66,17 +67,6 @@ pub(crate) fn lanes_at(
     // Skipping a link here would silently drop the rules that it leads to.
     let bytes = objects.read(node.id).with_context(|| format!("cannot read {name}"))?;
     Ok(Lanes::read(Some(File { name, bytes: &bytes }), inline, operator))
-}
-
-impl Objects {
-    /// The harness in a commit's folder. The outer error is git's, and the inner one is a mistake in the harness.
-    pub(crate) fn harness(&self, commit: ObjectId, folder: &str) -> Result<Result<Harness, Refusal>> {
-        let tree = self.tree_of(commit)?;
-        let mut failure = None;
-        let read = |path: &str| self.file(tree, &format!("{folder}/{path}"));
-        let harness = Harness::read(|path| read(path).map_err(|error| failure = Some(error)).ok()?);
-        failure.map_or(Ok(harness), Err)
-    }
 }
 
 /// The lane that was named, or else the only one.

@@ -11,7 +11,7 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
 
 use crate::api::{self, Listener};
-use crate::background::Runner;
+use crate::background::Supervisor;
 use crate::metrics::Gauges;
 use crate::secret::Secret;
 use crate::store::{Blobs, OpenError, Store};
@@ -49,7 +49,7 @@ impl From<OpenError> for StartError {
 
 /// Serves until it is dropped. It keeps no state that a restart would need.
 pub struct Coordinator {
-    runner: Runner,
+    supervisor: Supervisor,
     socket: PathBuf,
     url: Option<String>,
     viewer: Option<String>,
@@ -83,19 +83,21 @@ impl Coordinator {
         store.migrate().await?;
 
         let (services, gauges) = wiring::start(settings, &host, store, blobs, forges);
-        let runner = services.runner.clone();
-        runner.spawn(api::serve(services.clone(), Listener::Socket, UnixListenerStream::new(socket)));
+        let supervisor = services.supervisor.clone();
+        supervisor.spawn(api::serve(services.clone(), Listener::Socket, UnixListenerStream::new(socket)));
         let scheme = if acceptor.is_some() { "https" } else { "http" };
         let url = tcp.as_ref().and_then(|tcp| Some(format!("{scheme}://{}", tcp.local_addr().ok()?)));
         if let Some(socket) = tcp {
             let listener = Listener::Tcp { admin, viewer: viewer.as_deref().map(Into::into) };
             let plain = TcpIncoming::from(socket).with_nodelay(Some(true));
             match acceptor {
-                Some(acceptor) => runner.spawn(api::serve(services, listener, tls::accept(acceptor, plain))),
-                None => runner.spawn(api::serve(services, listener, plain)),
+                Some(acceptor) => {
+                    supervisor.spawn(api::serve(services, listener, tls::accept(acceptor, plain)))
+                }
+                None => supervisor.spawn(api::serve(services, listener, plain)),
             }
         }
-        Ok(Self { runner, socket: host.socket, url, viewer, _gauges: gauges, _lock: lock })
+        Ok(Self { supervisor, socket: host.socket, url, viewer, _gauges: gauges, _lock: lock })
     }
 
     /// The TCP listener's address, with the port that was chosen if the settings left that open.
@@ -111,7 +113,7 @@ impl Coordinator {
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.runner.stop.cancel();
+        self.supervisor.stop.cancel();
         let _ = std::fs::remove_file(&self.socket);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use crate::api::{self, Limits, Services};
-use crate::background::Runner;
+use crate::background::Supervisor;
 use crate::dispatch::{Accounts, Auditor, Dispatcher, Fleet, Jobs};
 use crate::forge::Forges;
 use crate::intake::{Intake, Poller};
@@ -38,7 +38,7 @@ pub fn start(
     let (settings, store, blobs, forges) =
         (Arc::new(settings), Arc::new(store), Arc::new(blobs), Arc::new(forges));
     let (lease_term, max_open_proposals) = (settings.lease.0, settings.max_open_proposals);
-    let runner = Runner::default();
+    let supervisor = Supervisor::default();
     let watchers = Arc::new(Watchers::default());
     let focus = Arc::new(if host.is_standing { Focus::Everything } else { Focus::Only(Default::default()) });
     let only_providers = host.only_providers.as_deref().map(|offered| api::providers(offered).collect());
@@ -48,7 +48,7 @@ pub fn start(
     let mirrors = host.state_dir.join("mirrors");
     let workspaces = Arc::new(Workspaces::new(settings.clone(), forges.clone(), blobs.clone(), mirrors));
     let policies = Arc::new(PolicyLoader::new(settings.clone(), store.clone(), only_providers));
-    let fleet = Arc::new(Fleet::new(store.clone(), items.clone(), runner.clone(), lease_term));
+    let fleet = Arc::new(Fleet::new(store.clone(), items.clone(), supervisor.clone(), lease_term));
     let accounts = Arc::new(wire!(Accounts { store, fleet }));
     let pacer = Arc::new(wire!(Pacer { store, policies, focus, max_open_proposals }));
     let intake = Arc::new(wire!(Intake { store, items, focus, workspaces, policies }));
@@ -56,23 +56,23 @@ pub fn start(
         settings, store, blobs, forges, focus, items, workspaces, policies, pacer;
         auditor: wire!(Auditor { store, items, fleet, focus, workspaces, policies })
     });
-    let scheduler = Scheduler::new(tasks, runner.clone());
+    let scheduler = Scheduler::new(tasks, supervisor.clone());
 
     let wake_timers = Arc::new(Notify::new());
-    runner.run(wire!(SignalListener { store, fleet, watchers, wake_timers; subscription: None }));
-    runner.run(wire!(Timers { scheduler, fleet; wake: wake_timers }));
-    runner.run(Handoff(scheduler.clone(), claimed));
-    runner.run(ClaimKeeper(scheduler));
-    runner.run(wire!(Dispatcher { store, items, fleet, focus }));
-    runner.run(MirrorSweep(workspaces.clone()));
+    supervisor.run(wire!(SignalListener { store, fleet, watchers, wake_timers; subscription: None }));
+    supervisor.run(wire!(Timers { scheduler, fleet; wake: wake_timers }));
+    supervisor.run(Handoff(scheduler.clone(), claimed));
+    supervisor.run(ClaimKeeper(scheduler));
+    supervisor.run(wire!(Dispatcher { store, items, fleet, focus }));
+    supervisor.run(MirrorSweep(workspaces.clone()));
     for forge in forges.enrolled().into_iter().filter(|_| !focus.is_narrow()) {
-        runner.run(Poller::new(intake.clone(), forge, settings.poll_interval.0));
+        supervisor.run(Poller::new(intake.clone(), forge, settings.poll_interval.0));
     }
     let gauges = Arc::new(wire!(Gauges { store, forges, lease_term }));
     gauges.register();
 
     let services = wire!(Services {
-        settings, runner, forges, items, workspaces, policies, fleet, accounts, pacer, intake;
+        settings, supervisor, forges, items, workspaces, policies, fleet, accounts, pacer, intake;
         jobs: wire!(Jobs { store, blobs, items, workspaces, fleet, accounts }),
         landing: wire!(Landing { store, items, workspaces, policies }),
         shadows: wire!(Shadows { settings, items, workspaces, policies }),

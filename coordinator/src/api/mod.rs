@@ -40,7 +40,7 @@ pub use limits::Limits;
 pub use view::providers;
 
 use crate::Settings;
-use crate::background::Runner;
+use crate::background::Supervisor;
 use crate::dispatch::{Accounts, Fleet, Jobs};
 use crate::error::Error;
 use crate::forge::Forges;
@@ -61,7 +61,7 @@ const KEEPALIVE: Duration = Duration::from_secs(20);
 /// The services that handlers call.
 pub struct Services {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) runner: Runner,
+    pub(crate) supervisor: Supervisor,
     pub(crate) forges: Arc<Forges>,
     pub(crate) items: Arc<Items>,
     pub(crate) workspaces: Arc<Workspaces>,
@@ -95,13 +95,13 @@ pub async fn serve<Io>(
     };
     if let Err(error) = served.await {
         tracing::error!("stopped serving: {error:#}");
-        services.runner.failing.send_modify(|count| *count += 1);
+        services.supervisor.failing.send_modify(|count| *count += 1);
     }
 }
 
 fn routes(services: &Arc<Services>, listener: Listener) -> anyhow::Result<Routes> {
     let (health, health_service) = tonic_health::server::health_reporter();
-    let mut failing = services.runner.failing.subscribe();
+    let mut failing = services.supervisor.failing.subscribe();
     let mut report_health = async move || {
         let status = if *failing.borrow_and_update() == 0 { Serving } else { NotServing };
         for service in ["", v1::operator_server::SERVICE_NAME, v1::worker_server::SERVICE_NAME] {
@@ -109,7 +109,7 @@ fn routes(services: &Arc<Services>, listener: Listener) -> anyhow::Result<Routes
         }
         failing.changed().await
     };
-    services.runner.spawn(async move { while report_health().await.is_ok() {} });
+    services.supervisor.spawn(async move { while report_health().await.is_ok() {} });
     let reflection =
         || Reflection::configure().register_encoded_file_descriptor_set(gantry_proto::DESCRIPTOR);
     let routes = Routes::new(OperatorServer::new(operator::Service(services.clone())))

@@ -18,11 +18,11 @@ type Sender = mpsc::Sender<Result<v1::WatchResponse, Status>>;
 
 pub fn stream(services: Arc<Services>, id: ItemId, skip: usize, until: Until) -> Streamed<v1::WatchResponse> {
     let (sender, receiver) = mpsc::channel(16);
-    #[expect(clippy::disallowed_methods, reason = "it outlives the runner, to report the shutdown")]
+    #[expect(clippy::disallowed_methods, reason = "it outlives the supervisor, to report the shutdown")]
     tokio::spawn(async move {
         let ended = tokio::select! {
             ended = follow(&services, id, skip, until, &sender) => ended,
-            () = services.runner.stop.cancelled() => Err(Status::unavailable("the coordinator is stopping")),
+            () = services.supervisor.stop.cancelled() => Err(Status::unavailable("the coordinator is stopping")),
             () = sender.closed() => Ok(()),
         };
         if let Err(status) = ended {
@@ -65,7 +65,10 @@ async fn follow(
 }
 
 fn has_reached(item: &Item, until: Until) -> bool {
-    matches!(item.phase, Phase::Waiting { .. } | Phase::Finished { .. })
+    // A caller that sees an item end expects its train or its members to know of that too.
+    let has_ended = matches!(item.phase, Phase::Finished { .. }) && !item.family.is_delivering();
+    has_ended
+        || matches!(item.phase, Phase::Waiting { .. })
         || match until {
             Until::Now => true,
             Until::Proposed => matches!(item.state(), State::Proposed | State::InReview),

@@ -26,7 +26,7 @@ async fn receive(
     match services.forges.webhook(&headers, &body) {
         Ok(delivery) => {
             let intake = services.intake.clone();
-            services.runner.spawn(async move { intake.webhook(delivery).await });
+            services.supervisor.spawn(async move { intake.webhook(delivery).await });
             (StatusCode::ACCEPTED, String::new())
         }
         Err(refusal @ Refusal::Signature) => (StatusCode::UNAUTHORIZED, refusal.to_string()),

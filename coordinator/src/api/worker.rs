@@ -130,7 +130,7 @@ impl v1::worker_server::Worker for Service {
         let renew_every_ms = self.0.settings.lease.0.as_millis() as u64 / 3;
         send(&sender, Outgoing::Welcome(v1::Welcome { protocol, renew_every_ms }));
         let services = self.0.clone();
-        self.0.runner.spawn(async move {
+        self.0.supervisor.spawn(async move {
             let ended = tokio::select! {
                 ended = listen(&services, &session, incoming) => ended,
                 () = forward_orders(&services, &session, orders, &sender) => Err(Error::Replaced.into()),
@@ -224,7 +224,7 @@ async fn forward_orders(
             Order::Kill(lease) => send(sender, Outgoing::Kill(lease.into())),
             Order::Run { item, lease } => {
                 let (shared, session, sender) = (services.clone(), session.clone(), sender.clone());
-                services.runner.spawn(async move {
+                services.supervisor.spawn(async move {
                     if let Some(assignment) = shared.jobs.assign(&session, &item, &lease).await {
                         let job = job::message(&shared.settings, &item, lease, assignment);
                         send(&sender, Outgoing::Job(job));

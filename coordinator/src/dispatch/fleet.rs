@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::connected::{Connected, Order};
 use super::{AccountPause, Lease, WorkerBlock, WorkerRecord, WorkerSession};
-use crate::background::{Runner, TICK};
+use crate::background::{Supervisor, TICK};
 use crate::error::{Error, Result};
 use crate::flow::{Event, JobEvent, Need};
 use crate::ids::Time;
@@ -43,7 +43,7 @@ pub enum WorkerChange {
 pub struct Fleet {
     store: Arc<Store>,
     pub(super) items: Arc<Items>,
-    runner: Runner,
+    supervisor: Supervisor,
     pub lease_term: Duration,
     /// Has the dispatcher look at the queues.
     pub wake: Arc<Notify>,
@@ -52,11 +52,11 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(store: Arc<Store>, items: Arc<Items>, runner: Runner, lease_term: Duration) -> Self {
+    pub fn new(store: Arc<Store>, items: Arc<Items>, supervisor: Supervisor, lease_term: Duration) -> Self {
         Self {
             store,
             items,
-            runner,
+            supervisor,
             lease_term,
             wake: Arc::default(),
             connected: Mutex::default(),
@@ -159,7 +159,7 @@ impl Fleet {
     /// Queues a job again through its worker's fault.
     pub fn lose(self: &Arc<Self>, lease: Lease, why: &'static str) {
         let fleet = self.clone();
-        self.runner.spawn(async move {
+        self.supervisor.spawn(async move {
             fleet.blame(&lease, why).await;
             fleet.end_lease(&lease, JobEvent::Lost(why.into())).await;
         });

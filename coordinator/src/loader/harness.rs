@@ -91,5 +91,18 @@ pub(super) fn read(objects: &Objects, source: &HarnessSource) -> anyhow::Result<
         HarnessPlace::Folder(folder) => folder.as_str(),
         HarnessPlace::Pin { .. } => "",
     };
-    objects.harness(source.commit, folder)
+    read_harness(objects, source.commit, folder)
+}
+
+/// The harness in a commit's folder. The outer error is git's, and the inner one is a mistake in the harness.
+pub fn read_harness(
+    objects: &Objects,
+    commit: ObjectId,
+    folder: &str,
+) -> anyhow::Result<Result<Harness, Refusal>> {
+    let tree = objects.tree_of(commit)?;
+    let mut failure = None;
+    let read = |path: &str| objects.file(tree, &format!("{folder}/{path}"));
+    let harness = Harness::read(|path| read(path).map_err(|error| failure = Some(error)).ok()?);
+    failure.map_or(Ok(harness), Err)
 }

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use guard::unadoptable;
+pub use harness::read_harness;
 pub use start::{BranchName, prefix_taken};
 
 use crate::Settings;

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
 use super::Tasks;
-use crate::background::{BackgroundTask, Runner, TICK};
+use crate::background::{BackgroundTask, Supervisor, TICK};
 use crate::dispatch::Fleet;
 use crate::error::{Error, Result};
 use crate::flow::{Item, Woken};
@@ -29,7 +29,7 @@ const MIN_REST_WHEN_FULL: Duration = Duration::from_millis(25);
 
 pub struct Scheduler {
     tasks: Tasks,
-    runner: Runner,
+    supervisor: Supervisor,
     /// Each with when it was made.
     claims: Mutex<HashMap<(ItemId, Claim), Instant>>,
 }
@@ -47,8 +47,8 @@ impl Drop for ClaimGuard {
 }
 
 impl Scheduler {
-    pub fn new(tasks: Tasks, runner: Runner) -> Arc<Self> {
-        Arc::new(Self { tasks, runner, claims: Mutex::default() })
+    pub fn new(tasks: Tasks, supervisor: Supervisor) -> Arc<Self> {
+        Arc::new(Self { tasks, supervisor, claims: Mutex::default() })
     }
 
     fn room(&self) -> usize {
@@ -61,7 +61,7 @@ impl Scheduler {
     fn start(self: &Arc<Self>, id: ItemId, committed: Option<Arc<Item>>, claim: Claim) {
         lock(&self.claims).insert((id, claim.clone()), Instant::now());
         let guard = ClaimGuard { scheduler: self.clone(), key: (id, claim) };
-        self.runner.spawn(async move {
+        self.supervisor.spawn(async move {
             let (tasks, claim) = (&guard.scheduler.tasks, &guard.key.1);
             let run = async {
                 let woken = if committed.is_some() { Woken::No } else { Woken::Yes };
