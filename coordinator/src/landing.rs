@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::flow::{self, Item, ItemKind, NewItem, QueuedPull, Request, Train};
+use crate::flow::{self, End, Item, ItemKind, NewItem, Phase, QueuedPull, Request, Train};
 use crate::ids::{self, ItemId};
 use crate::items::{Items, Latest, Uniqueness};
 use crate::loader::PolicyLoader;
@@ -70,14 +70,23 @@ impl Landing {
         if let Some(train) = self.items.with_idempotency_key(&approval).await? {
             return Ok(train);
         }
-        let first = self.items.get(planned.heads.first().ok_or_else(no_such_plan)?.item).await?;
+        let (mut heads, mut first) = (Vec::new(), None);
+        for head in planned.heads {
+            let proposal = self.items.get(head.item).await?;
+            if !matches!(proposal.phase, Phase::Finished { end: End::Merged, .. }) {
+                heads.push(head);
+                first.get_or_insert(proposal);
+            }
+        }
+        let landed = || Error::Refused("all of this plan is merged already; run `gantry land plan`".into());
+        let first = first.ok_or_else(landed)?;
         let request = Request {
             submitted_by: by,
             fingerprint: approval.clone(),
             traceparent: String::new(),
             ..Request::clone(&first.request)
         };
-        let kind = ItemKind::Train(Train::new(planned.heads, first.kind.labels()));
+        let kind = ItemKind::Train(Train::new(heads, first.kind.labels()));
         let busy = |train: &Item| {
             Error::Refused(format!("the train {} is still under way; wait for it, or cancel it", train.id))
         };

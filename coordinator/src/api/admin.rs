@@ -59,8 +59,9 @@ impl Service {
         by: String,
     ) -> Result<(Option<v1::Token>, String), Status> {
         let issued = self.0.tokens.issue(&name, holder, expires_in_ms.map(Duration::from_millis), by).await?;
+        let kind = if crate::tokens::BUILT_IN.contains(&name.as_str()) { "built-in token" } else { "token" };
         let taken =
-            || Status::already_exists(format!("there is a token named `{name}`; choose another name"));
+            || Status::already_exists(format!("there is a {kind} named `{name}`; choose another name"));
         issued.map(|(token, secret)| (Some(token.into()), secret)).ok_or_else(taken)
     }
 }

@@ -158,9 +158,14 @@ impl Step {
         let branch = self.item.lineage.branch.clone();
         let suffix = format!("-{}", self.item.id.short());
         match (self.item.lineage.branch_exists, head) {
-            (false, _) if !branch.ends_with(&suffix) => {
+            (false, _) if !branch.contains(&suffix) => {
                 self.log("renamed", format!("the branch {branch} is someone else's"), json!({}));
                 self.item.lineage.branch.push_str(&suffix);
+            }
+            // After a restore from a backup, the item knows nothing of its own later push.
+            (false, _) if branch.ends_with(&suffix) => {
+                self.log("renamed", format!("the branch {branch} exists already"), json!({}));
+                self.item.lineage.branch.push_str("-2");
             }
             (true, Some(head)) => {
                 self.merge(MergeFrom::Branch, format!("someone pushed {} to {branch}", head.short()))
@@ -182,7 +187,9 @@ impl Step {
 
     pub(super) fn merged(&mut self, lineage: Lineage, conflicts: Vec<Conflict>) {
         for Conflict { path, .. } in conflicts.iter().filter(|conflict| !conflict.is_marked) {
-            self.hold_proposal(format!("{path} conflicted with newer commits, whose version may be lost"));
+            self.hold_proposal(format!(
+                "{path} conflicted with newer commits, whose edit, rename or deletion may be lost"
+            ));
         }
         let conflicts: Vec<_> = conflicts.into_iter().map(|conflict| conflict.path).collect();
         self.item.ledger.shares_branch |= lineage.branch_head() != self.item.lineage.branch_head();

@@ -277,3 +277,15 @@ fn a_check_has_half_of_the_time_that_is_left_unless_it_says_otherwise() {
         );
     }
 }
+
+#[test]
+fn a_new_branch_that_exists_already_gets_two_other_names() {
+    let mut item = publishing(Plan::default(), "");
+    let own = format!("gantry/issue-1-{}", item.id.short());
+    for (branch, state) in
+        [(own.clone(), State::Running), (format!("{own}-2"), State::Running), (own + "-2", State::Escalated)]
+    {
+        item = after_task(&item, TaskResult::BranchMoved(Some(ObjectId([3; 20]))));
+        assert_eq!((&item.lineage.branch, item.state()), (&branch, state));
+    }
+}
