@@ -58,6 +58,9 @@ async fn label_to_green() {
         .config(json!({ "coordinator": { "forges": [forge.config()] } }));
     let up = site.start(&["up", "--listen", "127.0.0.1:0"]).await;
     forge.add_webhook(&format!("{}/webhook", up.address().await)).await;
+    let proposal = async |issue: u64| {
+        site.item_where("the proposal", |item| item["ticket"] == issue && item["state"] == "proposed").await
+    };
     let mut most_calls = 0;
     let latency = median(7, REST, async |_| {
         let issue = forge.open_issue(Person::Writer, "Make it", "").await;
@@ -65,34 +68,37 @@ async fn label_to_green() {
         let (before, labelled) = (forge.proxy().calls().len(), SystemTime::now());
         forge.label(issue, "go").await;
         tokio::time::sleep(REST).await;
-        let item = site
-            .item_where("the proposal", |item| item["ticket"] == issue && item["state"] == "proposed")
-            .await;
+        let item = proposal(issue).await;
         forge.report_ci(item["commit"].as_str().unwrap(), "build", Outcome::Success, "").await;
         eventually("green", async || {
             forge.comments(issue).await.pop().filter(|comment| comment.body.contains("green"))
         })
         .await;
         most_calls = most_calls.max(forge.proxy().calls().len() - before);
-        let made = std::fs::read_to_string(
-            forge.checkout(item["branch"].as_str().unwrap()).await.path().join("made"),
-        )
-        .unwrap();
-        (UNIX_EPOCH + Duration::from_nanos(made.trim().parse().unwrap()))
-            .duration_since(labelled)
-            .unwrap()
-            .as_secs_f64()
-            * 1e3
+        milliseconds_to_turn(&forge, &item, labelled).await
     });
     let latency = latency.await;
     row("API calls from label to green, with webhooks", most_calls, "", "15", most_calls <= 15);
-    row(
-        "Label and webhook to the turn's process running",
-        format!("{latency:.0} ms"),
-        "",
-        "250 ms",
-        latency <= 250.0,
-    );
+    let of_command = median(7, REST, async |_| {
+        let issue = forge.open_issue(Person::Writer, "Make it", "").await;
+        tokio::time::sleep(REST).await;
+        let commented = SystemTime::now();
+        forge.comment(Person::Writer, issue, "/gantry").await;
+        tokio::time::sleep(REST).await;
+        milliseconds_to_turn(&forge, &proposal(issue).await, commented).await
+    });
+    for (cause, latency) in [("Label", latency), ("Comment", of_command.await)] {
+        let work = format!("{cause} and webhook to the turn's process running");
+        row(&work, format!("{latency:.0} ms"), "", "250 ms", latency <= 250.0);
+    }
+}
+
+/// The turn writes the time at which it ran.
+async fn milliseconds_to_turn(forge: &TestForge, item: &serde_json::Value, from: SystemTime) -> f64 {
+    let checkout = forge.checkout(item["branch"].as_str().unwrap()).await;
+    let made = std::fs::read_to_string(checkout.path().join("made")).unwrap();
+    let ran = UNIX_EPOCH + Duration::from_nanos(made.trim().parse().unwrap());
+    ran.duration_since(from).unwrap().as_secs_f64() * 1e3
 }
 
 async fn merge_train() {

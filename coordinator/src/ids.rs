@@ -65,6 +65,11 @@ impl ItemId {
         Self::of(now, first + nth as u64)
     }
 
+    /// `None` for a whole id, and for what starts none.
+    pub fn last_with_prefix(prefix: &str) -> Option<Self> {
+        format!("{prefix:z<16}").parse().ok().filter(|_| (1..16).contains(&prefix.len()))
+    }
+
     fn of(time: Time, serial: u64) -> Self {
         const SERIAL_BITS: u32 = 35;
         let bits = u128::from(time.0) << SERIAL_BITS | u128::from(serial % (1 << SERIAL_BITS));

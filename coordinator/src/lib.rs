@@ -6,6 +6,7 @@
 mod api;
 mod background;
 mod compact;
+mod discussion;
 mod dispatch;
 pub mod doctor;
 mod error;

@@ -45,14 +45,4 @@ pub struct Review {
     pub author: String,
     /// Otherwise it requests changes.
     pub approved: bool,
-    pub body: String,
-    /// Read only for a review that requests changes.
-    pub comments: Vec<ReviewComment>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReviewComment {
-    pub path: String,
-    pub line: Option<u64>,
-    pub body: String,
 }

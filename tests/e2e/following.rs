@@ -82,10 +82,11 @@ impl Story {
         std::fs::read_to_string(self.forge.checkout(text(branch)).await.path().join(path)).unwrap()
     }
 
-    /// Waits until the issue's one comment says `words`.
+    /// Waits until the issue's one status comment says `words`.
     pub async fn comment(&self, issue: u64, words: &str) -> String {
         let comments = eventually(words, async || {
-            Some(self.forge.comments(issue).await).filter(|all| all.iter().any(|it| it.body.contains(words)))
+            let all = self.forge.status_comments(issue).await;
+            all.iter().any(|it| it.body.contains(words)).then_some(all)
         })
         .await;
         assert_eq!(comments.len(), 1, "{comments:?}");

@@ -29,6 +29,7 @@ mod review;
 mod setup;
 mod shadow;
 mod stage;
+mod talking;
 mod telemetry;
 mod verdicts;
 mod walls;

@@ -185,7 +185,7 @@ async fn triage_turns_a_vague_ticket_away_before_any_turn_is_paid_for() {
     let (issue, output) = run("- [ ] it works").await;
     assert_eq!((&output.exits(1).json()["turns"], model.requests().len()), (&json!(0), 1));
     eventually("the questions", async || {
-        forge.comments(issue).await.pop().filter(|comment| comment.body.contains("Which button?"))
+        forge.status_comments(issue).await.pop().filter(|comment| comment.body.contains("Which button?"))
     })
     .await;
     run("- [ ] the blue one works").await.1.exits(0);

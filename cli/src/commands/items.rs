@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use gantry_proto::v1::watch_response::Update;
 use gantry_proto::v1::{
     ApproveItemRequest, Artifact, DownloadRequest, Item, ItemRequest, ListRequest, ResumeRequest, State,
-    Until,
+    TellRequest, Until,
 };
 use serde_json::{Value, json};
 
@@ -22,14 +22,7 @@ use crate::wait::Wait;
 pub enum Items {
     /// List items, newest first
     #[command(after_help = "Example:\n  gantry items ls --state escalated --state quarantined")]
-    Ls {
-        /// Only items in this state
-        #[arg(long = "state", value_name = "STATE", value_parser = parse_state)]
-        states: Vec<State>,
-        /// The most items to list
-        #[arg(long, default_value_t = 50)]
-        limit: u32,
-    },
+    Ls(Listing),
     /// Show an item, and what it is waiting for
     #[command(after_help = "Example:\n  gantry items show ID --format json")]
     Show { id: String },
@@ -68,6 +61,9 @@ pub enum Items {
         #[arg(long, default_value = "", hide_default_value = true)]
         guidance: String,
     },
+    /// Hand words to an item's agent, before anything more is published
+    #[command(after_help = "Example:\n  gantry items tell ID 'Round half to even'")]
+    Tell { id: String, text: String },
     /// Propose a change that waits for approval
     #[command(after_help = "Example:\n  gantry items diff ID && gantry items approve ID")]
     Approve {
@@ -77,6 +73,25 @@ pub enum Items {
     },
 }
 
+#[derive(clap::Args)]
+pub struct Listing {
+    /// Only items in this state
+    #[arg(long = "state", value_name = "STATE", value_parser = parse_state)]
+    states: Vec<State>,
+    /// Only items of this repository, as the list names it
+    #[arg(long)]
+    repo: Option<String>,
+    /// Only items of the ticket with this number
+    #[arg(long)]
+    ticket: Option<u64>,
+    /// The most items to list
+    #[arg(long, default_value_t = 50)]
+    limit: u32,
+}
+
+/// A filter may pass few items, so it reads the largest pages that there are.
+const FILTERED_PAGE: u32 = 1000;
+
 fn parse_state(name: &str) -> Result<State, String> {
     let states = || (1..).map_while(|number| State::try_from(number).ok());
     let named = |state: &State| enum_name(state.as_str_name());
@@ -85,14 +100,17 @@ fn parse_state(name: &str) -> Result<State, String> {
 }
 
 pub async fn execute(context: Context, command: Items) -> Result<Exit> {
-    let restarts = matches!(command, Items::Retry { .. } | Items::Resume { .. } | Items::Approve { .. });
+    let restarts = matches!(
+        command,
+        Items::Retry { .. } | Items::Resume { .. } | Items::Tell { .. } | Items::Approve { .. }
+    );
     let goes_on = restarts || matches!(command, Items::Wait { .. });
     let (purpose, format) = (if goes_on { Purpose::Work } else { Purpose::Answer }, context.format);
     let wait = if let Items::Wait { wait, .. } = command { wait } else { Wait::default() };
     with_client(&context, purpose, wait, async |client| {
         let operator = &mut client.operator;
         let item = match command {
-            Items::Ls { states, limit } => return list(client, states, limit, format).await,
+            Items::Ls(listing) => return list(client, listing, format).await,
             Items::Log { id, trajectory: true, .. } => {
                 return download(client, id, Artifact::Trajectory, Format::Text).await;
             }
@@ -107,6 +125,7 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
             Items::Cancel { id } => operator.cancel(ItemRequest { id }).await,
             Items::Retry { id } => operator.retry(ItemRequest { id }).await,
             Items::Resume { id, guidance } => operator.resume(ResumeRequest { id, guidance }).await,
+            Items::Tell { id, text } => operator.tell(TellRequest { id, text }).await,
             Items::Approve { id } => {
                 let (id, tree) = id.split_once('@').unwrap_or((&id, ""));
                 operator.approve(ApproveItemRequest { id: id.into(), tree: tree.into() }).await
@@ -123,14 +142,20 @@ pub async fn execute(context: Context, command: Items) -> Result<Exit> {
     .await
 }
 
-async fn list(client: &mut Client, states: Vec<State>, limit: u32, format: Format) -> Result<Exit> {
+async fn list(client: &mut Client, listing: Listing, format: Format) -> Result<Exit> {
+    let Listing { states, repo, ticket, limit } = listing;
+    let is_wanted = |item: &Item| {
+        repo.as_ref().is_none_or(|repo| item.repository.eq_ignore_ascii_case(repo))
+            && ticket.is_none_or(|number| item.ticket_number == number)
+    };
     let mut request =
         ListRequest { states: states.into_iter().map(Into::into).collect(), ..Default::default() };
     let mut items: Vec<Item> = Vec::new();
     while items.len() < limit as usize {
-        request.page_size = limit - items.len() as u32;
+        let left = limit - items.len() as u32;
+        request.page_size = if repo.is_some() || ticket.is_some() { FILTERED_PAGE } else { left };
         let page = client.operator.list(request.clone()).await?.into_inner();
-        items.extend(page.items);
+        items.extend(page.items.into_iter().filter(is_wanted).take(left as usize));
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() {
             break;
@@ -142,9 +167,16 @@ async fn list(client: &mut Client, states: Vec<State>, limit: u32, format: Forma
         let row = |it: Item| {
             let state = view::state_name(&it);
             let proposal = if it.pull_request.is_empty() { it.branch } else { it.pull_request };
-            [it.id, state, it.lane, it.turns.to_string(), headline(&it.title, Width::Title), proposal]
+            let place = match it.ticket_number {
+                0 => it.repository,
+                number => format!("{}#{number}", it.repository),
+            };
+            [it.id, state, place, it.lane, it.turns.to_string(), headline(&it.title, Width::Title), proposal]
         };
-        output::table(["ITEM", "STATE", "LANE", "TURNS", "TITLE", "PROPOSAL"], items.into_iter().map(row));
+        output::table(
+            ["ITEM", "STATE", "TICKET", "LANE", "TURNS", "TITLE", "PROPOSAL"],
+            items.into_iter().map(row),
+        );
     }
     Ok(Exit::Success)
 }

@@ -73,7 +73,7 @@ impl Caller {
 
     /// The item, if the caller has `role` on its repository.
     pub async fn item(&self, services: &Services, role: Role, id: &str) -> Result<Arc<Item>, Status> {
-        let item = services.items.get(id.parse()?).await?;
+        let item = services.items.named(id).await?;
         self.require(role, &item.request.repository).map(|()| item)
     }
 

@@ -58,6 +58,7 @@ impl v1::operator_server::Operator for Service {
             ticket,
             criteria,
             traceparent,
+            command: None,
         };
         self.show(&*self.0.intake.submit(submission, non_empty(idempotency_key), caller.name).await?).await
     }
@@ -103,10 +104,16 @@ impl v1::operator_server::Operator for Service {
     async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::Item> {
         let caller = Caller::of(&request)?;
         let v1::ResumeRequest { id, guidance } = request.into_inner();
-        if guidance.len() > MAX_GUIDANCE_BYTES {
-            return Err(Status::invalid_argument("the guidance is longer than 64 KiB; shorten it"));
+        self.command(caller, &id, Command::Resume { guidance: bounded(guidance)? }).await
+    }
+
+    async fn tell(&self, request: Request<v1::TellRequest>) -> Reply<v1::Item> {
+        let caller = Caller::of(&request)?;
+        let v1::TellRequest { id, text } = request.into_inner();
+        if text.trim().is_empty() {
+            return Err(Status::invalid_argument("the text is empty; write what the agent should hear"));
         }
-        self.command(caller, &id, Command::Resume { guidance }).await
+        self.command(caller, &id, Command::Tell { text: bounded(text)? }).await
     }
 
     async fn approve(&self, request: Request<v1::ApproveItemRequest>) -> Reply<v1::Item> {
@@ -168,5 +175,12 @@ impl v1::operator_server::Operator for Service {
         self.0.policies.accept_harness(&pin, commit.parse()?).await?;
         tracing::info!(pin, commit, by, "a harness's moved tag was accepted");
         Ok(Response::new(v1::AcceptHarnessResponse {}))
+    }
+}
+
+fn bounded(guidance: String) -> Result<String, Status> {
+    match guidance.len() {
+        ..=MAX_GUIDANCE_BYTES => Ok(guidance),
+        _ => Err(Status::invalid_argument("the guidance is longer than 64 KiB; shorten it")),
     }
 }

@@ -17,6 +17,7 @@ use crate::flow::{
     ImagePin, Item, JobEnd, JobRole, PauseReason, ProviderRefusal, Report, ResultFile, TAIL_LINES, prompt,
 };
 use crate::gate::display_path;
+use crate::policy::Runner;
 use crate::repo::Kind;
 use crate::text::{clip, tail};
 use crate::workspace::IncomingChanges;
@@ -65,10 +66,15 @@ pub async fn receive(
     let uncarried =
         result.uncarried.iter().map(|entry| format!("{}: {}", display_path(&entry.path), short(&entry.why)));
     let versions = result.versions.iter().take(MAX_LISTED).map(|(name, line)| (short(name), short(line)));
+    let is_agents_turn = role == JobRole::Turn && matches!(item.policy.plan.runner, Runner::Agent(_));
+    let (prose, result_file) = match is_agents_turn && end == JobEnd::Exited(0) {
+        true => ResultFile::split_from(&result.reply),
+        false => (result.reply.as_str(), result_file(&result.result_file)),
+    };
     let report = Report {
         end,
         tail: is_quoted.then(last_lines).unwrap_or_default(),
-        reply: reply(&result.reply, role),
+        reply: reply(prose, role),
         usage: result.usage.unwrap_or_default().into(),
         model: short(&result.model),
         image: short(&result.image_digest),
@@ -78,7 +84,7 @@ pub async fn receive(
         denied_hosts: result.denied_hosts.iter().take(MAX_LISTED).map(|host| short(host)).collect(),
         ran_setup: result.ran_setup,
         uncarried: uncarried.collect(),
-        result_file: result_file(&result.result_file),
+        result_file,
         ..Report::default()
     };
     let (session, output) = (short(&result.session), Output { bytes: result.output, cut: result.output_cut });
@@ -106,13 +112,12 @@ fn pins(item: &Item, result: &v1::JobResult) -> std::collections::BTreeMap<Strin
 
 fn result_file(bytes: &[u8]) -> Option<ResultFile> {
     let json = Some(bytes.trim_ascii()).filter(|json| !json.is_empty())?;
-    let ResultFile { outcome, detail, model } =
-        serde_json::from_slice(json).unwrap_or_else(|error| ResultFile {
-            outcome: "error".into(),
-            detail: format!("its result file is not the JSON object expected: {error}"),
-            model: String::new(),
-        });
-    Some(ResultFile { outcome: short(&outcome), detail: clip(&detail, MAX_TEXT_BYTES), model: short(&model) })
+    let read = serde_json::from_slice(json).unwrap_or_else(|error| ResultFile {
+        outcome: "error".into(),
+        detail: format!("its result file is not the JSON object expected: {error}"),
+        ..ResultFile::default()
+    });
+    Some(read.bounded())
 }
 
 /// Keeps the start of a turn's reply, for its summary, and the end of any other, for its verdict.

@@ -68,7 +68,11 @@ impl Dispatcher {
             return Ok(false);
         };
         let lease = Lease { job: queued.job, token: ids::token() };
-        let event = JobEvent::Granted(Granted { worker: session.worker.clone(), seal: ids::short_token() });
+        let event = JobEvent::Granted(Granted {
+            worker: session.worker.clone(),
+            seal: ids::short_token(),
+            remarks: 0,
+        });
         let guard = Guard::Grant {
             job: lease.job,
             token: lease.token.clone(),

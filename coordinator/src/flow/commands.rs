@@ -7,6 +7,9 @@ use serde_json::json;
 use super::*;
 use crate::policy::Runner;
 
+pub(super) const MAY_BE_PUSHED: &str =
+    "its commit may be pushed already, so it takes no guidance; `retry` finishes publishing";
+
 impl Step {
     pub(super) fn submitted(&mut self, resolution: Resolution, start: Start) {
         let request = self.item.request.clone();
@@ -20,6 +23,8 @@ impl Step {
         self.count(Statistic::Items, 1);
         self.announce_state();
         self.set_policy(resolution.policy);
+        Arc::make_mut(&mut self.item.discussion).background = resolution.context.background;
+        self.take_backlog(resolution.context.heard);
         match resolution.obstacle {
             Some(Obstacle::Disabled(reason)) => self.end(End::Ignored, reason),
             Some(obstacle) => self.obstructed(obstacle),
@@ -61,7 +66,13 @@ impl Step {
         }
     }
 
-    pub(super) fn resolved(&mut self, Resolution { policy, lineage, obstacle }: Resolution) {
+    pub(super) fn resolved(&mut self, Resolution { policy, lineage, obstacle, context }: Resolution) {
+        let epoch = self.item.epoch;
+        self.hear(context.heard);
+        if epoch != self.item.epoch {
+            return;
+        }
+        Arc::make_mut(&mut self.item.discussion).background = context.background;
         let has_run = self.item.ledger.jobs > 0;
         if let Some(obstacle) = obstacle {
             if !has_run {
@@ -136,14 +147,13 @@ impl Step {
                 let late =
                     if is_pushing { ", after its push had begun; the branch may still appear" } else { "" };
                 self.end(End::Closed, format!("cancelled by {by}{late}"));
+                self.close_own_pull(by);
             }
             (
                 Command::Resume { guidance },
                 Phase::Waiting { ask: Ask::Publish(Publication { push: Some(_), .. }), .. },
             ) if !guidance.is_empty() => {
-                let why =
-                    "its commit may be pushed already, so it takes no guidance; `retry` finishes publishing";
-                return Err(Rejected::NotNow(why.into()));
+                return Err(Rejected::NotNow(MAY_BE_PUSHED.into()));
             }
             (command, Phase::Waiting { ask: Ask::Publish(publication), .. }) if command.only_repeats() => {
                 self.log("retried", format!("publishing is retried by {by}"), json!({ "by": by }));
@@ -153,14 +163,8 @@ impl Step {
                 self.log("retried", format!("retried by {by}"), json!({ "by": by }));
                 self.restart_with_new_budgets(Restart::Afresh, String::new());
             }
-            (Command::Resume { guidance }, Phase::Waiting { reason, .. }) => {
-                self.log(
-                    "session_resumed",
-                    format!("resumed by {by}"),
-                    json!({ "by": by, "guidance": guidance }),
-                );
-                self.restart_with_new_budgets(Restart::KeepWork, prompt::guidance(&reason, &guidance));
-            }
+            (Command::Resume { guidance }, Phase::Waiting { .. }) => self.resume(by, &guidance),
+            (Command::Tell { text }, _) => self.tell(by, text)?,
             (Command::Approve { tree }, _) if !self.item.lineage.tree.to_string().starts_with(&tree) => {
                 return Err(Rejected::NotNow(
                     "the change is no longer the one that you name; read it again".into(),
@@ -181,14 +185,30 @@ impl Step {
         Ok(())
     }
 
+    /// The agent is told why it stopped, the evidence of that, and the guidance.
+    pub(super) fn resume(&mut self, by: &str, guidance: &str) {
+        self.log("session_resumed", format!("resumed by {by}"), json!({ "by": by, "guidance": guidance }));
+        let has_evidence = matches!(self.item.phase, Phase::Waiting { ask: Ask::OpenPull, .. });
+        let evidence = if has_evidence { self.item.run.feedback.as_str() } else { "" };
+        self.restart_with_new_budgets(
+            Restart::KeepWork,
+            prompt::guidance(self.item.reason(), evidence, guidance),
+        );
+    }
+
     fn restart_with_new_budgets(&mut self, restart: Restart, feedback: String) {
         self.new_run(restart, feedback);
+        self.renew_budgets();
+        self.wait_for_room(NextWork::Resolve(restart));
+    }
+
+    pub(super) fn renew_budgets(&mut self) {
         let ledger = &mut self.item.ledger;
         ledger.written_off = ledger.usage;
+        ledger.restarted_at = Some(self.now);
         ledger.reactions.clear();
         ledger.merges = 0;
         self.item.outcome = None;
-        self.wait_for_room(NextWork::Resolve(restart));
     }
 
     fn approved(&mut self, by: &str, what: Approvable) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 use crate::ci::CiVerdict;
+use crate::compact::compact;
 use crate::gate::{Rules, Verdict};
 use crate::ids::ObjectId;
 use crate::pull::PullState;
@@ -29,6 +30,13 @@ pub enum Event {
     },
     /// The ticket, or the pull request, was seen closed.
     ClosedOnForge,
+    /// Someone may have written on the ticket or the pull request.
+    Nudged,
+    /// The comments have been read, for the nudge of this revision.
+    Listened {
+        revision: u32,
+        heard: Result<Heard, Postponement>,
+    },
     /// From another item.
     Notified(Notification),
     Delivered(OutboxProgress),
@@ -67,6 +75,10 @@ pub enum Command {
     Retry,
     Resume {
         guidance: String,
+    },
+    /// Words for the agent, in whatever phase.
+    Tell {
+        text: String,
     },
     /// Approves the tree whose id starts with these digits.
     Approve {
@@ -116,6 +128,22 @@ pub struct Resolution {
     pub lineage: Lineage,
     /// With one, `policy.plan` is a blank that never runs.
     pub obstacle: Option<Obstacle>,
+    /// What people have written about a ticket that is on a tracker.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub context: TicketContext,
+}
+
+impl Resolution {
+    pub fn new(policy: Arc<ResolvedPolicy>, lineage: Lineage, obstacle: Option<Obstacle>) -> Self {
+        Self { policy, lineage, obstacle, context: TicketContext::default() }
+    }
+}
+
+compact! {
+    pub struct TicketContext {
+        pub heard: Heard,
+        pub background: Vec<Quotation>,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +188,8 @@ pub enum TaskResult {
     Retargeted(String),
     /// The target branch no longer holds the commit that the change stands on.
     BaseDropped,
+    /// Writers have said more, which comes before the push.
+    Heard(Heard),
     Published(Proposal),
     BranchMoved(Option<ObjectId>),
     PushRejected(String),
@@ -228,8 +258,10 @@ pub struct Observation {
     pub ci: CiVerdict,
     /// What the failed checks printed.
     pub ci_output: String,
-    /// The reviews that ask for changes, written out.
-    pub objections: String,
+    /// A writer's request for changes stands on this head.
+    pub has_objection: bool,
+    /// Read only when the agent may be about to get a turn.
+    pub heard: Heard,
     pub conflicts: bool,
     /// The default branch's head, while the pull request is open.
     pub default_commit: Option<ObjectId>,
@@ -242,6 +274,6 @@ pub struct Observation {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Announced {
-    Done { revision: u32, moments: usize, comment: Option<CommentId> },
+    Done { revision: u32, moments: usize, posts: usize, comment: Option<CommentId> },
     Postponed(Postponement),
 }

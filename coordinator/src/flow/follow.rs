@@ -25,6 +25,16 @@ const STALLED_FACTOR: u32 = 12;
 /// How many failed checks of one head, or denied hosts of one job, count as failure signatures.
 pub(super) const MAX_SIGNATURES: usize = 10;
 
+pub(super) const CHANGES_REQUESTED: &str = "a reviewer asked for changes";
+
+impl Item {
+    /// Whether it has reacted to this on this head, or called for help instead.
+    pub fn has_handled(&self, trigger: Trigger, head: ObjectId) -> bool {
+        let Phase::Following(following) = &self.phase else { return true };
+        following.head == head && following.handled.contains(&trigger)
+    }
+}
+
 impl Following {
     pub(super) fn new(head: ObjectId, now: Time) -> Self {
         Self {
@@ -64,10 +74,15 @@ impl Step {
         Ok(())
     }
 
-    pub(super) fn observed(&mut self, seen: Observation) {
+    pub(super) fn observed(&mut self, mut seen: Observation) {
+        let epoch = self.item.epoch;
+        self.hear(std::mem::take(&mut seen.heard));
+        if epoch != self.item.epoch {
+            return;
+        }
         if matches!(self.item.phase, Phase::Waiting { .. }) {
             self.item.task_at = Some(self.now + RERUN_LOOK);
-            let is_settled = seen.ci == CiVerdict::Green && seen.objections.is_empty();
+            let is_settled = seen.ci == CiVerdict::Green && !seen.has_objection;
             if is_settled || seen.base_dropped || seen.state != PullState::Open {
                 self.follow(Following::new(seen.head, self.now));
             }
@@ -130,11 +145,11 @@ impl Step {
                 format!("CI ({why}){}", deadline.unwrap_or_default())
             }
         };
-        if following.green && !seen.objections.is_empty() {
-            let reason = "a reviewer asked for changes".to_owned();
-            news = Some((Trigger::ChangesRequested, reason, prompt::review_comments(&seen.objections)));
-        }
-        let news = news.filter(|(trigger, ..)| !following.handled.contains(trigger));
+        let objection = seen
+            .has_objection
+            .then(|| (Trigger::ChangesRequested, CHANGES_REQUESTED.into(), prompt::REVIEWED.into()));
+        let news =
+            news.into_iter().chain(objection).find(|(trigger, ..)| !following.handled.contains(trigger));
         following.handled.extend(news.as_ref().map(|(trigger, ..)| *trigger));
         let turned_green = following.green && !was_green;
         self.item.task_at = Some(self.now + look_again);

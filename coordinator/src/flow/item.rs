@@ -27,6 +27,8 @@ pub struct Item {
     pub results: Option<Arc<TreeResults>>,
     #[serde(skip_serializing)]
     pub ledger: Ledger,
+    #[serde(default, skip_serializing)]
+    pub discussion: Arc<Discussion>,
     pub created_at: Time,
     pub updated_at: Time,
     pub phase: Phase,
@@ -52,6 +54,17 @@ pub struct Item {
     pub notice: Notice,
     #[serde(default, skip_serializing_if = "is_default")]
     pub family: Family,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listening: Listening,
+}
+
+compact! {
+    /// When to read the comments on the item's ticket and pull request.
+    pub struct Listening {
+        pub retry: Retry,
+        /// Grows with each nudge.
+        pub revision: u32,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,11 +94,13 @@ compact! {
         pub turns: u32,
         pub jobs: u32,
         pub usage: Usage,
-        /// What had been spent when a person last gave the item new budgets.
+        /// What had been spent when a person last gave the item new budgets, and when that was.
         pub written_off: Usage,
+        pub restarted_at: Option<Time>,
         pub model: String,
         /// What the agent said when its pull request was opened.
         pub summary: String,
+        pub latest: Summary,
         pub reactions: BTreeMap<Trigger, u32>,
         /// Merges that were forced on the item since a person last stepped in.
         pub merges: u32,
@@ -126,12 +141,14 @@ impl Item {
             proposal: None,
             notice: Notice::default(),
             family: Family::default(),
+            listening: Listening::default(),
+            discussion: Arc::default(),
         }
     }
 
     /// The item less the times at which it is next looked at. A step that changes only those decides nothing.
     pub fn without_timers(&self) -> Self {
-        let mut item = Self { task_at: None, ..self.clone() };
+        let mut item = Self { task_at: None, listening: Listening::default(), ..self.clone() };
         if let Phase::Working { jobs } = &mut item.phase {
             jobs.iter_mut().filter_map(|job| job.parked.as_mut()).for_each(|delay| delay.until = Time(0));
         }
@@ -193,6 +210,12 @@ impl Item {
 
     /// Why a person must read the change before it lands.
     pub fn holds(&self) -> Vec<String> {
+        let partial = self.ledger.latest.is_partial.then(|| turn_report::PARTIAL.to_owned());
+        self.lasting_holds().into_iter().chain(partial).collect()
+    }
+
+    /// Those that no later report of the agent's can lift.
+    pub(super) fn lasting_holds(&self) -> Vec<String> {
         let of_tree = self.results.iter().flat_map(|results| results.holds());
         let mut holds: Vec<_> = of_tree.filter(|hold| !self.ledger.holds.contains(hold)).collect();
         holds.extend(self.ledger.holds.iter().cloned());

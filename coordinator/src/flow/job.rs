@@ -41,6 +41,9 @@ pub struct Granted {
     pub worker: String,
     /// A reviewer's verdict must repeat the seal. It is drawn after the ticket and the diff exist, so neither can contain it.
     pub seal: String,
+    /// How many remarks there were, all of which a turn is told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remarks: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -53,12 +53,12 @@ impl Step {
     }
 
     pub(super) fn job_event(&mut self, number: u32, event: JobEvent) -> Result<(), Rejected> {
-        let now = self.now;
+        let (now, remarks) = (self.now, self.item.discussion.remarks.len());
         let job = self.job_mut(number).filter(|job| job.parked.is_none()).ok_or(Rejected::NoSuchJob)?;
         let role = job.role;
         match event {
             JobEvent::Granted(grant) => {
-                job.grant = Some(grant.clone());
+                job.grant = Some(Granted { remarks, ..grant.clone() });
                 self.granted(number, role, &grant);
             }
             JobEvent::Spent(total) => {

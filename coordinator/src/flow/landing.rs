@@ -22,13 +22,15 @@ pub struct QueuedPull {
 }
 
 compact! {
-    /// The trains that a proposal has started for its present head, under `landing.on_green`.
+    /// The trains that a proposal has started for its present head, under `landing.on_green` or for `/gantry land`.
     pub struct AutoLanding {
         /// When each ended.
         pub ended: Vec<Time>,
         pub last: LastTrain,
         /// The latest. A train of an earlier head may end later, and says nothing of this head.
         pub train: Option<ItemId>,
+        /// A person asked for the latest in a comment, and is told if it lands nothing.
+        pub is_asked_for: bool,
     }
 }
 
@@ -123,7 +125,7 @@ impl Item {
             LastTrain::Final => false,
         };
         let is_marked_ready = following.was_draft && !seen.draft;
-        let is_green = seen.ci == CiVerdict::Green && seen.objections.is_empty();
+        let is_green = seen.ci == CiVerdict::Green && !seen.has_objection;
         plan.landing.on_green
             && is_marked_ready
             && is_green
@@ -164,16 +166,48 @@ impl Step {
         let Some(head) = self.item.green_head().filter(|_| self.item.lands_on_green(seen, self.now)) else {
             return;
         };
-        let train = Train { on_green: true, ..Train::new(vec![head], self.item.kind.labels()) };
-        let train = self.create_child(ItemKind::Train(train), ON_GREEN.into());
+        self.start_own_train(
+            Train { on_green: true, ..Train::new(vec![head], self.item.kind.labels()) },
+            ON_GREEN,
+        );
+    }
+
+    pub(super) fn land_from_forge(&mut self, by: &str, is_current: bool) -> Result<&'static str, Rejected> {
+        let refuse = |why: &str| Err(Rejected::NotNow(why.into()));
+        match self.item.green_head() {
+            None => refuse("there is no green pull request to land"),
+            Some(_) if !is_current => {
+                refuse("the pull request's head is newer than your comment; read it, and ask again")
+            }
+            Some(_) if self.item.family.children.iter().any(|train| !train.has_ended) => {
+                refuse("it is being landed already")
+            }
+            Some(head) => {
+                self.start_own_train(Train::new(vec![head], self.item.kind.labels()), by);
+                Ok("landing it, once it passes the checks together with the default branch.")
+            }
+        }
+    }
+
+    fn start_own_train(&mut self, train: Train, by: &str) {
+        let is_asked_for = !train.on_green;
+        let train = self.create_child(ItemKind::Train(train), by.into());
         if let Phase::Following(following) = &mut self.item.phase {
-            following.landing.train = Some(train);
+            (following.landing.train, following.landing.is_asked_for) = (Some(train), is_asked_for);
         }
     }
 
     pub(super) fn own_train_settled(&mut self, news: ChildNews) {
         let Phase::Following(Following { landing, .. }) = &mut self.item.phase else { return };
         match news {
+            ChildNews::Refused { reason, .. } if landing.is_asked_for => self.say_not_landed(&reason),
+            ChildNews::Ended(ended) if landing.is_asked_for && landing.train == Some(ended.id) => {
+                // A person's cancel is final for landing on green too.
+                landing.last = ended.into();
+                if ended.end != End::Merged {
+                    self.say_not_landed(&format!("`gantry items show {}` says why", ended.id));
+                }
+            }
             ChildNews::Ended(ended) => {
                 if landing.train == Some(ended.id) {
                     landing.ended.push(self.now);
@@ -189,6 +223,11 @@ impl Step {
                 }
             }
         }
+    }
+
+    fn say_not_landed(&mut self, why: &str) {
+        let key = format!("{}-land-{}", self.item.id, self.now.0);
+        self.say(key, format!("**Gantry:** it did not land: {}.", crate::text::inert::markdown(why)));
     }
 
     /// A proposal that a train turned away takes in the default branch, and is judged afresh.

@@ -8,6 +8,7 @@ mod check_spans;
 mod checks;
 mod ci;
 mod commands;
+mod discussion;
 mod event;
 mod family;
 mod follow;
@@ -29,24 +30,27 @@ mod request;
 mod results;
 mod review;
 mod shadow;
+mod steering;
 mod step;
 #[cfg(test)]
 pub mod tests;
 mod ticket;
 mod train;
 mod turn;
+mod turn_report;
 mod usage;
 mod work;
 
 pub use check_reading::{CheckReading, read_check};
 pub use ci::ci_verdict;
+pub use discussion::*;
 pub use event::*;
 pub use family::*;
 pub use item::*;
 pub use job::*;
 pub use kind::ItemKind;
 pub use landing::*;
-pub use notice::Notice;
+pub use notice::{Notice, Post};
 pub use pacing::{Slot, below_yield_floor, slot_limits};
 pub use parking::daily_wait;
 pub use phase::*;
@@ -59,6 +63,7 @@ pub use shadow::*;
 pub use step::{Effect, Entry, Retry, Statistic, Transition};
 pub use ticket::Ticket;
 pub use train::*;
+pub use turn_report::{ResultFile, Summary};
 pub use usage::{Allowance, Usage};
 pub use work::*;
 
@@ -88,6 +93,8 @@ pub fn step(item: &Item, event: Event, now: Time) -> Result<Transition, Rejected
         Event::Notified(notification) => step.notified(notification)?,
         Event::Delivered(delivery) => step.delivered(delivery),
         Event::Graded { attempt, grade } => step.graded(attempt, grade),
+        Event::Nudged => step.nudged()?,
+        Event::Listened { revision, heard } => step.listened(revision, heard),
         Event::Job { number, event } => step.job_event(number, event)?,
         Event::Announced(announced) => step.announced(announced),
         Event::TicketRead(ticket) => step.ticket_read(ticket),
@@ -123,6 +130,7 @@ impl Step {
             TaskResult::Withdrawn(reason) | TaskResult::PushRejected(reason) => self.withdrawn(reason),
             TaskResult::Retargeted(target) => self.retargeted(target),
             TaskResult::BaseDropped => self.base_dropped(),
+            TaskResult::Heard(heard) => self.hear(heard),
             TaskResult::Published(proposal) => self.published(proposal),
             TaskResult::BranchMoved(head) => self.branch_moved(head),
             TaskResult::Observed(observation) => self.observed(*observation),

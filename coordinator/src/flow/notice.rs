@@ -3,10 +3,11 @@
 use serde_json::json;
 
 use super::step::Step;
-use super::{Announced, Item, Retry, State};
+use super::{Announced, Item, Place, Retry, State};
 use crate::compact::compact;
 use crate::policy::{LabelChange, Moment};
-use crate::ticket::CommentId;
+use crate::text::inert;
+use crate::ticket::{CommentId, TicketRef};
 
 compact! {
     pub struct Notice {
@@ -20,7 +21,19 @@ compact! {
         pub comment: Option<CommentId>,
         /// What a `comment` reaction has to say.
         pub remark: String,
+        /// New comments that are still to write, in order. Unlike an edit of the status comment, they notify people.
+        pub posts: Vec<Post>,
     }
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Post {
+    pub place: Place,
+    /// Writing a second time under one key makes no second comment.
+    pub key: String,
+    pub body: String,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub closes_pull: bool,
 }
 
 impl Item {
@@ -63,6 +76,33 @@ impl Step {
         }
     }
 
+    /// Writes on the pull request, or on the ticket while there is none.
+    pub(super) fn say(&mut self, key: String, body: String) {
+        if let Some(ticket) = self.item.places().pop() {
+            self.say_at(Place { ticket, thread: None }, key, body);
+        }
+    }
+
+    pub(super) fn say_at(&mut self, place: Place, key: String, body: String) {
+        self.item.notice.posts.push(Post { place, key, body, closes_pull: false });
+        self.revise_notice();
+    }
+
+    /// An adopted pull request is its author's to close.
+    pub(super) fn close_own_pull(&mut self, by: &str) {
+        let Some(pull) = self.item.pull().filter(|_| !self.item.adopts()) else { return };
+        let place = Place { ticket: TicketRef::Pull(pull.number), thread: None };
+        let body =
+            format!("**Gantry:** closed, since {} cancelled this work. The branch is kept.", inert::code(by));
+        self.item.notice.posts.push(Post {
+            place,
+            key: format!("{}-cancel", self.item.id),
+            body,
+            closes_pull: true,
+        });
+        self.revise_notice();
+    }
+
     fn revise_notice(&mut self) {
         self.item.notice.revision += 1;
         self.item.notice.retry.due = Some(self.now);
@@ -71,7 +111,8 @@ impl Step {
     pub(super) fn announced(&mut self, announced: Announced) {
         let notice = &mut self.item.notice;
         match announced {
-            Announced::Done { revision, moments, comment } => {
+            Announced::Done { revision, moments, posts, comment } => {
+                notice.posts.drain(..posts.min(notice.posts.len()));
                 notice.moments.drain(..moments.min(notice.moments.len()));
                 notice.comment = comment.or(notice.comment.take());
                 notice.retry = Retry {

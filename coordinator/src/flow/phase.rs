@@ -110,6 +110,8 @@ pub struct Following {
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
     Help,
+    /// A reply to a question or a blocker. Any writer's comment is one.
+    Answer,
     Quarantine,
     /// Help with an open pull request. Green CI with no objection settles it too.
     OpenPull,
@@ -133,6 +135,8 @@ pub enum End {
     /// Pushed to plain git, where there is nothing to follow.
     Pushed,
     Merged,
+    /// The ticket asked a question, and the agent has answered it.
+    Answered,
     Closed,
     Ignored,
 }
@@ -173,6 +177,8 @@ pub enum Task<'a> {
     Phase(PhaseTask<'a>),
     /// Delivers the outbox to other items.
     Deliver,
+    /// Reads what people have written.
+    Listen,
     /// Brings the ticket's labels and comment up to date.
     Announce,
     /// Lets go of what an item that nobody has come back to does not need.
@@ -220,7 +226,7 @@ impl Item {
             Phase::Following(_) | Phase::Finished { end: End::Pushed, .. } => State::Proposed,
             Phase::Waiting { ask: Ask::Quarantine, .. } => State::Quarantined,
             Phase::Waiting { .. } => State::Escalated,
-            Phase::Finished { end: End::Merged, .. } => State::Done,
+            Phase::Finished { end: End::Merged | End::Answered, .. } => State::Done,
             Phase::Finished { end: End::Closed, .. } => State::Closed,
             Phase::Finished { end: End::Ignored, .. } => State::Ignored,
         }
@@ -242,13 +248,17 @@ impl Item {
     }
 
     pub fn due(&self) -> Option<Time> {
-        [self.task_at, self.family.delivery.due, self.notice.retry.due].into_iter().flatten().min()
+        [self.task_at, self.family.delivery.due, self.listening.retry.due, self.notice.retry.due]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// What to do now.
     pub fn task(&self, now: Time, woken: Woken) -> Option<Task<'_>> {
         let is_due = |time: Option<Time>| time.is_some_and(|time| time <= now);
         let errand = (is_due(self.family.delivery.due).then_some(Task::Deliver))
+            .or(is_due(self.listening.retry.due).then_some(Task::Listen))
             .or(is_due(self.notice.retry.due).then_some(Task::Announce));
         let at_deadline = |task| errand.or(is_due(self.task_at).then_some(task));
         let task = match &self.phase {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Ask, Delay, End, Item, Job, Phase, prompt};
+use super::{Ask, Delay, End, Item, Job, Phase, Summary, prompt};
 use crate::policy::Provider;
 use crate::text::{clip, inert};
 
@@ -13,9 +13,17 @@ const MAX_HOLD_BYTES: usize = 300;
 const MAX_REASON_BYTES: usize = 6000;
 pub(super) const MAX_REVIEW_BYTES: usize = 3000;
 
+const WHY_TESTS_CHANGED: &str = "Why the agent changed existing tests";
+
+pub(super) const COMMANDS: &str =
+    "write `/gantry` and then `approve`, `retry`, `cancel`, `land`, or your words for the agent.";
+
 pub(super) fn commit_message(item: &Item) -> String {
     let request = &item.request;
-    let title = inert::commit_message(&pull_title(item));
+    let title = inert::commit_message(&match item.proposal.is_some() && !item.carryover.subject.is_empty() {
+        true => inert::title(&item.carryover.subject),
+        false => pull_title(item),
+    });
     let subject: String =
         format!("gantry({}): {}", request.lane, title.trim()).chars().take(MAX_SUBJECT_CHARS).collect();
     let summary = inert::commit_message(&clip(&item.carryover.reply, MAX_COMMIT_BODY_BYTES));
@@ -42,25 +50,35 @@ pub fn trailer(item: &Item) -> String {
 }
 
 pub fn pull_title(item: &Item) -> String {
-    inert::title(&item.kind.title())
+    let of_agent = Some(item.ledger.latest.title.clone()).filter(|title| !title.is_empty());
+    inert::title(&of_agent.unwrap_or_else(|| item.kind.title()))
 }
 
 pub fn pull_body(item: &Item) -> String {
-    let mut body = item.kind.reference().map(|ticket| format!("Closes #{ticket}\n\n")).unwrap_or_default();
-    let asked =
-        item.kind.ticket().map(|ticket| format!("{}\n\n{}", ticket.title, ticket.body)).unwrap_or_default();
-    section(
-        &mut body,
-        "What was asked",
-        &inert::fence(&clip(asked.trim(), MAX_SECTION_BYTES), MAX_SECTION_BYTES),
-    );
-    let mut said = vec![item.ledger.summary.clone(), reply(item)];
-    said.retain(|text| !text.is_empty());
-    said.dedup();
-    for (title, text) in ["What the agent says it did", "What it says of its latest change"].iter().zip(said)
-    {
-        section(&mut body, title, &inert::markdown(&text));
+    let Summary { description, is_partial, changed_tests, .. } = &item.ledger.latest;
+    let relation = if *is_partial { "Part of" } else { "Closes" };
+    let mut body =
+        item.kind.reference().map(|ticket| format!("{relation} #{ticket}\n\n")).unwrap_or_default();
+    if description.is_empty() {
+        let mut said = vec![item.ledger.summary.clone(), reply(item)];
+        said.retain(|text| !text.is_empty());
+        said.dedup();
+        for (title, text) in
+            ["What the agent says it did", "What it says of its latest change"].iter().zip(said)
+        {
+            section(&mut body, title, &inert::markdown(&text));
+        }
+    } else {
+        let _ = write!(body, "{}\n\n", inert::markdown(description.trim()));
     }
+    // A ticket on the tracker is a click away.
+    if let Some(ticket) =
+        item.kind.ticket().filter(|ticket| ticket.reference.is_none() || description.is_empty())
+    {
+        let asked = clip(format!("{}\n\n{}", ticket.title, ticket.body).trim(), MAX_SECTION_BYTES);
+        section(&mut body, "What was asked", &inert::fence(&asked, MAX_SECTION_BYTES));
+    }
+    section(&mut body, WHY_TESTS_CHANGED, &inert::markdown(changed_tests));
     section(&mut body, "Held for a person to read", &holds(item));
     section(&mut body, "What the checks showed", &checks(item));
     section(&mut body, "Review", &reviews(item));
@@ -145,6 +163,7 @@ pub fn status_comment(item: &Item) -> String {
             format!("A person is needed.\n\n{}\n\nWaiting for {}.", public(reason), next_step(item))
         }
         Phase::Finished { end: End::Merged, .. } => format!("Done: {pull} was merged."),
+        Phase::Finished { end: End::Answered, .. } => "Answered, with no change.".into(),
         Phase::Finished { reason, .. } => format!("Stopped.\n\n{}", public(reason)),
         _ => "Working on it.".into(),
     };
@@ -155,6 +174,37 @@ pub fn status_comment(item: &Item) -> String {
     }
     let _ = write!(body, "<sub>Item `{}` in lane `{}`. {}</sub>", item.id, item.request.lane, cost(item));
     body
+}
+
+/// The new comment of an item that has just begun to wait for a person. It names them, and what they can write.
+pub(super) fn call_for_help(item: &Item) -> String {
+    let Phase::Waiting { ask, reason } = &item.phase else { return String::new() };
+    let latest_writer =
+        item.discussion.remarks.iter().rfind(|remark| remark.id.is_some()).map(|remark| &remark.author);
+    let person = item.request.asked_by.as_ref().or(latest_writer);
+    let is_login = |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let mention = person.filter(is_login).map(|name| format!("@{name} ")).unwrap_or_default();
+    let how = match ask {
+        Ask::Answer => "Reply here, and the agent goes on.".into(),
+        Ask::Approval(_) => {
+            let id = item.id;
+            format!("Read the change with `gantry items diff {id}`. Then write `/gantry approve`, or `/gantry` and what to change.")
+        }
+        Ask::Publish(_) => "Mend that, and write `/gantry retry` to publish the same commit.".into(),
+        Ask::Help | Ask::Quarantine | Ask::OpenPull => {
+            "Write `/gantry` and your words for the agent, `/gantry retry` to start afresh, or `/gantry cancel`.".to_owned()
+        }
+    };
+    let why = if *ask == Ask::Answer {
+        inert::markdown(reason)
+    } else {
+        format!("this needs you.\n\n{}", public(reason))
+    };
+    let mut body = format!("{mention}**Gantry:** {why}\n\n");
+    if *ask == Ask::Approval(super::Approvable::ChangedTests) {
+        section(&mut body, WHY_TESTS_CHANGED, &inert::markdown(&item.ledger.latest.changed_tests));
+    }
+    body + &how
 }
 
 /// A reason without its quoted lines. Those are what a job printed, which could give away a hidden test.
@@ -198,6 +248,9 @@ pub fn next_step(item: &Item) -> String {
         }
         Phase::Waiting { ask: Ask::Publish { .. }, .. } => {
             format!("a person to mend that, then run `gantry items retry {id}` to publish the same commit")
+        }
+        Phase::Waiting { ask: Ask::Answer, .. } => {
+            format!("a writer to reply in a comment, or with `gantry items tell {id} TEXT`")
         }
         Phase::Waiting { .. } => format!("a person to run `gantry items resume|retry|cancel {id}`"),
         Phase::Finished { .. } => String::new(),

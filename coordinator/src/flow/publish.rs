@@ -30,6 +30,9 @@ pub fn policy_change(gated_under: &Rules, current: &Rules, obstacle: Option<Obst
 
 impl Step {
     pub(super) fn propose(&mut self) {
+        if self.tell_urgent_news() {
+            return;
+        }
         let item = &self.item;
         let results = item.results.as_deref().filter(|results| results.tree == item.lineage.tree);
         let Some(verdict) = results.and_then(TreeResults::passing_verdict) else {
@@ -57,7 +60,12 @@ impl Step {
     pub(super) fn pushing(&mut self, epoch: u32, push: Push) -> Result<(), Rejected> {
         match &mut self.item.phase {
             Phase::Publishing(publication) if epoch == self.item.epoch => {
-                publication.push = publication.push.max(Some(push))
+                let is_repeat = publication.push == Some(Push::Done);
+                publication.push = publication.push.max(Some(push));
+                // The earlier attempt may have opened the pull request, whose comments have found no item since.
+                if is_repeat {
+                    self.nudge();
+                }
             }
             _ => return Err(Rejected::NotNow("the item is no longer being published".into())),
         }
@@ -133,7 +141,7 @@ impl Step {
             self.item.proposal.is_none() && self.item.policy.plan.draft && !self.item.adopts();
         self.record_proposal(proposal);
         // Someone else's later edit of a held file would take it out of what the gate sees.
-        self.item.ledger.holds = self.item.holds();
+        self.item.ledger.holds = self.item.lasting_holds();
         let lineage = &mut self.item.lineage;
         *lineage =
             Lineage { parent: commit, merged: None, replaces: None, branch_exists: true, ..lineage.clone() };
@@ -147,10 +155,17 @@ impl Step {
             self.item.ledger.summary = proposal::reply(&self.item);
         }
         self.item.carryover.reply.clear();
+        self.item.carryover.subject.clear();
+        self.item.carryover.following = None;
+        self.post_replies();
         self.new_run(Restart::KeepWork, String::new());
         self.effect(Effect::Alias(ticket_key(&self.item.request.repository, &TicketRef::Pull(pull.number))));
         self.release_running_slot();
         self.follow(Following { was_draft: opened_as_draft, ..Following::new(commit, self.now) });
+        // It came too late for this push.
+        if self.item.discussion.has_urgent_news() && self.takes_feedback() {
+            self.take_up_guidance();
+        }
     }
 
     pub(super) fn branch_moved(&mut self, head: Option<ObjectId>) {

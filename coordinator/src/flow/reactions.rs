@@ -27,6 +27,12 @@ impl Step {
     pub(super) fn converged(&mut self) {
         self.set_outcome(Outcome::Converged);
         if self.item.run.changed_nothing {
+            if self.tell_urgent_news() {
+                return;
+            } else if let Some(answer) = self.item.run.answer.take().filter(|_| self.item.kind.pushes()) {
+                return self.answered(answer);
+            }
+            self.post_replies();
             let ask = if self.item.pull().is_some() { Ask::OpenPull } else { Ask::Help };
             return self.stop(ask, "the run changed nothing".into());
         }
@@ -68,6 +74,8 @@ impl Step {
             Action::Escalate
                 if matches!(trigger, Trigger::CiFailed | Trigger::NoCi | Trigger::ChangesRequested) =>
             {
+                // For a person's resume.
+                self.item.run.feedback = evidence.unwrap_or_default();
                 self.stop(Ask::OpenPull, reason)
             }
             Action::Propose | Action::Comment | Action::Escalate => self.stop(Ask::Help, reason),

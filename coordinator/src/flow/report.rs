@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CheckReading, Conversation, ImagePin, Job, Usage, prompt};
+use super::{CheckReading, Conversation, ImagePin, Job, ResultFile, Usage, prompt};
 use crate::compact::compact;
 use crate::ids::{BlobName, ObjectId};
 
@@ -88,15 +88,6 @@ impl Default for JobEnd {
     fn default() -> Self {
         Self::Exited(0)
     }
-}
-
-/// What a command wrote to its `result_file`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ResultFile {
-    pub outcome: String,
-    pub detail: String,
-    pub model: String,
 }
 
 impl Report {

@@ -22,6 +22,8 @@ compact! {
         pub lane: String,
         pub inline_lanes: Option<String>,
         pub submitted_by: String,
+        /// The login, on the forge, of the writer who asked for the work.
+        pub asked_by: Option<String>,
         pub parent: Option<ItemId>,
         /// Tells a repeat of a keyed submission from another use of its key.
         pub fingerprint: String,

@@ -8,7 +8,7 @@ use crate::gate::Restriction;
 use crate::policy::{self, Runner};
 
 /// How many opening braces, from a reply's end, are tried as the start of its verdict.
-const MAX_BRACES: usize = 200;
+pub(super) const MAX_BRACES: usize = 200;
 const MAX_REASON_CHARS: usize = 2000;
 
 /// One reviewer's verdict: a finding for each criterion, in order.
@@ -110,7 +110,7 @@ impl Step {
                 }
                 let questions: Vec<_> =
                     assessment.objections().map(|finding| finding.reason.as_str()).collect();
-                self.stop(Ask::Help, format!("triage has questions:\n{}", questions.join("\n")));
+                self.stop(Ask::Answer, format!("triage has questions:\n{}", questions.join("\n")));
             }
             Err(_) if !again => self.enqueue(JobRole::Triage { again: true }),
             Err(why) => self.fail(Outcome::Error, format!("triage gave no answer: {why}")),

@@ -168,6 +168,12 @@ impl Step {
         self.item.run = Run { feedback, ..Run::default() };
         if restart == Restart::Afresh {
             self.item.carryover = Carryover::default();
+            if self.item.proposal.is_none() {
+                self.item.ledger.latest = Summary::default();
+            }
+        }
+        if let Phase::Following(following) = &self.item.phase {
+            self.item.carryover.following = Some(following.clone());
         }
     }
 
@@ -246,6 +252,7 @@ impl Step {
         let in_flight = matches!(ask, Ask::Approval(_) | Ask::Publish(_)) || self.item.pull().is_some();
         self.enter(Phase::Waiting { ask, reason: reason.clone() });
         self.item.task_at = Some(self.now + look_again);
+        self.say(self.item.ask_key(), proposal::call_for_help(&self.item));
         self.release_running_slot();
         if !in_flight {
             self.release_proposal_slots();
@@ -278,6 +285,11 @@ impl Step {
         self.new_run(Restart::Afresh, String::new());
         self.item.restart_from = None;
         self.item.ledger.summary.clear();
+        self.item.ledger.latest.description.clear();
+        self.item.ledger.latest.changed_tests.clear();
+        let discussion = Arc::make_mut(&mut self.item.discussion);
+        discussion.background.clear();
+        discussion.remarks.iter_mut().for_each(|remark| remark.text.clear());
         self.log_stop(&reason);
     }
 

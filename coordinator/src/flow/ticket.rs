@@ -2,6 +2,7 @@
 
 use crate::compact::compact;
 use crate::policy::Labels;
+use crate::text::markdown::{self, ChecklistEntry};
 use crate::text::same_name;
 use crate::ticket::TicketRef;
 
@@ -72,16 +73,42 @@ impl Ticket {
 
 /// The body's checklist. A long one loses nothing: the rest of it becomes the last criterion.
 pub(super) fn criteria_in(body: &str) -> Vec<String> {
-    use pulldown_cmark::{Event, Options, Parser};
-    let mut criteria: Vec<_> = Parser::new_ext(body, Options::ENABLE_TASKLISTS)
-        .into_offset_iter()
-        .filter(|(event, _)| matches!(event, Event::TaskListMarker(_)))
-        .filter_map(|(_, marker)| Some(body[marker.end..].lines().next()?.trim().to_owned()))
-        .filter(|criterion| !criterion.is_empty())
-        .collect();
+    let entries =
+        markdown::checklist(body).into_iter().filter(|entry| !entry.text.is_empty() && !is_form_box(entry));
+    let mut criteria: Vec<_> = entries.map(|entry| entry.text.to_owned()).collect();
     if criteria.len() > MAX_CRITERIA {
         let rest = criteria.split_off(MAX_CRITERIA - 1);
         criteria.push(rest.join("; "));
     }
     criteria
+}
+
+/// An issue form's box says what the reporter has done or agrees to, and nothing of the change.
+fn is_form_box(entry: &ChecklistEntry) -> bool {
+    const HEADINGS: [&str; 7] = [
+        "code of conduct",
+        "terms",
+        "prerequisites",
+        "existing issue",
+        "before submitting",
+        "validations",
+        "confirmation",
+    ];
+    const PLEDGES: [&str; 10] = [
+        "i agree",
+        "i have ",
+        "i've ",
+        "i’ve ",
+        "i confirm",
+        "i understand",
+        "i am willing",
+        "i'm willing",
+        "i searched",
+        "i checked",
+    ];
+    let (heading, text) = (entry.heading.to_lowercase(), entry.text.to_lowercase());
+    // A criterion may be in a user's words, as in "I can export a cart", but is not ticked before the work is done.
+    (entry.is_ticked && text.starts_with("i "))
+        || PLEDGES.iter().any(|pledge| text.starts_with(pledge))
+        || HEADINGS.iter().any(|words| heading.contains(words) && entry.is_ticked)
 }

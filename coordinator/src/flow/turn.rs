@@ -45,6 +45,7 @@ impl Step {
             item.ledger.turns += 1;
             item.run.feedback.clear();
             item.carryover.ticket_changed = false;
+            Arc::make_mut(&mut item.discussion).told = job.grant.as_ref().map_or(0, |grant| grant.remarks);
             self.count(Statistic::Turns, 1);
         }
         let mut data = report.record(job);
@@ -64,15 +65,15 @@ impl Step {
             (JobEnd::Idle, _, Some(why)) => {
                 self.escalate(Outcome::Stuck, format!("the turn was stopped: {why}"))
             }
-            (JobEnd::Exited(_), Some(claim), _) => match claim.outcome.parse().ok() {
-                Some(Outcome::Converged) => self.enter(Phase::Gating),
-                outcome => {
+            (JobEnd::Exited(_), Some(claim), _) => match claim.outcome.parse() {
+                Ok(outcome) => self.turn_reported(outcome, claim),
+                Err(_) => {
                     let reason = format!(
                         "the command reported `{:.40}`\n{}",
                         claim.outcome,
                         prompt::quote(&claim.detail)
                     );
-                    self.fail(outcome.unwrap_or(Outcome::Error), reason);
+                    self.fail(claim.outcome.parse().unwrap_or(Outcome::Error), reason);
                 }
             },
             (end, _, Some(why)) if end.lacks_program() => {
@@ -121,7 +122,7 @@ impl Step {
         } else if !unsettled.is_empty() {
             let why = format!("conflict markers remain in {}", unsettled.join(", "));
             self.send_back(prompt::conflicts(&unsettled), why);
-        } else {
+        } else if !self.tell_urgent_news() {
             self.item.run.changed_nothing = unchanged;
             if unchanged && !self.takes_feedback() { self.converged() } else { self.run_checks() }
         }

@@ -105,6 +105,8 @@ compact! {
         pub uncarried: Vec<String>,
         /// The gated tree is the one that the run started from.
         pub changed_nothing: bool,
+        /// The agent's answer, until the gate has said whether its turn changed anything too.
+        pub answer: Option<String>,
         pub same_failures: Streak,
         pub same_reply: Streak,
         pub told_about_tests: bool,
@@ -130,8 +132,13 @@ compact! {
         pub conversation: Option<Conversation>,
         /// The conversation knows an older ticket.
         pub ticket_changed: bool,
-        /// What the agent last said of the change, until that is published.
+        /// What the agent last said of the change, and its commit's subject, until that is published.
         pub reply: String,
+        pub subject: String,
+        /// The agent's replies to reviewers, until the change that they speak of is pushed.
+        pub replies: Vec<super::turn_report::Reply>,
+        /// How the pull request stood when this work on it began.
+        pub following: Option<super::Following>,
         /// Paths that a merge left for the agent to settle.
         pub conflicts: Vec<String>,
         /// The environment is set up from the candidate's manifests, which the gate has let through.

@@ -30,12 +30,22 @@ impl Evidence {
     pub fn judge(self, labels: &[String], writers: &HashSet<String>) -> Admission {
         let by_writer = |act: &Act| writers.contains(&act.by);
         let author_can_write = writers.contains(&self.ticket.author);
+        let outside_edit_at =
+            self.later_edits(labels).filter(|edit| !by_writer(edit)).map(|edit| edit.at).max();
         let refusal = match labels.iter().find(|label| !self.application(label).is_some_and(by_writer)) {
             Some(label) => Some(NotAdmitted::Label(label.clone())),
             None if labels.is_empty() && !author_can_write => Some(NotAdmitted::Author),
-            None => (!self.later_edits(labels).all(by_writer)).then_some(NotAdmitted::Edited),
+            None => outside_edit_at.map(|_| NotAdmitted::Edited),
         };
-        Admission { ticket: self.ticket, author_can_write, refusal }
+        let labeller = labels.iter().filter_map(|label| self.application(label)).max_by_key(|act| act.at);
+        let voucher = labeller.map_or(&self.ticket.author, |act| &act.by);
+        Admission {
+            vouched_by: writers.get(voucher).cloned(),
+            ticket: self.ticket,
+            author_can_write,
+            outside_edit_at,
+            refusal,
+        }
     }
 
     /// The latest application of a label that the ticket still has.

@@ -13,6 +13,7 @@ mod github;
 mod registry;
 mod reply;
 mod rest;
+mod section;
 mod types;
 pub mod webhook;
 mod wire;
@@ -29,7 +30,7 @@ pub use types::*;
 use crate::ci::{Check, Ci};
 use crate::ids::ObjectId;
 use crate::pull::{Pull, PullNumber, Review};
-use crate::ticket::{CommentId, Query, Ticket, TicketRef};
+use crate::ticket::{Comment, CommentId, Query, Thread, Ticket, TicketRef};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -66,6 +67,12 @@ pub trait Tracker: Send + Sync {
 
     /// Adds labels, creating those that the project lacks, and removes those of `remove` that are there.
     async fn relabel(&self, ticket: &TicketRef, add: &[String], remove: &[String]) -> Result<()>;
+
+    /// Everything that people have written on the ticket. For a pull request that includes its reviews.
+    async fn comments(&self, ticket: &TicketRef) -> Result<Vec<Comment>>;
+
+    /// The login that our comments carry.
+    async fn login(&self) -> Result<String>;
 
     /// Writes the one comment that is known by `key`, such as an item's id.
     async fn upsert_comment(
@@ -104,7 +111,15 @@ pub trait CodeHost: Merging {
     /// The open pull request from `new.branch`, else a closed one that has `new.marker`, else a new draft.
     async fn open_pull(&self, new: &NewPull) -> Result<Pull>;
 
+    /// Replaces what we wrote in the body, and keeps whatever people have written or changed there.
     async fn set_pull_body(&self, number: PullNumber, body: &str) -> Result<()>;
+
+    async fn request_review(&self, number: PullNumber, login: &str) -> Result<()>;
+
+    async fn close_pull(&self, number: PullNumber) -> Result<()>;
+
+    /// Adds a comment to a review thread, unless there is one that is known by `key`.
+    async fn reply(&self, number: PullNumber, thread: &Thread, key: &str, body: &str) -> Result<()>;
 
     async fn pull(&self, number: PullNumber) -> Result<Pull>;
 

@@ -9,6 +9,10 @@ pub struct Admission {
     /// The text that was judged. Work from this, since any other reading may include an outsider's edit.
     pub ticket: Ticket,
     pub author_can_write: bool,
+    /// The writer who applied the latest of the labels, or else who wrote the ticket.
+    pub vouched_by: Option<String>,
+    /// When someone without write access may last have changed the text, if that is since it was labelled.
+    pub outside_edit_at: Option<u64>,
     /// `None` admits the ticket.
     pub refusal: Option<NotAdmitted>,
 }

@@ -22,9 +22,11 @@ pub enum Hint {
     Closed,
     IssueChanged,
     PullOpened,
-    /// A pull request, its CI or its reviews changed.
+    /// A pull request or its CI changed.
     PullChanged,
-    /// A comment, a run that has not finished, or a push, for which a pull request gets its own delivery.
+    Reviewed,
+    Commented,
+    /// Gantry's own comment, a run that has not finished, or a push, for which a pull request gets its own delivery.
     Chatter,
 }
 

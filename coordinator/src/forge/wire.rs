@@ -48,7 +48,7 @@ impl TryFrom<String> for Time {
 }
 
 /// A deleted account has an empty login, which has no access.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct User {
     pub login: String,
 }
@@ -91,6 +91,8 @@ pub struct Issue {
     user: User,
     assignees: Option<Vec<User>>,
     milestone: Option<Milestone>,
+    #[serde(default)]
+    comments: u64,
     html_url: String,
     created_at: Time,
     updated_at: Time,
@@ -109,6 +111,7 @@ impl From<Issue> for Ticket {
             author: issue.user.login,
             assignees: issue.assignees.into_iter().flatten().map(|user| user.login).collect(),
             milestone: issue.milestone.map(|milestone| milestone.title),
+            has_comments: issue.comments > 0,
             url: issue.html_url,
             created_at: issue.created_at.0,
             updated_at: issue.updated_at.0,
@@ -176,13 +179,16 @@ impl PullRequest {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Comment {
     pub id: u64,
     #[serde(default, deserialize_with = "or_default")]
     pub body: String,
     #[serde(deserialize_with = "or_default")]
     pub user: User,
+    #[serde(alias = "submitted_at")]
+    pub created_at: Option<Time>,
+    pub updated_at: Option<Time>,
 }
 
 #[derive(Deserialize)]
@@ -193,6 +199,9 @@ pub struct Review {
     pub commit_id: Option<String>,
     #[serde(default)]
     pub dismissed: bool,
+    /// Only Gitea gives it.
+    #[serde(default)]
+    pub comments_count: u64,
 }
 
 #[derive(Deserialize)]
@@ -201,7 +210,11 @@ pub struct LineComment {
     pub comment: Comment,
     pub path: String,
     pub line: Option<u64>,
+    /// Once the line has changed, GitHub gives only this.
+    pub original_line: Option<u64>,
     pub position: Option<u64>,
+    pub in_reply_to_id: Option<u64>,
+    pub pull_request_review_id: Option<u64>,
 }
 
 #[derive(Deserialize)]

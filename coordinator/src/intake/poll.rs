@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Intake;
-use super::tickets::Recheck;
+use super::tickets::{IntakeContext, Recheck};
 use crate::background::BackgroundTask;
 use crate::error::Result;
 use crate::flow::{Slot, head_key, ticket_key};
@@ -88,7 +88,7 @@ impl Intake {
         let mut recheck = BTreeSet::new();
         changes.tickets.sort_by_key(Ticket::age_order);
         for ticket in changes.tickets {
-            let again = match self.consider(&context, &ticket).await {
+            let again = match self.look_at(&context, &ticket).await {
                 Ok(again) => again,
                 Err(error) if error.postponement().is_some_and(|it| it.until.is_some()) => return Err(error),
                 // One ticket's trouble must not keep the others waiting.
@@ -126,6 +126,16 @@ impl Intake {
         Ok(soonest)
     }
 
+    /// A poll does not say what about a ticket has changed.
+    async fn look_at(&self, context: &IntakeContext, ticket: &Ticket) -> Result<Recheck> {
+        let is_nudged = self.nudge(&context.workspace.name, &ticket.reference).await?;
+        let again = self.consider(context, ticket).await?;
+        if !is_nudged {
+            self.obey_comments(context, ticket).await?;
+        }
+        Ok(again)
+    }
+
     /// A delivery that fails here is made up for by the next poll.
     pub async fn webhook(&self, delivery: Delivery) {
         if let Err(error) = self.act_on(&delivery).await {
@@ -138,6 +148,21 @@ impl Intake {
         if delivery.hint == Hint::Chatter || !self.store.once_per(DELIVERIES_KEPT, &once).await? {
             return Ok(());
         }
+        for subject in
+            delivery.subjects.iter().filter(|_| matches!(delivery.hint, Hint::Commented | Hint::Reviewed))
+        {
+            if !self.nudge(name, subject).await? {
+                let context = self.context(name).await?;
+                if let Some(ticket) =
+                    ticket_if_any(&*context.workspace.require_forge()?.tracker, subject).await?
+                {
+                    self.obey_comments(&context, &ticket).await?;
+                }
+            }
+        }
+        if delivery.hint == Hint::Commented {
+            return Ok(());
+        }
         let (mut concerned, mut to_read) = (BTreeSet::new(), Vec::new());
         if let Some(head) = delivery.head {
             concerned.extend(self.store.item_of(&head_key(name, head)).await?);
@@ -148,12 +173,12 @@ impl Intake {
                 _ => to_read.push(subject),
             }
         }
-        if delivery.hint == Hint::PullChanged {
+        if matches!(delivery.hint, Hint::PullChanged | Hint::Reviewed) {
             self.store.wake(&Vec::from_iter(concerned)).await?;
         }
         for subject in to_read {
             let context = self.context(name).await?;
-            let is_open_pull = matches!(delivery.hint, Hint::PullOpened | Hint::PullChanged);
+            let is_open_pull = matches!(delivery.hint, Hint::PullOpened | Hint::PullChanged | Hint::Reviewed);
             if (!is_open_pull || context.lanes().any(|lane| lane.kind() == Kind::Adopt))
                 && let Some(ticket) =
                     ticket_if_any(&*context.workspace.require_forge()?.tracker, subject).await?

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Intake, admitted_ticket};
+use super::Intake;
+use crate::discussion::{admitted_ticket, ticket_again};
 use crate::error::{Classify, Error, Result};
 use crate::flow::{Ask, Command, Event, Item, ItemKind, NewItem, Phase, Request, Ticket, ticket_key};
 use crate::forge;
-use crate::ids::{self, ItemId};
+use crate::ids::{self, ItemId, Time};
 use crate::items::{Latest, Uniqueness};
-use crate::loader::BranchName;
+use crate::loader::{BranchName, ticket_context};
 use crate::offline::choose_lane;
 use crate::policy::Kind;
 use crate::store::Guard;
-use crate::ticket::TicketRef;
+use crate::ticket::{Comment, TicketRef};
 
 /// Its JSON is digested to tell a repeat from another use of an idempotency key.
 #[derive(Clone, Serialize)]
@@ -27,6 +28,9 @@ pub struct Submission {
     /// A repeat of a submission may come from another span.
     #[serde(skip)]
     pub traceparent: String,
+    /// The writer's comment that asks for the work.
+    #[serde(skip)]
+    pub command: Option<Comment>,
 }
 
 #[derive(Clone, Serialize)]
@@ -42,7 +46,7 @@ pub enum TicketSource {
 
 impl Intake {
     pub async fn submit(&self, submission: Submission, key: Option<String>, by: String) -> Result<Arc<Item>> {
-        let key = key.map(|key| ids::digest(format!("{by} {key}")));
+        let key = key.map(|key| idempotency_key(&by, &key));
         let submitted = self.submit_once(&submission, key.clone(), &by).await;
         // A commit whose answer was lost may have made the item, so only a damaged mirror earns a second try.
         if matches!(submitted, Err(Error::Unavailable(_) | Error::Unexpected(_)))
@@ -57,18 +61,14 @@ impl Intake {
     pub async fn command(&self, item: &Item, by: String, command: Command) -> Result<Arc<Item>> {
         let starts_again = match (&item.phase, &command) {
             (Phase::Waiting { ask: Ask::Publish(_), .. }, command) if command.only_repeats() => false,
-            (Phase::Waiting { .. }, Command::Retry | Command::Resume { .. }) => true,
+            (Phase::Waiting { .. }, Command::Retry | Command::Resume { .. } | Command::Tell { .. }) => true,
             _ => false,
         };
-        if let Some((known, reference)) =
-            item.kind.ticket().zip(item.kind.reference()).filter(|_| starts_again)
-        {
+        if starts_again && item.kind.reference().is_some() {
             let workspace = self.workspaces.for_request(&item.request).await?;
-            let mut admission = workspace.require_forge()?.tracker.admission(reference, &[]).await?;
-            admission.ticket.labels =
-                known.without_own_changes(admission.ticket.labels, &item.policy.plan.labels);
-            let ticket = admitted_ticket(admission, known.given_criteria())?;
-            self.items.apply(item.id, Event::TicketRead(ticket), &Guard::Anyone).await?;
+            if let Some(ticket) = ticket_again(&*workspace.require_forge()?.tracker, item).await? {
+                self.items.apply(item.id, Event::TicketRead(ticket), &Guard::Anyone).await?;
+            }
         }
         self.focus.add(item.id);
         self.items.apply(item.id, Event::Command { by, command }, &Guard::Anyone).await
@@ -83,6 +83,8 @@ impl Intake {
             return same_request(first, &fingerprint);
         }
         let workspace = self.workspaces.open_as(repository, by).await?;
+        let command = submission.command.as_ref();
+        let mut asked_by = command.map(|comment| comment.author.clone());
         let (ticket, uniqueness) = match submission.ticket.clone() {
             TicketSource::Text { title, body, labels } => (
                 Ticket::new(title, body, labels, criteria.clone()).map_err(Error::Invalid)?,
@@ -99,6 +101,14 @@ impl Intake {
                     Err(denied @ forge::Error::Denied(_)) => return Err(Error::Invalid(denied.to_string())),
                     admission => admission?,
                 };
+                asked_by = asked_by.or(admission.vouched_by.clone());
+                if command
+                    .zip(admission.outside_edit_at)
+                    .is_some_and(|(asked, edited)| edited >= asked.created_at)
+                {
+                    let why = "someone without write access may have edited the ticket since your comment; read it, and ask again";
+                    return Err(Error::Refused(why.into()));
+                }
                 if admission.ticket.reference != named {
                     latest =
                         self.items.latest(ticket_key(&workspace.name, &admission.ticket.reference)).await?;
@@ -130,18 +140,30 @@ impl Intake {
             inline_lanes: inline_lanes.clone(),
             traceparent: traceparent.clone(),
             fingerprint: fingerprint.clone(),
+            asked_by,
             ..workspace.request(lane, by.into())
         };
         let (id, kind) = (ItemId::new(self.items.now()), ItemKind::Proposal(Arc::new(ticket)));
         let name = if uniqueness.after.is_none() { BranchName::Plain } else { BranchName::Suffixed };
         let branch = self.policies.branch_name(id, &kind, name);
-        let resolution = self.policies.resolve(&workspace, &default, &request, &kind, branch).await?;
+        let asked_at = command.map_or(self.items.now(), |comment| Time(comment.created_at * 1000));
+        let (mut resolution, mut context) = tokio::try_join!(
+            self.policies.resolve(&workspace, &default, &request, &kind, branch),
+            ticket_context(&workspace, &kind, None, asked_at)
+        )?;
+        command.into_iter().for_each(|comment| context.heard.start_with(&comment.id, lane));
+        resolution.context = context;
         self.policies.refuse_without_key(&resolution)?;
         let is_on_tracker = uniqueness.key.is_some();
         let uniqueness = Uniqueness { idempotency_key: key, ..uniqueness };
         let item = self.items.create(id, NewItem { request, kind }, resolution, uniqueness).await?;
         if is_on_tracker { same_work(item, Some(lane), submission) } else { same_request(item, &fingerprint) }
     }
+}
+
+/// Each caller has keys of its own.
+pub(super) fn idempotency_key(by: &str, key: &str) -> String {
+    ids::digest(format!("{by} {key}"))
 }
 
 fn same_request(item: Arc<Item>, fingerprint: &str) -> Result<Arc<Item>> {

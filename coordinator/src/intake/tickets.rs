@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Intake, admitted_ticket};
+use super::Intake;
+use crate::discussion::admitted_ticket;
 use crate::error::{Error, Result};
 use crate::flow::{Event, ItemKind, NewItem, Obstacle, Request, Resolution, Ticket, ticket_key};
 use crate::forge::{self, Previous};
 use crate::ids::{self, ItemId};
 use crate::items::{Latest, Uniqueness};
-use crate::loader::{BranchName, blank_policy, unadoptable};
+use crate::loader::{BranchName, blank_policy, ticket_context, unadoptable};
 use crate::policy::{self, Kind, Lane, Lanes};
 use crate::repo::Branch;
 use crate::text::{inert, same_name};
@@ -38,7 +39,7 @@ impl IntakeContext {
         self.lanes.iter().flat_map(|lanes| enabled(lanes))
     }
 
-    fn lane_for(&self, ticket: &ticket::Ticket) -> Option<(&Lane, Vec<String>)> {
+    pub fn lane_for(&self, ticket: &ticket::Ticket) -> Option<(&Lane, Vec<String>)> {
         lane_for(self.lanes.as_ref()?, &self.workspace.name, ticket)
     }
 }
@@ -124,6 +125,10 @@ impl Intake {
         };
         let is_still_wanted =
             context.lane_for(&admission.ticket).is_some_and(|(now, _)| now.name() == lane.name());
+        let request = Request {
+            asked_by: admission.vouched_by.clone(),
+            ..workspace.request(lane.name(), "intake".into())
+        };
         let admitted = match &admission.refusal {
             Some(why) => Err(Error::Refused(why.to_string())),
             None if is_still_wanted => admitted_ticket(admission, Vec::new()),
@@ -132,9 +137,7 @@ impl Intake {
         match admitted {
             Ok(ticket) => {
                 let uniqueness = Uniqueness { key: Some(key), ..Uniqueness::default() };
-                let is_taken = self
-                    .take_in(context, workspace.request(lane.name(), "intake".into()), ticket, uniqueness)
-                    .await?;
+                let is_taken = self.take_in(context, request, ticket, uniqueness).await?;
                 Ok(if !is_taken && lane.kind() == Kind::Adopt { Recheck::Yes } else { Recheck::No })
             }
             Err(why) => {
@@ -182,19 +185,23 @@ impl Intake {
         let IntakeContext { workspace, default, .. } = context;
         let (id, kind) = (ItemId::new(self.items.now()), ItemKind::Proposal(Arc::new(ticket)));
         let branch = self.policies.branch_name(id, &kind, BranchName::Plain);
-        let resolution =
-            match self.policies.resolve(workspace, default, &request, &kind, branch.clone()).await {
-                Ok(Resolution {
-                    obstacle: Some(Obstacle::Ineligible(_) | Obstacle::Disabled(_)), ..
-                }) => return Ok(false),
-                Ok(resolution) => resolution,
-                Err(error) if error.may_pass() => return Err(error),
-                Err(mistake) => Resolution {
-                    policy: blank_policy(&request.lane, default.commit, None),
-                    lineage: workspace.untouched(default, branch).await?,
-                    obstacle: Some(Obstacle::Misconfigured(mistake.to_string())),
-                },
-            };
+        let (resolved, discussed) = tokio::join!(
+            self.policies.resolve(workspace, default, &request, &kind, branch.clone()),
+            ticket_context(workspace, &kind, None, self.items.now())
+        );
+        let mut resolution = match resolved {
+            Ok(Resolution { obstacle: Some(Obstacle::Ineligible(_) | Obstacle::Disabled(_)), .. }) => {
+                return Ok(false);
+            }
+            Ok(resolution) => resolution,
+            Err(error) if error.may_pass() => return Err(error),
+            Err(mistake) => Resolution::new(
+                blank_policy(&request.lane, default.commit, None),
+                workspace.untouched(default, branch).await?,
+                Some(Obstacle::Misconfigured(mistake.to_string())),
+            ),
+        };
+        resolution.context = discussed?;
         self.items.create(id, NewItem { request, kind }, resolution, uniqueness).await.map(|_| true)
     }
 }

@@ -16,10 +16,12 @@ use crate::error::{Error, Result};
 use crate::flow::{
     self, Entry, Event, Item, Job, NewItem, Recorded, Rejected, Resolution, Slot, Start, State,
 };
-use crate::ids::{ItemId, JobId, Time};
+use crate::ids::{ItemId, JobId, Malformed, Time};
 use crate::metrics::METRICS;
+use crate::pull::PullNumber;
 use crate::stats::Counts;
 use crate::store::{Claim, Committed, Guard, Store, Stored};
+use crate::ticket::TicketRef;
 
 /// An item with a task that is due, and the claim under which to run it.
 pub type Claimed = (Arc<Item>, Claim);
@@ -70,6 +72,33 @@ impl Items {
 
     pub async fn get(&self, id: ItemId) -> Result<Arc<Item>> {
         self.find(id).await?.ok_or_else(|| no_such_item(id))
+    }
+
+    /// The item that a person means by an id, the start of one, or the `OWNER/REPO#N` of a ticket or a pull request.
+    pub async fn named(&self, name: &str) -> Result<Arc<Item>> {
+        let not_found =
+            || Error::NotFound(format!("`{name:.100}` names no item; `gantry items ls` lists them"));
+        if let Some((repository, key)) = name.rsplit_once('#') {
+            let pull = key.parse().ok().map(|number| TicketRef::Pull(PullNumber(number)));
+            for ticket in [TicketRef::issue(key)].into_iter().chain(pull) {
+                if let Some(id) = self.store.item_of(&flow::ticket_key(repository, &ticket)).await? {
+                    return self.get(id).await;
+                }
+            }
+            return Err(not_found());
+        }
+        let Some(last) = ItemId::last_with_prefix(name) else {
+            return self.get(name.parse().map_err(|why: Malformed| Error::Invalid(why.to_string()))?).await;
+        };
+        let mut found = self.list(&[], Some(last), 2).await?;
+        found.retain(|item| item.id.to_string().starts_with(name));
+        match (found.pop(), found.is_empty()) {
+            (Some(item), true) => Ok(Arc::new(item)),
+            (Some(_), false) => {
+                Err(Error::Invalid(format!("several ids start with `{name}`; give more of it")))
+            }
+            (None, _) => Err(not_found()),
+        }
     }
 
     /// The item as it is while it has this job, without a round trip if our copy has it.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use guard::unadoptable;
 pub use harness::read_harness;
-pub use start::{BranchName, prefix_taken};
+pub use start::{BranchName, prefix_taken, ticket_context};
 
 use crate::Settings;
 use crate::error::{Error, Result};

@@ -1,9 +1,10 @@
 //! Where an item starts from, and what would stop it before a turn is paid for.
 
 use super::{PolicyLoader, unadoptable};
+use crate::discussion;
 use crate::error::{Error, Result};
-use crate::flow::{Item, ItemKind, Lineage, Obstacle, Request, Resolution, TaskResult};
-use crate::ids::ItemId;
+use crate::flow::{Item, ItemKind, Lineage, Obstacle, Request, Resolution, TaskResult, TicketContext};
+use crate::ids::{ItemId, Time};
 use crate::policy::Kind;
 use crate::pull::Pull;
 use crate::repo::Branch;
@@ -39,7 +40,7 @@ impl PolicyLoader {
         let (policy, mut obstacle) = self.load(workspace, default.commit, request, kind).await?;
         let commit = kind.shadow_attempt().map_or(default.commit, |attempt| attempt.base);
         let mut lineage = workspace.untouched(&Branch { commit, ..default.clone() }, branch).await?;
-        let Some(ticket) = kind.ticket() else { return Ok(Resolution { policy, lineage, obstacle }) };
+        let Some(ticket) = kind.ticket() else { return Ok(Resolution::new(policy, lineage, obstacle)) };
         let lanes = self.lanes(workspace, default.commit, request.inline_lanes.as_deref()).await?;
         let (lane, mut pull) = (lanes.lane(&request.lane)?, None);
         if lane.kind() == Kind::Adopt {
@@ -61,7 +62,7 @@ impl PolicyLoader {
         if obstacle.is_none() && kind.pushes() {
             obstacle = self.unpublishable(workspace, &lineage).await?.map(Obstacle::Misconfigured);
         }
-        Ok(Resolution { policy, lineage, obstacle })
+        Ok(Resolution::new(policy, lineage, obstacle))
     }
 
     pub async fn resolve_again(&self, workspace: &Workspace, item: &Item) -> Result<TaskResult> {
@@ -74,7 +75,12 @@ impl PolicyLoader {
         };
         match self.resolve(workspace, &default, &item.request, &item.kind, branch).await {
             Err(Error::NotFound(why)) => Ok(TaskResult::Withdrawn(why)),
-            resolution => Ok(TaskResult::Resolved(Box::new(resolution?))),
+            resolution => {
+                // A wait for room is no new request.
+                let asked_at = item.ledger.restarted_at.unwrap_or(item.created_at);
+                let context = ticket_context(workspace, &item.kind, Some(item), asked_at).await?;
+                Ok(TaskResult::Resolved(Box::new(Resolution { context, ..resolution? })))
+            }
         }
     }
 
@@ -91,6 +97,20 @@ impl PolicyLoader {
             Some(fork) => workspace.branch_head(Some(fork), prefix).await?.is_some(),
         };
         Ok(is_taken.then(|| prefix_taken(prefix)))
+    }
+}
+
+pub async fn ticket_context(
+    workspace: &Workspace,
+    kind: &ItemKind,
+    item: Option<&Item>,
+    asked_at: Time,
+) -> Result<TicketContext> {
+    match workspace.forge.as_ref().zip(kind.ticket()) {
+        Some((forge, ticket)) => {
+            discussion::context(&*forge.tracker, &workspace.name, ticket, item, asked_at).await
+        }
+        None => Ok(TicketContext::default()),
     }
 }
 

@@ -321,6 +321,8 @@ sections! {
         pub draft: Option<bool>,
         /// The fork from which tickets written by outsiders are proposed.
         pub push_to: Option<Fork>,
+        /// Who is asked to review each pull request. By default, whoever asked for the work.
+        pub reviewers: Option<Vec<Login>>,
     }
 
     pub struct Stop {

@@ -137,6 +137,7 @@ checked!(Fork, "^[A-Za-z0-9._-]+/[A-Za-z0-9._-]+$", "a repository written as OWN
     let part = |part| made_of(part, "._-") && !matches!(part, "." | "..");
     text.split_once('/').is_some_and(|(owner, name)| part(owner) && part(name))
 });
+checked!(Login, "^[A-Za-z0-9._-]+$", "a user's name on the forge, with no @", |text| made_of(text, "._-"));
 checked!(Shell, r"\S", "a command", |text| !text.trim().is_empty() && !text.contains('\0'));
 checked!(Glob, "^[^!]", Globs::validate);
 checked!(Pattern, "", |text| {

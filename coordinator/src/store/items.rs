@@ -23,7 +23,7 @@ pub(super) fn item_key(id: impl std::fmt::Display) -> String {
 
 /// The hash's fields that make up an item. `json` is an object with all of the item that the others lack.
 /// Add fields and never drop one: an older coordinator that has missed an upgrade deletes an item that lacks one of its own.
-const PARTS: [&str; 6] = ["request", "kind", "basis", "results", "ledger", "json"];
+const PARTS: [&str; 7] = ["request", "kind", "basis", "results", "ledger", "discussion", "json"];
 
 /// How many of [`PARTS`] the history's first record leaves out, since the hash has their first versions.
 const KEPT_IN_HASH: usize = 3;
@@ -39,6 +39,7 @@ pub(super) fn changed_parts(item: &Item, before: Option<&Item>) -> Result<Vec<(&
         part(&item.policy, before.map(|it| &it.policy)),
         part(&item.results, before.map(|it| &it.results)),
         part(&item.ledger, before.map(|it| &it.ledger)),
+        part(&item.discussion, before.map(|it| &it.discussion)),
         Some(serde_json::to_string(item)),
     ];
     let changed =

@@ -1,8 +1,8 @@
-//! Keeps a ticket's labels and its one status comment in step with its item.
+//! Keeps a ticket's labels and its one status comment in step with its item, and writes the item's new comments.
 
 use crate::error::{Error, Result};
-use crate::flow::{Announced, Item, Woken, proposal};
-use crate::forge::{Forges, Previous};
+use crate::flow::{Announced, Item, Post, Woken, proposal};
+use crate::forge::{Forge, Forges, Previous};
 use crate::ticket::CommentId;
 
 pub async fn announce(forges: &Forges, item: &Item, woken: Woken) -> Announced {
@@ -16,13 +16,36 @@ pub async fn announce(forges: &Forges, item: &Item, woken: Woken) -> Announced {
             None
         }
     };
-    Announced::Done { revision: item.notice.revision, moments: item.notice.moments.len(), comment }
+    let notice = &item.notice;
+    Announced::Done {
+        revision: notice.revision,
+        moments: notice.moments.len(),
+        posts: notice.posts.len(),
+        comment,
+    }
+}
+
+async fn write(forge: &Forge, Post { place, key, body, closes_pull }: &Post) -> Result<()> {
+    match (place.ticket.pull(), &place.thread) {
+        (Some(pull), Some(thread)) => forge.code.reply(pull, thread, key, body).await?,
+        _ => drop(forge.tracker.upsert_comment(&place.ticket, key, Previous::Unknown, body).await?),
+    }
+    if let Some(pull) = place.ticket.pull().filter(|_| *closes_pull) {
+        forge.code.close_pull(pull).await?;
+    }
+    Ok(())
 }
 
 async fn tell_tracker(forges: &Forges, item: &Item, woken: Woken) -> Result<Option<CommentId>> {
-    let Some((forge, ticket)) = forges.get(&item.request.repository).zip(item.kind.reference()) else {
-        return Ok(None);
-    };
+    let Some(forge) = forges.get(&item.request.repository) else { return Ok(None) };
+    for post in &item.notice.posts {
+        match write(&forge, post).await {
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => tracing::warn!(item = %item.id, "cannot write a comment: {error}"),
+            Ok(()) => {}
+        }
+    }
+    let Some(ticket) = item.kind.reference() else { return Ok(None) };
     let (notice, labels) = (&item.notice, item.pending_labels());
     if !labels.add.is_empty() || !labels.remove.is_empty() {
         match forge.tracker.relabel(ticket, &labels.add, &labels.remove).await.map_err(Error::from) {

@@ -25,7 +25,7 @@ pub use signals::SignalListener;
 use crate::Settings;
 use crate::dispatch::Auditor;
 use crate::error::{Error, Result};
-use crate::flow::{Event, Item, PhaseTask, Task, TaskResult, Woken};
+use crate::flow::{Event, Heard, Item, PhaseTask, Task, TaskResult, Woken};
 use crate::forge::Forges;
 use crate::items::{Focus, Items};
 use crate::loader::PolicyLoader;
@@ -70,6 +70,17 @@ impl Tasks {
                     let courier =
                         deliver::Courier::new(&self.store, &self.items, &self.workspaces, &self.policies);
                     Event::Delivered(in_time(courier.deliver(&item).map(Ok).boxed()).await?)
+                }
+                Some(Task::Listen) => {
+                    let heard = in_time(self.listen(&item).boxed()).with_context(span("listen")).await;
+                    let heard = heard.or_else(|error| match error.postponement() {
+                        Some(postponement) => Err(postponement),
+                        None => {
+                            tracing::warn!(item = %item.id, "cannot read the comments: {error}");
+                            Ok(Heard::default())
+                        }
+                    });
+                    Event::Listened { revision: item.listening.revision, heard }
                 }
                 Some(Task::Announce) => Event::Announced(
                     announce::announce(&self.forges, &item, woken)
@@ -130,6 +141,11 @@ impl Tasks {
             Some(postponement) => TaskResult::Postponed(postponement),
             None => TaskResult::Failed(error.to_string()),
         }
+    }
+
+    async fn listen(&self, item: &Item) -> Result<Heard> {
+        let Some(forge) = self.forges.get(&item.request.repository) else { return Ok(Heard::default()) };
+        crate::discussion::news(&*forge.tracker, item).await
     }
 
     /// A forge says only that access is denied. Asking also finds a renamed repository for the next try.

@@ -8,18 +8,18 @@ use crate::error::{Classify, Error, Result};
 use crate::flow::{self, Item, Observation, TaskResult};
 use crate::forge::{self, CodeHost};
 use crate::ids::ObjectId;
-use crate::policy::{Reaction, Trigger};
-use crate::pull::{PullState, Review};
-use crate::text::{clip, tail};
+use crate::policy::Trigger;
+use crate::pull::PullState;
+use crate::text::tail;
 use crate::workspace::{Workspace, Workspaces};
 
 const MAX_FAILED_CHECKS: usize = 5;
 const MAX_OUTPUT_BYTES: usize = 16 << 10;
-const MAX_OBJECTION_BYTES: usize = 64 << 10;
 
 pub async fn observe(workspaces: &Workspaces, settings: &Settings, item: &Item) -> Result<TaskResult> {
     let workspace = workspaces.for_request(&item.request).await?;
-    let host = &*workspace.require_forge().or_unavailable()?.code;
+    let forge = workspace.require_forge().or_unavailable()?;
+    let host = &*forge.code;
     let number = item.pull().ok_or_else(|| Error::Refused("the item has no pull request".into()))?.number;
     let pull = host.pull(number).await?;
     let mut seen = Observation {
@@ -28,7 +28,8 @@ pub async fn observe(workspaces: &Workspaces, settings: &Settings, item: &Item) 
         draft: pull.draft,
         ci: CiVerdict::Waiting(Waiting::NoChecks),
         ci_output: String::new(),
-        objections: String::new(),
+        has_objection: false,
+        heard: Default::default(),
         conflicts: false,
         default_commit: None,
         base_dropped: false,
@@ -55,14 +56,14 @@ pub async fn observe(workspaces: &Workspaces, settings: &Settings, item: &Item) 
     }
     seen.ci =
         flow::ci_verdict(host.ci(seen.head, &lineage.target).await?, &plan.required_ci, &settings.prefix);
-    match &seen.ci {
-        CiVerdict::Failed(checks)
-            if matches!(plan.reactions.on(Trigger::CiFailed), Reaction::Resume { .. }) =>
-        {
-            seen.ci_output = output_of(host, checks).await?;
-        }
-        CiVerdict::Green => seen.objections = objections(&host.reviews(number, seen.head).await?),
-        _ => {}
+    seen.has_objection = host.reviews(number, seen.head).await?.iter().any(|review| !review.approved);
+    if let CiVerdict::Failed(checks) = &seen.ci
+        && !item.has_handled(Trigger::CiFailed, seen.head)
+    {
+        seen.ci_output = output_of(host, checks).await?;
+    }
+    if seen.has_objection || seen.conflicts || !seen.ci_output.is_empty() {
+        seen.heard = crate::discussion::news(&*forge.tracker, item).await?;
     }
     Ok(TaskResult::Observed(Box::new(seen)))
 }
@@ -77,18 +78,6 @@ async fn output_of(host: &dyn CodeHost, failed: &[Check]) -> Result<String> {
         let _ = write!(text, "{}:\n{}\n\n", check.name, tail(&output, MAX_OUTPUT_BYTES));
     }
     Ok(text)
-}
-
-fn objections(reviews: &[Review]) -> String {
-    let mut text = String::new();
-    for review in reviews.iter().filter(|review| !review.approved) {
-        let _ = writeln!(text, "{} asks for changes: {}", review.author, review.body);
-        for comment in &review.comments {
-            let line = comment.line.map(|line| format!(":{line}")).unwrap_or_default();
-            let _ = writeln!(text, "{}{line}: {}", comment.path, comment.body);
-        }
-    }
-    clip(&text, MAX_OBJECTION_BYTES)
 }
 
 /// Asks git instead of the forge, whose answer comes late or never. An edit that follows a rename counts too: the forge

@@ -2,11 +2,11 @@
 
 use crate::error::{Classify, Error, Result};
 use crate::flow::{self, Event, Item, PolicyChange, Proposal, Publication, PullRef, TaskResult, proposal};
-use crate::forge::{Forge, NewPull};
+use crate::forge::{self, Forge, NewPull};
 use crate::ids::ObjectId;
 use crate::items::Items;
 use crate::loader::PolicyLoader;
-use crate::pull::PullState;
+use crate::pull::{PullNumber, PullState};
 use crate::repo::{NewCommit, Objects, Push};
 use crate::store::Guard;
 use crate::ticket::TicketRef;
@@ -39,6 +39,13 @@ pub async fn publish(
             under_present_policy(policies, &workspace, target.policy_commit, item).await?
         {
             return Ok(objection);
+        }
+        // The last look for a writer's word, which no webhook may have brought.
+        if let Some(forge) = &workspace.forge {
+            let heard = crate::discussion::news(&*forge.tracker, item).await?;
+            if !heard.new.is_empty() {
+                return Ok(TaskResult::Heard(heard));
+            }
         }
         let is_own_base = !item.adopts() || lineage.merged.is_some();
         if is_own_base && !workspace.contains(target.branch.commit, lineage.base).await? {
@@ -112,6 +119,7 @@ async fn open_pull(forge: &Forge, prefix: &str, item: &Item) -> Result<PullRef> 
             if pull.draft && pull.state == PullState::Open && !item.policy.plan.draft {
                 host.mark_ready(pull.number).await?;
             }
+            request_reviews(forge, item, pull.number).await?;
             PullRef { number: pull.number, url: pull.url }
         }
     };
@@ -120,6 +128,21 @@ async fn open_pull(forge: &Forge, prefix: &str, item: &Item) -> Result<PullRef> 
         forge.tracker.relabel(&TicketRef::Pull(pull.number), &[label], &[]).await?;
     }
     Ok(pull)
+}
+
+/// One at a time, since a forge refuses a whole list that names the pull request's author or a stranger.
+async fn request_reviews(forge: &Forge, item: &Item, pull: PullNumber) -> Result<()> {
+    let of_lane = item.policy.plan.pr_reviewers.as_deref();
+    for login in of_lane.unwrap_or(item.request.asked_by.as_slice()) {
+        match forge.code.request_review(pull, login).await {
+            Err(error @ (forge::Error::Transient(_) | forge::Error::RateLimited { .. })) => {
+                return Err(error.into());
+            }
+            Err(error) => tracing::warn!(item = %item.id, "cannot ask {login} for a review: {error}"),
+            Ok(()) => {}
+        }
+    }
+    Ok(())
 }
 
 /// Whether an earlier attempt got the commit onto the branch, whatever people have made of it since.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::{Classify, Result};
-use crate::flow::{Item, State, ticket_key};
+use crate::flow::{End, Item, Phase, ticket_key};
 use crate::ids::{BlobName, ItemId};
 use crate::store::{Blobs, Store};
 
@@ -25,7 +25,9 @@ pub async fn discard(blobs: &Blobs, item: ItemId, unneeded: Vec<BlobName>) -> Re
 
 pub async fn expire(store: &Store, blobs: &Blobs, item: &Item) -> Result<()> {
     // Its ticket may still be open and labelled, and must not be taken in as a new one.
-    if let Some(ticket) = item.kind.reference().filter(|_| item.state() != State::Done) {
+    let has_closed_it =
+        matches!(item.phase, Phase::Finished { end: End::Merged, .. }) && !item.ledger.latest.is_partial;
+    if let Some(ticket) = item.kind.reference().filter(|_| !has_closed_it) {
         store
             .put(&format!("taken:{}", ticket_key(&item.request.repository, ticket)), &(), TOMBSTONE_KEPT)
             .await?;

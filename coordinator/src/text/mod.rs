@@ -1,6 +1,7 @@
 //! Shortens, compares and defuses text. Pure.
 
 pub mod inert;
+pub mod markdown;
 
 const CUT: &str = "…";
 

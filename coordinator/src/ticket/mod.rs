@@ -1,11 +1,13 @@
 //! A ticket, in terms that every tracker shares. Pure.
 
+mod comment;
 mod query;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use comment::{Comment, CommentId, CommentKind, Origin, Thread};
 pub use query::{Query, QueryError};
 
 use crate::pull::PullNumber;
@@ -51,10 +53,6 @@ impl Default for TicketRef {
     }
 }
 
-/// The tracker's own id of a comment.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CommentId(pub String);
-
 /// Seconds since 1970, from RFC 3339 in any zone.
 pub fn parse_time(text: &str) -> Option<u64> {
     text.parse::<jiff::Timestamp>().ok()?.as_second().try_into().ok()
@@ -74,6 +72,8 @@ pub struct Ticket {
     pub author: String,
     pub assignees: Vec<String>,
     pub milestone: Option<String>,
+    #[serde(skip)]
+    pub has_comments: bool,
     pub url: String,
     pub created_at: u64,
     pub updated_at: u64,

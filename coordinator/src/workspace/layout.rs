@@ -29,7 +29,7 @@ pub struct CheckoutView {
     anchor_tree: ObjectId,
     real_tree: ObjectId,
     earlier: Vec<ObjectId>,
-    /// The repository's own instructions for agents.
+    /// The repository's own instructions for agents, and its template for pull requests.
     pub instructions: String,
 }
 
@@ -291,12 +291,25 @@ fn with_fix_tests(objects: &Objects, item: &Item, subject: Subject) -> anyhow::R
     Ok(with_tests)
 }
 
+/// From the places where GitHub or Gitea looks for it.
+fn pull_template(objects: &Objects, tree: ObjectId) -> anyhow::Result<Option<String>> {
+    for folder in [".gitea/", ".github/", "", "docs/"] {
+        for name in ["pull_request_template.md", "PULL_REQUEST_TEMPLATE.md"] {
+            if let Some(bytes) = objects.file(tree, &format!("{folder}{name}"))? {
+                return Ok(Some(bytes.to_str_lossy().into_owned()));
+            }
+        }
+    }
+    Ok(None)
+}
+
 fn instructions(objects: &Objects, tree: ObjectId) -> anyhow::Result<String> {
     let mut texts = Vec::new();
     for name in INSTRUCTION_FILES {
         texts.extend(objects.file(tree, name)?.map(|bytes| bytes.to_str_lossy().into_owned()));
     }
     texts.dedup();
+    texts.extend(pull_template(objects, tree)?.map(|template| crate::flow::prompt::pull_template(&template)));
     let mut text = texts.join("\n\n");
     text.truncate(text.floor_char_boundary(MAX_INSTRUCTION_BYTES));
     Ok(text)

@@ -17,7 +17,8 @@ pub(super) fn ready() -> Observation {
         draft: false,
         ci: CiVerdict::Green,
         ci_output: String::new(),
-        objections: String::new(),
+        has_objection: false,
+        heard: Heard::default(),
         conflicts: false,
         default_commit: Some(ObjectId([8; 20])),
         base_dropped: false,
@@ -37,7 +38,7 @@ fn following(item: &mut Item) -> &mut Following {
 }
 
 fn failed_thrice(at: Time) -> AutoLanding {
-    AutoLanding { ended: vec![at; 3], last: LastTrain::Failed(OTHER), train: None }
+    AutoLanding { ended: vec![at; 3], last: LastTrain::Failed(OTHER), ..AutoLanding::default() }
 }
 
 #[test]
@@ -53,7 +54,7 @@ fn whether_a_proposal_lands_on_green() {
         ("still a draft", |_, seen| seen.draft = true, false),
         ("never a draft", |item, _| following(item).was_draft = false, false),
         ("CI is running", |_, seen| seen.ci = CiVerdict::Waiting(ci::Waiting::NoChecks), false),
-        ("an objection", |_, seen| seen.objections = "No.".into(), false),
+        ("an objection", |_, seen| seen.has_objection = true, false),
         ("a conflict", |_, seen| seen.conflicts = true, false),
         ("a dropped base", |_, seen| seen.base_dropped = true, false),
         ("another's head", |_, seen| seen.head = OTHER, false),

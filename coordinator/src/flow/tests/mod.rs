@@ -2,6 +2,7 @@
 
 mod decisions;
 mod family;
+mod talk;
 #[allow(clippy::disallowed_types, reason = "snapshots are files")]
 mod texts;
 mod walk;
@@ -20,11 +21,7 @@ pub const NOW: Time = Time(1 << 40);
 
 fn resolution(plan: Plan, base: ObjectId, tree: ObjectId) -> Resolution {
     let lineage = Lineage::untouched("main".into(), base, tree, "gantry/issue-1".into());
-    Resolution {
-        policy: Arc::new(ResolvedPolicy { plan, commit: base, harness: None }),
-        lineage,
-        obstacle: None,
-    }
+    Resolution::new(Arc::new(ResolvedPolicy { plan, commit: base, harness: None }), lineage, None)
 }
 
 fn refusal(cause: PauseReason) -> JobEnd {

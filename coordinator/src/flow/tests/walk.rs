@@ -144,7 +144,7 @@ impl Life {
             assert_fit_to_publish(&item);
             let mut stored = serde_json::json!(item);
             let parts = serde_json::json!({ "request": item.request, "kind": item.kind, "basis": item.policy,
-                                            "results": item.results, "ledger": item.ledger });
+                                            "results": item.results, "ledger": item.ledger, "discussion": item.discussion });
             stored.as_object_mut().unwrap().extend(parts.as_object().cloned().unwrap());
             assert_eq!(item, serde_json::from_value(stored).unwrap());
         }
@@ -170,6 +170,7 @@ impl Life {
             _ if self.one_in(200) => self.command(Command::Cancel),
             _ if self.one_in(200) => drop(self.apply(Event::ClosedOnForge)),
             _ if self.one_in(30) => self.stale_result(),
+            _ if item.kind.pushes() && self.one_in(25) => self.comment(),
             (Some(job), _) if !self.one_in(10) => {
                 let event = self.job_event(&job);
                 assert!(self.apply(Event::Job { number: job.number, event }));
@@ -191,6 +192,15 @@ impl Life {
                 self.command(command);
             }
         }
+    }
+
+    fn comment(&mut self) {
+        let intents =
+            [Intent::Approve, Intent::Retry, Intent::Land, Intent::Guide, Intent::Review, Intent::Chat];
+        let remark = Remark { text: "Not so.".into(), ..Remark::default() };
+        let said = Said { remark, intent: pick(&mut self.random, intents), is_current: self.random.bool() };
+        let heard = Ok(Heard { new: vec![said], ..Heard::default() });
+        self.apply(Event::Listened { revision: 0, heard });
     }
 
     fn deliver(&mut self) {
@@ -228,7 +238,9 @@ impl Life {
             JobEnd::WorkerFault("gone".into()),
         ];
         let end = match job.grant {
-            None => return JobEvent::Granted(Granted { worker: "w".into(), seal: "seal".into() }),
+            None => {
+                return JobEvent::Granted(Granted { worker: "w".into(), seal: "seal".into(), remarks: 0 });
+            }
             _ if self.one_in(20) => {
                 return pick(&mut self.random, [unstored, JobEvent::Deferred("slow".into())]);
             }
@@ -249,7 +261,9 @@ impl Life {
         self.reached
             .extend(matches!(job.role, JobRole::FixTests { .. }).then_some("a graded shadow attempt"));
         let change = change(object(&mut self.random)).filter(|_| job.role == JobRole::Turn);
-        JobEvent::Reported(Box::new(Report { reading, change, end, ..Report::default() }))
+        let outcome = pick(&mut self.random, ["question", "blocked", "partial"]).into();
+        let result_file = self.one_in(10).then(|| ResultFile { outcome, ..ResultFile::default() });
+        JobEvent::Reported(Box::new(Report { reading, change, end, result_file, ..Report::default() }))
     }
 
     fn task_result(&mut self, task: PhaseTask) -> TaskResult {
@@ -323,7 +337,8 @@ impl Life {
             default_commit: Some(foreign),
             ci: pick(&mut self.random, verdicts),
             ci_output: String::new(),
-            objections: if self.one_in(5) { "Not so.".into() } else { String::new() },
+            has_objection: self.one_in(5),
+            heard: Heard::default(),
             conflicts: self.one_in(5),
             base_dropped: self.one_in(20),
             poll_every: Duration::from_secs(30),

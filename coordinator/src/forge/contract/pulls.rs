@@ -5,9 +5,10 @@ use super::{Fixture, TestKind, names, on_both_forges, proposal};
 use crate::ci::{CiVerdict, Waiting};
 use crate::forge::{Cursor, Error, MergeMethod, NewPull, Previous};
 use crate::ids::ObjectId;
-use crate::pull::{PullState, ReviewComment};
+use crate::pull::PullState;
 use crate::text::inert;
 use crate::ticket::TicketRef;
+use crate::ticket::{CommentKind, Origin};
 
 on_both_forges!(
     a_pull_is_opened_once,
@@ -30,7 +31,7 @@ async fn a_pull_is_opened_once(Fixture { people, forge }: Fixture) {
     forge.code.set_pull_body(pull.number, "New, by item-1").await.unwrap();
     assert_eq!(
         people.pulls().await.iter().map(|pull| pull.body.as_str()).collect::<Vec<_>>(),
-        ["New, by item-1"]
+        [crate::forge::section::marked("New, by item-1")]
     );
     let drafts = forge.tracker.search(&"is:pr is:draft".parse().unwrap(), 9).await.unwrap();
     assert_eq!(drafts, [forge.tracker.admission(&TicketRef::issue(pull.number), &[]).await.unwrap().ticket]);
@@ -98,11 +99,24 @@ async fn ci_and_reviews_are_of_the_exact_head(fixture: Fixture) {
     );
     people.request_changes(Writer, number.0, "Not yet", &[("a.txt", 1, "Rename this")]).await;
     let [review] = &forge.code.reviews(number, head).await.unwrap()[..] else { panic!("one review counts") };
-    assert_eq!((review.author.as_str(), review.approved, review.body.as_str()), ("writer", false, "Not yet"));
+    assert_eq!((review.author.as_str(), review.approved), ("writer", false));
+    let comments = async || forge.tracker.comments(&TicketRef::Pull(number)).await.unwrap();
+    let said = comments().await;
+    let read: Vec<_> = said.iter().map(|it| (it.body.as_str(), it.origin.clone(), it.kind)).collect();
+    let of_review = |body, origin| (body, origin, CommentKind::Review);
+    let by_writer = |body| of_review(body, Origin::Writer);
     assert_eq!(
-        review.comments,
-        [ReviewComment { path: "a.txt".into(), line: Some(1), body: "Rename this".into() }]
+        read,
+        [of_review("Add my key", Origin::Outsider), by_writer("Not yet"), by_writer("Rename this")]
     );
+    let thread = said[2].thread.as_ref().unwrap();
+    assert_eq!((thread.path.as_str(), thread.line), ("a.txt", Some(1)));
+    for _ in 0..2 {
+        forge.code.reply(number, thread, "reply-1", "Renamed.").await.unwrap();
+    }
+    let [.., reply] = &comments().await[..] else { panic!("there are comments") };
+    assert_eq!((&reply.origin, reply.thread.as_ref()), (&Origin::Gantry("reply-1".into()), Some(thread)));
+    assert_eq!(comments().await.len(), 4);
     people.approve(Writer, number.0).await;
     assert!(matches!(&forge.code.reviews(number, head).await.unwrap()[..], [review] if review.approved));
 

@@ -21,7 +21,7 @@ use crate::ci::{self, Check, Ci, Required};
 use crate::ids::ObjectId;
 use crate::pull::PullNumber;
 use crate::text::{clip, same_name};
-use crate::ticket::TicketRef;
+use crate::ticket::{Thread, TicketRef};
 
 /// After a push to either side, Gitea takes a moment to check a pull request again. A lasting conflict gets
 /// the same answer, so the tries are counted.
@@ -46,8 +46,7 @@ static DIALECT: Dialect = Dialect {
         it.wants_pulls().map_or("", |pulls| if pulls { "&type=pulls" } else { "&type=issues" })
     },
     label_key: |label| label.id.to_string(),
-    // Gitea's `position` is a line of the file, and not of the diff.
-    comment_line: |comment| comment.position,
+
     normalise_pull: with_branch_name,
 };
 
@@ -174,6 +173,35 @@ impl RestForge for Gitea {
             present = attach().await?;
         }
         Ok(present)
+    }
+
+    /// A thread is all the comments on one line. `position` is a line of the file, and 0 for a line that was removed.
+    async fn line_comments(&self, number: PullNumber, of: &[wire::Review]) -> Result<Vec<wire::LineComment>> {
+        let mut lines: Vec<wire::LineComment> = Vec::new();
+        for review in of.iter().filter(|review| review.comments_count > 0) {
+            lines.extend(
+                self.0.list(&format!("pulls/{number}/reviews/{}/comments", review.comment.id)).await?,
+            );
+        }
+        lines.sort_by_key(|line| line.comment.id);
+        let mut roots = HashMap::new();
+        for it in &mut lines {
+            it.line = it.position.filter(|line| *line > 0);
+            let root = *roots.entry((it.path.clone(), it.line)).or_insert(it.comment.id);
+            it.in_reply_to_id = (root != it.comment.id).then_some(root);
+        }
+        Ok(lines)
+    }
+
+    fn reply_request(&self, number: PullNumber, thread: &Thread, text: String) -> (String, Value) {
+        let review = match thread.line {
+            Some(line) => {
+                let comment = json!({ "path": thread.path, "new_position": line, "body": text });
+                json!({ "event": "COMMENT", "comments": [comment] })
+            }
+            None => json!({ "event": "COMMENT", "body": text }),
+        };
+        (format!("pulls/{number}/reviews"), review)
     }
 
     async fn closer(&self, ticket: &TicketRef) -> Result<Option<PullNumber>> {

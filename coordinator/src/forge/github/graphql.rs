@@ -14,7 +14,8 @@ use crate::text::same_name;
 use crate::ticket::{Ticket, TicketRef};
 
 /// Issues and pull requests share these fields, but no interface that has them all.
-const TICKET_FIELDS: &str = "number title body url closed createdAt updatedAt closedAt lastEditedAt
+const TICKET_FIELDS: &str =
+    "number title body url closed createdAt updatedAt closedAt lastEditedAt comments { totalCount }
     author { ...who } milestone { title }
     labels(first: 100) { nodes { name } } assignees(first: 100) { nodes { login } }
     userContentEdits(first: 100) { totalCount nodes { createdAt: editedAt actor: editor { ...who } } }
@@ -27,6 +28,12 @@ const TICKET_FIELDS: &str = "number title body url closed createdAt updatedAt cl
 struct Nodes<T> {
     nodes: Vec<T>,
     #[serde(default)]
+    total_count: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Count {
     total_count: usize,
 }
 
@@ -71,6 +78,7 @@ struct Subject {
     milestone: Option<wire::Milestone>,
     labels: Nodes<wire::Label>,
     assignees: Nodes<wire::User>,
+    comments: Count,
     user_content_edits: Nodes<Event>,
     timeline_items: Nodes<Event>,
 }
@@ -104,6 +112,7 @@ pub async fn evidence(api: &RepoApi, ticket: &TicketRef) -> Result<Evidence> {
         author: subject.author.login(),
         assignees: subject.assignees.nodes.into_iter().map(|user| user.login).collect(),
         milestone: subject.milestone.map(|milestone| milestone.title),
+        has_comments: subject.comments.total_count > 0,
         url: subject.url,
         created_at: subject.created_at.0,
         updated_at: subject.updated_at.0,

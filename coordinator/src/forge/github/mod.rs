@@ -6,16 +6,16 @@ mod merging;
 
 use async_trait::async_trait;
 use http::StatusCode;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::admission::Evidence;
 use super::client::{Driver, configured_token};
-use super::rest::{Dialect, RepoApi, RestForge, pulls, tickets, webhook};
+use super::rest::{Dialect, RepoApi, RestForge, comments, pulls, tickets, webhook};
 use super::wire::{self, escape};
 use super::{Changes, Cursor, Error, Forge, NewPull, Result};
 use crate::pull::PullNumber;
-use crate::ticket::TicketRef;
+use crate::ticket::{Thread, TicketRef};
 
 pub static DRIVER: Driver = Driver {
     usual_api,
@@ -33,7 +33,7 @@ static DIALECT: Dialect = Dialect {
     next_page: |_, reply, _| reply.next_query().map(str::to_owned),
     search_parameters: |_| "",
     label_key: |label| escape(&label.name),
-    comment_line: |comment| comment.line,
+
     normalise_pull: |pull| pull,
 };
 
@@ -76,6 +76,17 @@ impl RestForge for GitHub {
             pages = self.0.pages("issues?state=open")?;
         }
         tickets::changes(&reply, first, pages, cursor).await
+    }
+
+    async fn line_comments(&self, number: PullNumber, _: &[wire::Review]) -> Result<Vec<wire::LineComment>> {
+        self.0.list(&format!("pulls/{number}/comments")).await
+    }
+
+    fn reply_request(&self, number: PullNumber, thread: &Thread, text: String) -> (String, Value) {
+        (
+            format!("pulls/{number}/comments/{}/replies", comments::root_number(thread)),
+            json!({ "body": text }),
+        )
     }
 
     async fn closer(&self, ticket: &TicketRef) -> Result<Option<PullNumber>> {

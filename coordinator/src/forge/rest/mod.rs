@@ -1,5 +1,6 @@
 //! The REST calls that GitHub and Gitea have in common. Each says what it does differently, as a [`RestForge`].
 
+pub mod comments;
 mod pages;
 pub mod pulls;
 pub mod tickets;
@@ -21,7 +22,7 @@ use super::reply::Reply;
 use super::wire::{self, Label};
 use super::{Changes, Cursor, Error, Merging, NewPull, Result};
 use crate::pull::PullNumber;
-use crate::ticket::{Query, TicketRef};
+use crate::ticket::{Query, Thread, TicketRef};
 
 /// How long roles and branch protection are remembered.
 const STABLE_FOR: Duration = Duration::from_secs(60);
@@ -49,6 +50,13 @@ pub trait RestForge: Merging {
 
     async fn changes(&self, cursor: Option<&Cursor>) -> Result<Changes>;
 
+    /// The comments that these reviews have on lines, and perhaps others. Each has its `line`, and each but a thread's
+    /// first has `in_reply_to_id`.
+    async fn line_comments(&self, number: PullNumber, of: &[wire::Review]) -> Result<Vec<wire::LineComment>>;
+
+    /// The path and the body of the call that adds `text` to a thread.
+    fn reply_request(&self, number: PullNumber, thread: &Thread, text: String) -> (String, Value);
+
     /// The pull request that closed an issue.
     async fn closer(&self, ticket: &TicketRef) -> Result<Option<PullNumber>>;
 
@@ -69,7 +77,7 @@ pub struct Dialect {
     pub search_parameters: fn(&Query) -> &'static str,
     /// What names a label in a path.
     pub label_key: fn(&Label) -> String,
-    pub comment_line: fn(&wire::LineComment) -> Option<u64>,
+
     pub normalise_pull: fn(wire::PullRequest) -> wire::PullRequest,
 }
 

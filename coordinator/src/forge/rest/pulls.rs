@@ -10,11 +10,12 @@ use http::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{RepoApi, RestForge, owner_and_name};
-use crate::forge::{CodeHost, Error, Location, NewPull, Quota, Result, wire};
+use super::{RepoApi, RestForge, comments, owner_and_name};
+use crate::forge::{CodeHost, Error, Location, NewPull, Quota, Result, section, wire};
 use crate::ids::ObjectId;
-use crate::pull::{Pull, PullNumber, Review, ReviewComment};
+use crate::pull::{Pull, PullNumber, Review};
 use crate::text::{clip, inert, same_name};
+use crate::ticket::{Origin, Thread, TicketRef};
 
 #[async_trait]
 impl<F: RestForge> CodeHost for F {
@@ -74,7 +75,30 @@ impl<F: RestForge> CodeHost for F {
     }
 
     async fn set_pull_body(&self, number: PullNumber, body: &str) -> Result<()> {
-        edit(self.api(), number, json!({ "body": inert::fit_body(body) })).await
+        let pull: wire::PullRequest = self.api().get(&format!("pulls/{number}")).await?.json()?;
+        let Some(body) = section::replace(&pull.body, body) else {
+            tracing::warn!("the body of {}#{number} is too long to add to, and stays as it is", self.name());
+            return Ok(());
+        };
+        edit(self.api(), number, json!({ "body": body })).await
+    }
+
+    async fn request_review(&self, number: PullNumber, login: &str) -> Result<()> {
+        let path = format!("pulls/{number}/requested_reviewers");
+        self.api().write(Method::POST, &path, Some(json!({ "reviewers": [login] }))).await?.ok().map(drop)
+    }
+
+    async fn close_pull(&self, number: PullNumber) -> Result<()> {
+        edit(self.api(), number, json!({ "state": "closed" })).await
+    }
+
+    async fn reply(&self, number: PullNumber, thread: &Thread, key: &str, body: &str) -> Result<()> {
+        let ours = Origin::Gantry(wire::escape(key));
+        if comments::all(self, &TicketRef::Pull(number)).await?.iter().any(|it| it.origin == ours) {
+            return Ok(());
+        }
+        let (path, request) = self.reply_request(number, thread, comments::marked(key, body));
+        self.api().write(Method::POST, &path, Some(request)).await?.ok().map(drop)
     }
 
     async fn pull(&self, number: PullNumber) -> Result<Pull> {
@@ -103,21 +127,7 @@ impl<F: RestForge> CodeHost for F {
             if dismissed || review.commit_id != Some(head.to_string()) || !self.can_write(&author).await? {
                 continue;
             }
-            let approved = review.state == "APPROVED";
-            let lines: Vec<wire::LineComment> = match approved {
-                true => Vec::new(),
-                false => api.list(&format!("pulls/{number}/reviews/{}/comments", review.comment.id)).await?,
-            };
-            let comments = lines.into_iter().filter(|it| it.comment.user.login == author).map(|it| {
-                let line = (api.dialect.comment_line)(&it).filter(|line| *line > 0);
-                ReviewComment { path: it.path, line, body: it.comment.body }
-            });
-            reviews.push(Review {
-                comments: comments.collect(),
-                author,
-                approved,
-                body: review.comment.body,
-            });
+            reviews.push(Review { author, approved: review.state == "APPROVED" });
         }
         Ok(reviews)
     }
@@ -141,7 +151,7 @@ pub fn qualified_branch(api: &RepoApi, new: &NewPull) -> String {
 pub fn request(api: &RepoApi, new: &NewPull, title_prefix: &str) -> Value {
     let title = format!("{title_prefix}{}", clip(&new.title, inert::MAX_TITLE));
     let head = if new.fork.is_some() { qualified_branch(api, new) } else { new.branch.clone() };
-    json!({ "title": title, "body": inert::fit_body(&new.body), "head": head, "base": new.base })
+    json!({ "title": title, "body": section::marked(&new.body), "head": head, "base": new.base })
 }
 
 pub async fn edit(api: &RepoApi, number: PullNumber, fields: Value) -> Result<()> {

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::{Pages, RepoApi, RestForge};
+use super::{Pages, RepoApi, RestForge, comments};
 use crate::forge::reply::Reply;
 use crate::forge::wire::{self, Label, escape, number};
 use crate::forge::{Admission, Changes, CodeHost, Cursor, Error, Previous, Result, Tracker};
 use crate::pull::{Pull, PullState};
-use crate::text::{has_name, inert, same_name};
-use crate::ticket::{CommentId, Query, Ticket, TicketRef};
+use crate::text::{has_name, same_name};
+use crate::ticket::{Comment, CommentId, Query, Ticket, TicketRef};
 
 /// Each poll looks this many seconds behind the last, for a change that was stamped before it was visible.
 const POLL_OVERLAP: u64 = 5;
@@ -76,6 +76,14 @@ impl<F: RestForge> Tracker for F {
         Ok(())
     }
 
+    async fn comments(&self, ticket: &TicketRef) -> Result<Vec<Comment>> {
+        comments::all(self, ticket).await
+    }
+
+    async fn login(&self) -> Result<String> {
+        self.api().client.login.get_or_try_init(|| self.own_login()).await.cloned()
+    }
+
     async fn upsert_comment(
         &self,
         ticket: &TicketRef,
@@ -84,9 +92,8 @@ impl<F: RestForge> Tracker for F {
         body: &str,
     ) -> Result<CommentId> {
         let api = self.api();
-        let marker = format!("<!-- gantry:{} -->", escape(key));
-        let body = json!({ "body": format!("{marker}\n\n{}", inert::fit_body(body)) });
-        let comments = format!("issues/{}/comments", number(ticket)?);
+        let body = json!({ "body": comments::marked(key, body) });
+        let list = format!("issues/{}/comments", number(ticket)?);
         let write = async |method, path: String| {
             let id: u64 = api.write(method, &path, Some(body.clone())).await?.json_at("/id")?;
             Ok(CommentId(id.to_string()))
@@ -100,16 +107,15 @@ impl<F: RestForge> Tracker for F {
             }
         }
         let mut marked: Vec<wire::Comment> =
-            if previous == Previous::Never { Vec::new() } else { api.list(&comments).await? };
-        marked.retain(|comment| comment.body.starts_with(&marker));
+            if previous == Previous::Never { Vec::new() } else { api.list(&list).await? };
+        marked.retain(|comment| comments::key_in(&comment.body) == Some(&escape(key)));
         if !marked.is_empty() {
-            // Anyone can copy the marker.
-            let login = api.client.login.get_or_try_init(|| self.own_login()).await?;
+            let login = &self.login().await?;
             if let Some(ours) = marked.iter().find(|comment| same_name(&comment.user.login, login)) {
                 return write(Method::PATCH, format!("issues/comments/{}", ours.id)).await;
             }
         }
-        write(Method::POST, comments).await
+        write(Method::POST, list).await
     }
 
     async fn closing_pull(&self, ticket: &TicketRef) -> Result<Option<Pull>> {

@@ -5,6 +5,7 @@ use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use super::comments;
 use crate::forge::webhook::{Delivery, Hint, Refusal};
 use crate::forge::wire;
 use crate::pull::PullNumber;
@@ -37,9 +38,12 @@ pub fn verify(secret: &SecretString, headers: &HeaderMap, body: &[u8]) -> Result
     let is_unfinished = event["state"] == "pending"
         || runs.iter().any(|run| run["status"].as_str().is_some_and(|status| status != "completed"));
     let is_push = event["after"].is_string() && subjects.is_empty();
+    let is_own_comment = event["comment"]["body"].as_str().and_then(comments::key_in).is_some();
     let hint = match (event["action"].as_str(), event["issue"].is_object()) {
         (Some("closed"), _) => Hint::Closed,
-        _ if is_unfinished || event["comment"].is_object() || is_push => Hint::Chatter,
+        _ if is_unfinished || is_own_comment || is_push => Hint::Chatter,
+        _ if event["comment"].is_object() => Hint::Commented,
+        _ if event["review"].is_object() => Hint::Reviewed,
         (_, true) => Hint::IssueChanged,
         (Some("opened"), false) => Hint::PullOpened,
         (_, false) => Hint::PullChanged,
@@ -96,7 +100,7 @@ mod tests {
         ] {
             let body = format!(r#"{{"issue":{issue},"comment":{{}},"repository":{{"full_name":"a/b"}}}}"#);
             let delivery = verify(&"s".into(), &signed("s", body.as_bytes()), body.as_bytes()).unwrap();
-            assert_eq!((delivery.subjects, delivery.hint), (vec![subject], Hint::Chatter));
+            assert_eq!((delivery.subjects, delivery.hint), (vec![subject], Hint::Commented));
         }
     }
 

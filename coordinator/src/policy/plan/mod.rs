@@ -48,6 +48,7 @@ compact! {
         pub draft: bool = true,
         /// The fork, as `OWNER/REPO`, from which tickets written by outsiders are proposed.
         pub push_to: Option<String>,
+        pub pr_reviewers: Option<Vec<String>>,
         pub triage: Option<Stage>,
         pub require_criteria: bool,
         pub review: Review,

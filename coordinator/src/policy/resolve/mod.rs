@@ -108,6 +108,7 @@ impl<'a> Resolver<'a> {
         let stop = lane.stop.as_ref().or(defaults.stop.as_ref());
         let branch_draft = shared.branch_rules.as_ref().is_some_and(|(pr, _)| pr.draft == Some(true));
         let pr_layers = shared.branch_rules.iter().map(|(pr, _)| pr);
+        let pr_reviewers = lane.pr.reviewers.as_ref().or(defaults.pr.reviewers.as_ref());
         let min_sample = stop.and_then(|stop| stop.min_sample);
         let no_ci_after = lane.no_ci_after.or(defaults.no_ci_after).or(built_in.no_ci_after);
         let reactions = lane.when.iter().map(|(on, written)| (*on, reaction(lane.kind, *on, written)));
@@ -142,6 +143,7 @@ impl<'a> Resolver<'a> {
             no_ci_after: no_ci_after.filter(|wait| wait.millis() > 0),
             draft: branch_draft || lane.pr.draft.or(defaults.pr.draft).unwrap_or(built_in.draft),
             push_to: pr_layers.chain([&lane.pr, &defaults.pr]).find_map(|pr| text(&pr.push_to)),
+            pr_reviewers: pr_reviewers.map(|logins| logins.iter().map(|login| login.0.clone()).collect()),
             triage: lane.triage.as_ref().map(|stage| self.stage("triage", "triage", stage, vendor)),
             require_criteria: lane.require_criteria,
             review: Review {

@@ -86,6 +86,7 @@ pub(super) fn origins(resolver: &Resolver, plan: &Plan) -> Vec<Origin> {
         ("pr.max_bytes", json!(rules.max_bytes), ceiling.max_bytes.is_some()),
         ("pr.draft", json!(plan.draft), false),
         ("pr.push_to", json!(plan.push_to), false),
+        ("pr.reviewers", json!(plan.pr_reviewers), false),
     ];
     for (key, value, by_ceiling) in layered_rules {
         let branch_rules =

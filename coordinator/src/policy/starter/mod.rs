@@ -55,7 +55,19 @@ lanes:
 {setup}      egress: {{ presets: [{ecosystem}] }}
     # A change is proposed only when all of these pass.
     checks:
-{checks}    # budgets: {{ max_turns: 10, max_cost: 5.00 }}
+{checks}    # A change that needs existing tests changed is proposed, and held for a person to read.
+    changed_tests: hold
+    # On a forge, the agent mends failed CI and answers reviews.
+    when:
+      ci_failed: {{ resume_with: ci_output, max: 2 }}
+      changes_requested: {{ resume_with: review_comments, max: 5 }}
+    labels:
+      on_claim: {{ add: [gantry-working], remove: [gantry-proposed, gantry-needs-you] }}
+      on_propose: {{ add: [gantry-proposed], remove: [gantry-working, gantry-needs-you] }}
+      on_review: {{ add: [gantry-proposed], remove: [gantry-working, gantry-needs-you] }}
+      on_escalate: {{ add: [gantry-needs-you], remove: [gantry-working, gantry-proposed] }}
+      on_done: {{ remove: [gantry-working, gantry-proposed, gantry-needs-you] }}
+    # budgets: {{ max_turns: 10, max_cost: 5.00 }}
     # pr:
     #   protected_paths: ['deploy/**']
     # intake:

@@ -200,7 +200,7 @@ lanes:
     budgets: {max_daily_tokens: 1, max_daily_cost: 1}
     when: {no_ci: close}
     labels: {on_done: {add: [a]}}
-    pr: {protected_paths: [a], allowed_paths: [a], append_only_paths: [a], review_paths: [a], push_to: a/b}
+    pr: {protected_paths: [a], allowed_paths: [a], append_only_paths: [a], review_paths: [a], push_to: a/b, reviewers: [ada]}
     stop: {max_open_proposals: 1, yield_floor: 0.5}
     concurrency: 1
     triage: {prompt: a}

@@ -152,6 +152,8 @@ impl Store {
         {
             (following.landing, item.family.children) = self.own_trains(id, following.head).await?;
         }
+        // Format 1 kept no record of the reviews that it had acted on.
+        item.discussion = flow::Discussion { heeds_from: Some(item.updated_at), ..Default::default() }.into();
         let parts = changed_parts(&item, None)?;
         let arguments = (
             id.to_string(),
@@ -215,8 +217,7 @@ impl Store {
             first.policy.clone(),
             flow::Lineage { tree: first.lineage.baseline_tree, pack: None, ..first.lineage.clone() },
         );
-        let mut item =
-            Item::new(id, new, &flow::Resolution { policy, lineage, obstacle: None }, first.created_at);
+        let mut item = Item::new(id, new, &flow::Resolution::new(policy, lineage, None), first.created_at);
         item.family.children =
             attempts.iter().map(|it| Child { id: it.id, has_ended: it.is_finished() }).collect();
         item.task_at = Some(self.now() + item.policy.plan.retention.0);

@@ -39,7 +39,7 @@ pub async fn verify(Restored { site, redis, forge, facts, answers }: Restored) {
     assert_eq!(replay.fleet.site.list().await.len(), replay.items.len() + 1, "only the plan's train is new");
     for (number, before) in comments {
         let after = eventually(&format!("the status comment of #{number} to change"), async || {
-            Some(replay.forge.comments(number).await).filter(|after| *after != before)
+            Some(replay.forge.status_comments(number).await).filter(|after| *after != before)
         })
         .await;
         assert_eq!(Vec::from_iter(after.iter().map(|it| it.id)), [before[0].id], "#{number}: {after:?}");
@@ -97,7 +97,7 @@ async fn comments_by_ticket(forge: &TestForge, answers: &str) -> Vec<(u64, Vec<C
         without_changing_fields(answers).into_iter().find(|(args, _)| *args == ["items", "ls"]).unwrap();
     let mut comments = Vec::new();
     for number in items.as_array().unwrap().iter().filter_map(|item| item["ticket"].as_u64()) {
-        comments.push((number, forge.comments(number).await));
+        comments.push((number, forge.status_comments(number).await));
     }
     comments
 }

@@ -28,6 +28,7 @@ pub struct PullRequest {
     pub head: String,
     /// The `owner/name` that holds the branch.
     pub source: String,
+    pub requested_reviewers: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -120,6 +121,27 @@ impl TestForge {
         self.review(reviewer, number, json!({ "event": event, "body": "" })).await;
     }
 
+    /// A review that neither approves nor asks for changes, with one comment on a line.
+    pub async fn comment_on_line(&self, reviewer: Person, number: u64, path: &str, line: u64, body: &str) {
+        let comment = json!({ "path": path, "body": body, "new_position": line });
+        self.review(reviewer, number, json!({ "event": "COMMENT", "body": "", "comments": [comment] })).await;
+    }
+
+    /// The text of every comment on a line.
+    pub async fn line_comments(&self, number: u64) -> Vec<String> {
+        let lists = match self.kind() {
+            Kind::GitHub => vec![format!("pulls/{number}/comments")],
+            Kind::Gitea => entries(&self.read(&format!("pulls/{number}/reviews")).await)
+                .map(|review| format!("pulls/{number}/reviews/{}/comments", review["id"]))
+                .collect(),
+        };
+        let mut bodies = Vec::new();
+        for list in lists {
+            bodies.extend(entries(&self.read(&list).await).map(|comment| text(&comment["body"])));
+        }
+        bodies
+    }
+
     /// `lines` are (path, line, comment).
     pub async fn request_changes(
         &self,
@@ -204,7 +226,7 @@ impl TestForge {
     }
 
     pub async fn add_webhook(&self, url: &str) {
-        let events = ["push", "issues", "pull_request", "pull_request_review", "status"];
+        let events = ["push", "issues", "issue_comment", "pull_request", "pull_request_review", "status"];
         let config = json!({ "url": url, "content_type": "json", "secret": Self::WEBHOOK_SECRET });
         self.write(
             Method::POST,
@@ -226,6 +248,7 @@ impl TestForge {
             branch: text(&pull["head"]["ref"]),
             head: text(&pull["head"]["sha"]),
             source: text(&pull["head"]["repo"]["full_name"]),
+            requested_reviewers: entries(&pull["requested_reviewers"]).map(|it| text(&it["login"])).collect(),
         };
         let mut pulls: Vec<_> =
             entries(&self.read("pulls?state=all&limit=50&per_page=50").await).map(pull).collect();
@@ -240,6 +263,13 @@ impl TestForge {
             body: text(&comment["body"]),
         };
         entries(&self.read(&format!("issues/{number}/comments?per_page=100")).await).map(comment).collect()
+    }
+
+    /// All but Gantry's calls for help, of which an item writes one each time that it needs a person.
+    pub async fn status_comments(&self, number: u64) -> Vec<Comment> {
+        let mut comments = self.comments(number).await;
+        comments.retain(|it| !it.body.lines().next().unwrap_or_default().contains("-ask-"));
+        comments
     }
 
     /// Sorted.

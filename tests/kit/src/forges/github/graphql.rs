@@ -64,6 +64,6 @@ fn evidence(issue: &Issue) -> Value {
         "closed": issue.closed.is_some(), "isDraft": issue.pull.as_ref().map(|pull| pull.draft),
         "createdAt": time(issue.created), "updatedAt": time(issue.updated), "closedAt": issue.closed.map(time),
         "lastEditedAt": edits.first().map(|edit| &edit["createdAt"]), "author": actor(&issue.author), "milestone": null,
-        "labels": { "nodes": labels }, "assignees": { "nodes": [] },
+        "labels": { "nodes": labels }, "assignees": { "nodes": [] }, "comments": { "totalCount": issue.comments.len() },
         "userContentEdits": { "totalCount": edits.len(), "nodes": edits }, "timelineItems": { "nodes": timeline } })
 }

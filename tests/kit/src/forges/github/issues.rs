@@ -55,7 +55,7 @@ impl Issue {
 
     fn json(&self) -> Value {
         merged(
-            self.common(),
+            merged(self.common(), json!({ "comments": self.comments.len() })),
             self.pull.as_ref().map_or(json!({}), |pull| json!({ "pull_request": {}, "draft": pull.draft })),
         )
     }
@@ -67,6 +67,11 @@ impl Issue {
     fn label_position(&self, name: &str) -> Option<usize> {
         self.labels.iter().position(|label| label.eq_ignore_ascii_case(name))
     }
+}
+
+/// What every kind of comment has. No two things happen at one time, so the time serves as an id.
+pub fn comment(at: u64, login: &str, body: &Value) -> Value {
+    json!({ "id": at, "user": user(login), "body": body, "created_at": time(at), "updated_at": time(at) })
 }
 
 impl Repo {
@@ -114,6 +119,20 @@ impl Repo {
         &mut self.issues[index]
     }
 
+    /// Announces a comment or a review as the webhook `event`, with its `subject`.
+    pub fn touch_with(&mut self, index: usize, event: &'static str, subject: Value) -> &mut Issue {
+        let issue = &self.issues[index];
+        let place = match &issue.pull {
+            Some(pull) if event != "issue_comment" => {
+                json!({ "pull_request": { "number": issue.number, "head": { "sha": pull.head } } })
+            }
+            _ => json!({ "issue": issue.json() }),
+        };
+        self.announce(event, merged(subject, place));
+        self.issues[index].updated = self.tick();
+        &mut self.issues[index]
+    }
+
     pub fn edit(&mut self, index: usize, call: &Call) -> Result<&mut Issue, (u16, &'static str)> {
         if self.issues[index].author != call.who.login && !self.can_write(&call.who.login) {
             return Err(FORBIDDEN);
@@ -145,8 +164,11 @@ impl Repo {
                 let is_it = |comment: &Value| comment["id"].as_u64() == id.parse().ok();
                 let index =
                     self.issues.iter().position(|issue| issue.comments.iter().any(is_it)).ok_or(NOT_FOUND)?;
-                let comments = &mut self.touch(index).comments;
+                let action = if call.method == "DELETE" { "deleted" } else { "edited" };
+                let subject = json!({ "action": action, "comment": { "body": call.body["body"] } });
+                let Issue { comments, updated, .. } = self.touch_with(index, "issue_comment", subject);
                 let position = comments.iter().position(is_it).unwrap();
+                comments[position]["updated_at"] = time(*updated).into();
                 comments[position]["body"] = call.body["body"].clone();
                 Ok((
                     200,
@@ -161,10 +183,9 @@ impl Repo {
             ("PATCH", [number]) => Ok((200, self.edit(self.index(number)?, call)?.json())),
             ("GET", [number, "comments"]) => Ok((200, json!(self.issues[self.index(number)?].comments))),
             ("POST", [number, "comments"]) => {
-                let issue = self.touch(self.index(number)?);
-                issue
-                    .comments
-                    .push(json!({ "id": issue.updated, "user": user(login), "body": call.body["body"] }));
+                let subject = json!({ "action": "created", "comment": call.body });
+                let issue = self.touch_with(self.index(number)?, "issue_comment", subject);
+                issue.comments.push(comment(issue.updated, login, &call.body["body"]));
                 Ok((201, json!(issue.comments.last())))
             }
             (_, [_, "labels", ..]) if !self.can_write(login) => Err(FORBIDDEN),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::issues::Issue;
+use super::issues::{Issue, comment};
 use super::repo::{Repo, merged};
 use super::{Answer, Call, FORBIDDEN, NOT_FOUND, text, time, user};
 
@@ -15,8 +15,9 @@ pub struct Pull {
     pub head: String,
     pub draft: bool,
     merge_commit: Option<String>,
+    requested: Vec<String>,
     /// Each with its line comments.
-    reviews: Vec<(Value, Value)>,
+    reviews: Vec<(Value, Vec<Value>)>,
 }
 
 impl Repo {
@@ -53,33 +54,71 @@ impl Repo {
                 self.edit(index, call)?;
                 Ok((200, self.full_json(index)))
             }
+            // "Request reviewers for a pull request": 422 for anyone who is no collaborator.
+            ("POST", ["requested_reviewers"]) => {
+                let logins: Vec<_> =
+                    call.body["reviewers"].as_array().into_iter().flatten().map(text).collect();
+                if logins
+                    .iter()
+                    .any(|login| !self.roles.contains_key(login) || *login == self.issues[index].author)
+                {
+                    return Err((422, "Reviews may only be requested from other collaborators"));
+                }
+                self.pull(index)?.requested.extend(logins);
+                Ok((201, self.short_json(&self.issues[index], self.issues[index].pull.as_ref().unwrap())))
+            }
             ("PUT", ["merge"]) => self.merge(index, call),
             ("GET", ["reviews"]) => {
                 Ok((200, pull.reviews.iter().map(|(review, _)| review.clone()).collect()))
             }
-            ("GET", ["reviews", id, "comments"]) => {
-                let review = pull.reviews.iter().find(|(review, _)| review["id"].as_u64() == id.parse().ok());
-                Ok((200, review.ok_or(NOT_FOUND)?.1.clone()))
+            ("GET", ["comments"]) => {
+                Ok((200, pull.reviews.iter().flat_map(|(_, lines)| lines.clone()).collect()))
             }
             ("POST", ["reviews"]) => {
-                let by = json!({ "id": self.touch(index).updated, "user": user(&call.who.login) });
-                let state = if call.body["event"] == "APPROVE" { "APPROVED" } else { "CHANGES_REQUESTED" };
-                let line = |line: &Value| {
-                    merged(
-                        by.clone(),
-                        json!({ "path": line["path"], "line": line["new_position"], "body": line["body"] }),
-                    )
+                let state = match call.body["event"].as_str() {
+                    Some("APPROVE") => "APPROVED",
+                    Some("REQUEST_CHANGES") => "CHANGES_REQUESTED",
+                    Some("COMMENT") => "COMMENTED",
+                    _ => "PENDING",
                 };
+                let line = |it: &Value| json!({ "path": it["path"], "line": it["new_position"], "body": it["body"] });
                 let lines = call.body["comments"].as_array().into_iter().flatten().map(line).collect();
-                let review = merged(
-                    by,
-                    json!({ "state": state, "body": call.body["body"], "commit_id": call.body["commit_id"] }),
-                );
-                self.pull(index)?.reviews.push((review.clone(), lines));
-                Ok((200, review))
+                Ok((200, self.review(index, call, state, &call.body["body"], lines).0))
+            }
+            // "Create a reply for a review comment": only to a thread's first, and in a review of its own.
+            ("POST", ["comments", id, "replies"]) => {
+                let is_root =
+                    |it: &&Value| it["id"].as_u64() == id.parse().ok() && it["in_reply_to_id"].is_null();
+                let root = pull.reviews.iter().flat_map(|(_, lines)| lines).find(is_root).ok_or(NOT_FOUND)?;
+                let reply = json!({ "path": root["path"], "line": root["line"], "in_reply_to_id": root["id"],
+                    "body": call.body["body"] });
+                Ok((201, self.review(index, call, "COMMENTED", &json!(""), vec![reply]).1.remove(0)))
             }
             _ => Err(NOT_FOUND),
         }
+    }
+
+    fn review(
+        &mut self,
+        index: usize,
+        call: &Call,
+        state: &str,
+        body: &Value,
+        lines: Vec<Value>,
+    ) -> (Value, Vec<Value>) {
+        let subject = json!({ "action": "submitted", "review": { "body": body } });
+        let (at, login) = (self.touch_with(index, "pull_request_review", subject).updated, &call.who.login);
+        let pull = self.pull(index).unwrap();
+        let review = json!({ "id": at, "user": user(login), "submitted_at": time(at), "state": state, "body": body,
+            "commit_id": call.body["commit_id"].as_str().unwrap_or(&pull.head) });
+        let earlier: usize = pull.reviews.iter().map(|(_, lines)| lines.len()).sum();
+        let line = |(nth, line): (usize, Value)| {
+            let ids = json!({ "id": index * 1000 + earlier + nth + 1, "pull_request_review_id": at });
+            merged(merged(comment(at, login, &line["body"]), line), ids)
+        };
+        let review = (review, lines.into_iter().enumerate().map(line).collect());
+        pull.reviews.push(review.clone());
+        review
     }
 
     fn pull(&mut self, index: usize) -> Result<&mut Pull, (u16, &'static str)> {
@@ -144,6 +183,7 @@ impl Repo {
         let fields = json!({ "node_id": format!("{}#{}", self.name, issue.number), "draft": pull.draft, "base": side(&self.name, &pull.base),
             "head": merged(side(&pull.source, &pull.branch), json!({ "sha": pull.head })),
             "merged_at": pull.merge_commit.as_ref().and(issue.closed).map(time),
+            "requested_reviewers": Vec::from_iter(pull.requested.iter().map(|login| user(login))),
             // Before the merge, GitHub names a trial commit here.
             "merge_commit_sha": pull.merge_commit.as_ref().unwrap_or(&pull.head) });
         merged(issue.common(), fields)
